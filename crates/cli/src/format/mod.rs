@@ -1,0 +1,1 @@
+//! Tables and the text of values, shared by the commands that print.

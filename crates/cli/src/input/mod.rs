@@ -1,0 +1,1 @@
+//! Values as users type them: dates, users, sizes.

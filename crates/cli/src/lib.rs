@@ -1,0 +1,34 @@
+//! Slurm's commands, for Sluice.
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+mod format;
+mod input;
+pub mod options;
+mod sacct;
+mod sbatch;
+mod scancel;
+mod scontrol;
+mod session;
+mod show;
+mod sinfo;
+mod squeue;
+
+/// One of Slurm's commands.
+pub struct Command {
+    pub name: &'static str,
+    /// Takes the arguments after the command's name.
+    pub main: fn(Vec<OsString>) -> ExitCode,
+    /// Every option that Slurm gives the command, and what Sluice does with it.
+    pub options: &'static [options::OptionSpec],
+}
+
+pub const COMMANDS: &[Command] = &[
+    Command { name: "sacct", main: sacct::main, options: sacct::OPTIONS },
+    Command { name: "sbatch", main: sbatch::main, options: sbatch::OPTIONS },
+    Command { name: "scancel", main: scancel::main, options: scancel::OPTIONS },
+    Command { name: "scontrol", main: scontrol::main, options: scontrol::OPTIONS },
+    Command { name: "sinfo", main: sinfo::main, options: sinfo::OPTIONS },
+    Command { name: "squeue", main: squeue::main, options: squeue::OPTIONS },
+];

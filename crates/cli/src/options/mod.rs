@@ -1,0 +1,3 @@
+//! Command-line options, each declared once with its class.
+
+pub struct OptionSpec;

@@ -1,0 +1,8 @@
+//! sacct
+
+pub const OPTIONS: &[crate::options::OptionSpec] = &[];
+
+pub fn main(_arguments: Vec<std::ffi::OsString>) -> std::process::ExitCode {
+    eprintln!("sacct: not built yet");
+    std::process::ExitCode::FAILURE
+}

@@ -1,0 +1,8 @@
+//! scancel
+
+pub const OPTIONS: &[crate::options::OptionSpec] = &[];
+
+pub fn main(_arguments: Vec<std::ffi::OsString>) -> std::process::ExitCode {
+    eprintln!("scancel: not built yet");
+    std::process::ExitCode::FAILURE
+}

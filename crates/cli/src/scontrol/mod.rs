@@ -1,0 +1,8 @@
+//! scontrol
+
+pub const OPTIONS: &[crate::options::OptionSpec] = &[];
+
+pub fn main(_arguments: Vec<std::ffi::OsString>) -> std::process::ExitCode {
+    eprintln!("scontrol: not built yet");
+    std::process::ExitCode::FAILURE
+}

@@ -1,0 +1,322 @@
+//! The checked configuration: what the daemons work from.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use sluice_model::ids::{JobId, Uid};
+use sluice_model::index_set::IndexSet;
+use sluice_model::node::NodeSpec;
+use sluice_model::partition::{Partition, TresWeight};
+use sluice_model::resources::Memory;
+use sluice_model::spec::LimitKind;
+use sluice_model::time::TimeLimit;
+use sluice_model::view::Setting;
+
+/// Where a daemon finds its configuration, and what `sluice up` overrides in it.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Source {
+    /// slurm.conf
+    pub file: PathBuf,
+    /// Puts everything a daemon writes beneath one folder: `ctld/`, `dbd/`, `spool/NODE/`, `keys/`,
+    /// `run/{ctld,dbd,noded-NODE}.pid` and `log/{ctld,dbd,noded-NODE}.log`.
+    pub state: Option<PathBuf>,
+    pub controller_address: Option<SocketAddr>,
+    pub accounting_address: Option<SocketAddr>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Config {
+    /// slurm.conf, as an absolute path.
+    pub file: PathBuf,
+    pub cluster_name: String,
+    pub slurm_user: Uid,
+    /// The folder that `sluice init` fills.
+    pub keys: PathBuf,
+    pub controller: ControllerSettings,
+    pub accounting: AccountingSettings,
+    pub agent: AgentSettings,
+    pub cgroup: CgroupSettings,
+    pub jobs: JobSettings,
+    pub scheduling: SchedulingSettings,
+    pub priority: PrioritySettings,
+    /// In name order.
+    pub nodes: Vec<NodeSpec>,
+    pub node_sets: Vec<NodeSet>,
+    pub partitions: Vec<Partition>,
+    pub gres_lines: Vec<GresLine>,
+    /// What `scontrol show config` prints.
+    pub shown: Vec<Setting>,
+}
+
+/// A host and port that a daemon is reached at.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Endpoint {
+    pub host: String,
+    /// A name or an address.
+    pub address: String,
+    pub port: u16,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum LogLevel {
+    Error,
+    Info,
+    Debug,
+}
+
+/// What every daemon has. For node agents the paths may hold `%n` and `%h`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct DaemonSettings {
+    /// `StateSaveLocation`, `SlurmdSpoolDir`, or dbd's folder.
+    pub state_dir: PathBuf,
+    pub pid_file: Option<PathBuf>,
+    /// Without one, the log goes to standard error.
+    pub log_file: Option<PathBuf>,
+    pub log_level: LogLevel,
+}
+
+/// What happens when a node that is DOWN registers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ReturnToService {
+    Never,
+    IfItWasUnresponsive,
+    Always,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct ControllerSettings {
+    pub daemon: DaemonSettings,
+    pub endpoint: Endpoint,
+    /// A `postgres://` or `sqlite://` URL; without one, SQLite in the daemon's folder.
+    pub store_url: Option<String>,
+    /// `SlurmdTimeout`; `None` never gives a node up.
+    pub node_timeout: Option<Duration>,
+    pub return_to_service: ReturnToService,
+    /// `MailProg`
+    pub mail_program: PathBuf,
+    pub mail_domain: Option<String>,
+    /// `PrologSlurmctld` and `EpilogSlurmctld`
+    pub prolog: Vec<PathBuf>,
+    pub epilog: Vec<PathBuf>,
+    /// `ReconfigFlags=KeepPartInfo`
+    pub keep_partition_edits: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct AccountingSettings {
+    /// Whether history is kept: `AccountingStorageType=accounting_storage/slurmdbd`, or under `sluice up`.
+    pub enabled: bool,
+    pub daemon: DaemonSettings,
+    pub endpoint: Endpoint,
+    /// As for the controller.
+    pub store_url: Option<String>,
+    /// The `gres/...` names in `AccountingStorageTRES`. Only these are shown in TRES lists, with
+    /// `gres/gpu` always among them.
+    pub tracked_gres: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct PrologFlags {
+    /// Run the prolog on every node at allocation. `Contain` implies it.
+    pub alloc: bool,
+    pub contain: bool,
+    /// Start the script without waiting for the other nodes' prologs.
+    pub no_hold: bool,
+    /// Run one prolog or epilog at a time on a node.
+    pub serial: bool,
+    /// After a failed prolog, requeue the job even if it is `--no-requeue`, and do not hold it.
+    pub force_requeue_on_fail: bool,
+    /// Run the prolog and epilog inside the job's cgroup.
+    pub run_in_job: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct AgentSettings {
+    pub daemon: DaemonSettings,
+    /// `SlurmdParameters=config_overrides`: believe the configuration over the hardware.
+    pub config_overrides: bool,
+    /// `ProctrackType=proctrack/cgroup`
+    pub track_with_cgroup: bool,
+    /// `TaskPlugin` has `task/cgroup`, so cgroup.conf's limits apply.
+    pub confine_with_cgroup: bool,
+    /// `TaskPlugin` has `task/affinity`.
+    pub bind_with_affinity: bool,
+    /// `JobAcctGatherType` is set.
+    pub gather_usage: bool,
+    /// These two may be glob patterns.
+    pub prolog: Vec<PathBuf>,
+    pub epilog: Vec<PathBuf>,
+    pub prolog_flags: PrologFlags,
+    pub prolog_timeout: Option<Duration>,
+    pub epilog_timeout: Option<Duration>,
+    pub task_prolog: Option<PathBuf>,
+    pub task_epilog: Option<PathBuf>,
+    pub kill_wait: Duration,
+    pub unkillable_timeout: Duration,
+    pub unkillable_program: Option<PathBuf>,
+    /// `PropagateResourceLimits`, less `PropagateResourceLimitsExcept`.
+    pub propagated_limits: Vec<LimitKind>,
+    /// `JobFileAppend`
+    pub append_output: bool,
+    pub tmp_fs: PathBuf,
+    /// sluice.toml's `[gpu] nvml_library`; without one, `libnvidia-ml.so.1` on the library path.
+    pub nvml_library: Option<PathBuf>,
+    /// sluice.toml's `[gpu] driver_root`: the folder whose `dev/` and `proc/driver/` hold the NVIDIA
+    /// driver's files. `/` unless the driver runs in a container.
+    pub driver_root: PathBuf,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum CgroupVersion {
+    Detect,
+    V1,
+    V2,
+    Disabled,
+}
+
+/// cgroup.conf
+#[derive(Debug, Clone, PartialEq)]
+pub struct CgroupSettings {
+    pub version: CgroupVersion,
+    pub constrain_cores: bool,
+    pub constrain_devices: bool,
+    pub constrain_memory: bool,
+    pub constrain_swap: bool,
+    /// Percent of the job's memory.
+    pub allowed_memory_percent: f64,
+    pub allowed_swap_percent: f64,
+    /// Percent of the node's memory.
+    pub max_memory_percent: f64,
+    pub max_swap_percent: f64,
+    pub min_memory_mb: u64,
+    pub swappiness: Option<u32>,
+}
+
+/// `EnforcePartLimits`: whether a job beyond its partitions' limits is refused or waits.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum EnforcePartitionLimits {
+    No,
+    Any,
+    All,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct JobSettings {
+    pub first_id: JobId,
+    pub max_id: JobId,
+    pub max_count: u32,
+    /// One more than the highest index.
+    pub max_array_size: u32,
+    /// `SchedulerParameters=max_array_tasks`
+    pub max_array_tasks: Option<u32>,
+    /// `SchedulerParameters=max_script_size`
+    pub max_script_bytes: usize,
+    pub max_tasks_per_node: u32,
+    /// `MinJobAge`; `None` keeps ended jobs for ever.
+    pub keep_ended: Option<Duration>,
+    pub requeue_by_default: bool,
+    /// `SchedulerParameters=requeue_delay`; none unless set, as no credential has to expire first.
+    pub requeue_delay: Duration,
+    pub max_batch_requeue: u32,
+    pub requeue_exit: IndexSet,
+    pub requeue_exit_hold: IndexSet,
+    /// `SchedulerParameters=nohold_on_prolog_fail`
+    pub no_hold_on_prolog_fail: bool,
+    /// `DependencyParameters=kill_invalid_depend`
+    pub kill_invalid_dependencies: bool,
+    pub enforce_partition_limits: EnforcePartitionLimits,
+    pub over_time_limit: TimeLimit,
+    pub disable_root_jobs: bool,
+    /// `SchedulerParameters=enable_user_top`
+    pub users_may_top: bool,
+    pub default_memory: Option<Memory>,
+    pub max_memory: Option<Memory>,
+    pub default_cpus_per_gpu: Option<u32>,
+    pub default_memory_per_gpu_mb: Option<u64>,
+    /// `GresTypes`
+    pub gres_types: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct SchedulingSettings {
+    /// `SchedulerType=sched/backfill`
+    pub backfill: bool,
+    /// `bf_window`: how far ahead starts are planned.
+    pub backfill_window: Duration,
+    /// `bf_max_job_test`: how many waiting jobs get a planned start.
+    pub backfill_depth: u32,
+    /// `bf_interval`: the longest that planned starts go without being renewed.
+    pub backfill_interval: Duration,
+    /// `CR_Memory` and the like.
+    pub memory_is_consumed: bool,
+    /// `SelectType=select/linear`
+    pub whole_nodes: bool,
+    /// `CR_LLN`
+    pub least_loaded: bool,
+    /// `CR_ONE_TASK_PER_CORE`
+    pub one_task_per_core: bool,
+    /// `SchedulerParameters=max_gpu_job_launch`
+    pub max_gpu_launches: Option<u32>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct PrioritySettings {
+    /// Otherwise `priority/basic`: first in, first out.
+    pub multifactor: bool,
+    pub age_weight: u32,
+    pub job_size_weight: u32,
+    pub partition_weight: u32,
+    pub tres_weights: Vec<TresWeight>,
+    pub max_age: Duration,
+    pub calculation_period: Duration,
+    pub favor_small: bool,
+    /// These four are `PriorityFlags`: `SMALL_RELATIVE_TO_TIME`, `ACCRUE_ALWAYS`, and the absence of
+    /// `NO_NORMAL_PART` and `NO_NORMAL_TRES`.
+    pub small_relative_to_time: bool,
+    pub accrue_always: bool,
+    pub normalize_partition: bool,
+    pub normalize_tres: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct NodeSet {
+    pub name: String,
+    pub nodes: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum AutoDetect {
+    Off,
+    Nvml,
+}
+
+/// Which variables list a job's GPUs: gres.conf's `Flags`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct GpuEnvironment {
+    pub nvidia: bool,
+    pub amd: bool,
+    pub intel: bool,
+    pub opencl: bool,
+    /// List UUIDs instead of numbers.
+    pub uuid: bool,
+}
+
+/// A line of gres.conf that sets `AutoDetect`, describes GPUs, or both.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct GresLine {
+    /// `None` is every node.
+    pub nodes: Option<Vec<String>>,
+    pub autodetect: Option<AutoDetect>,
+    pub gpus: Option<GpuLine>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct GpuLine {
+    pub kind: Option<String>,
+    /// Each GPU's device files: one from `File`, several from `MultipleFiles`, none with `Count` alone.
+    pub devices: Vec<Vec<PathBuf>>,
+    pub cores: IndexSet,
+    /// `None` if `Flags` names no variable.
+    pub environment: Option<GpuEnvironment>,
+}

@@ -1,0 +1,117 @@
+//! The `%` patterns of `--output`, `--error` and `--input`.
+
+use std::fmt::Write;
+
+use crate::ids::JobId;
+use crate::spec::JobSpec;
+
+/// What Slurm prints for `%a` in a job that is no array task.
+const NO_TASK: u32 = u32::MAX - 1;
+const MAX_PADDING: usize = 10;
+
+/// What the patterns of a batch step stand for.
+#[derive(Debug, Clone, Copy)]
+pub struct PatternValues<'a> {
+    pub job: JobId,
+    /// For an array: its id, and the task's index once it has one.
+    pub array: Option<(JobId, Option<u32>)>,
+    pub name: &'a str,
+    pub user: &'a str,
+    /// `%N` is left as it is until the job has a node.
+    pub node: Option<&'a str>,
+    pub restarts: u32,
+}
+
+impl PatternValues<'_> {
+    pub fn expand(&self, pattern: &str) -> String {
+        if pattern.contains('\\') {
+            return pattern.replace('\\', "");
+        }
+        let mut text = String::new();
+        let mut rest = pattern;
+        while let Some((literal, after)) = rest.split_once('%') {
+            text.push_str(literal);
+            let mut letters = after.trim_start_matches(|c: char| c.is_ascii_digit()).chars();
+            let width = after[..after.len() - letters.as_str().len()].parse().unwrap_or(0).min(MAX_PADDING);
+            rest = if self.write(&mut text, letters.next(), width) {
+                letters.as_str()
+            } else {
+                text.push('%');
+                after
+            };
+        }
+        text + rest
+    }
+
+    /// Writes what `letter` stands for, if it stands for anything.
+    fn write(&self, text: &mut String, letter: Option<char>, width: usize) -> bool {
+        let task = self.array.and_then(|array| array.1).unwrap_or(NO_TASK);
+        let number = match letter {
+            Some('j' | 'J') => self.job.0,
+            Some('A') => self.array.map_or(self.job, |array| array.0).0,
+            Some('a') => task,
+            Some('b') => task % 10,
+            Some('r') => self.restarts,
+            Some('n' | 't') => 0,
+            _ => {
+                let word = match letter {
+                    Some('%') => Some("%"),
+                    Some('x') => Some(self.name),
+                    Some('u') => Some(self.user),
+                    Some('s') => Some("batch"),
+                    Some('N') => self.node,
+                    _ => None,
+                };
+                return word.map(|word| text.push_str(word)).is_some();
+            }
+        };
+        write!(text, "{number:0width$}").is_ok()
+    }
+}
+
+/// The absolute paths of a batch script's standard files.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct StandardFiles {
+    pub input: String,
+    pub output: String,
+    /// The same as `output` unless `--error` names another file.
+    pub error: String,
+}
+
+impl StandardFiles {
+    /// The files with their patterns still in them.
+    pub fn patterns(spec: &JobSpec, is_array: bool) -> Self {
+        Self::resolve(spec, is_array, str::to_owned)
+    }
+
+    pub fn expanded(spec: &JobSpec, values: &PatternValues<'_>) -> Self {
+        Self::resolve(spec, values.array.is_some(), |pattern| values.expand(pattern))
+    }
+
+    fn resolve(spec: &JobSpec, is_array: bool, expand: impl Fn(&str) -> String) -> Self {
+        let path = |pattern: &str| match pattern.starts_with('/') {
+            true => expand(pattern),
+            false => format!("{}/{}", spec.work_dir.trim_end_matches('/'), expand(pattern)),
+        };
+        let default_output = if is_array { "slurm-%A_%a.out" } else { "slurm-%j.out" };
+        let output = path(spec.stdout.as_deref().unwrap_or(default_output));
+        Self {
+            input: path(spec.stdin.as_deref().unwrap_or("/dev/null")),
+            error: spec.stderr.as_deref().map_or_else(|| output.clone(), path),
+            output,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn letters_expand_and_numbers_pad() {
+        let array = Some((JobId(7), Some(3)));
+        let values = PatternValues { job: JobId(9), array, name: "%j", user: "u", node: None, restarts: 0 };
+        assert_eq!(values.expand("%x-%A_%3a-%4j-%u-100%%-%N-%q-%"), "%j-7_003-0009-u-100%-%N-%q-%");
+        assert_eq!(values.expand("a\\%j"), "a%j");
+    }
+}

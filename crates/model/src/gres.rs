@@ -1,0 +1,105 @@
+//! Generic resources as they are asked for and configured: `gpu:h100:4`.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::ParseError;
+use crate::words::digits;
+
+pub const GPU: &str = "gpu";
+/// The most GPUs and MIG instances on one node.
+pub const MAX_GPUS_PER_NODE: usize = 128;
+/// The most GPU types on one node.
+pub const MAX_GPU_KINDS_PER_NODE: usize = 8;
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Gres {
+    pub name: String,
+    /// Slurm's `Type`, such as `h100`.
+    pub kind: Option<String>,
+    pub count: u64,
+}
+
+impl Gres {
+    pub fn gpus(kind: Option<&str>, count: u64) -> Self {
+        Self { name: GPU.into(), kind: kind.map(Into::into), count }
+    }
+
+    /// Counts GPUs by type, in order of first appearance.
+    pub fn count_gpus<'a>(kinds: impl IntoIterator<Item = Option<&'a str>>) -> Vec<Self> {
+        let mut counts: Vec<Self> = Vec::new();
+        for kind in kinds {
+            match counts.iter_mut().find(|gres| gres.kind.as_deref() == kind) {
+                Some(gres) => gres.count += 1,
+                None => counts.push(Self::gpus(kind, 1)),
+            }
+        }
+        counts
+    }
+
+    /// Reads a `--gres` list. `none` and the empty text are the empty list.
+    pub fn parse_list(text: &str) -> Result<Vec<Self>, ParseError> {
+        if text.eq_ignore_ascii_case("none") {
+            return Ok(Vec::new());
+        }
+        text.split(',').filter(|item| !item.is_empty()).map(str::parse).collect()
+    }
+
+    /// Reads a `--gpus` list: `4` or `h100:2,a100:1`.
+    pub fn parse_gpu_list(text: &str) -> Result<Vec<Self>, ParseError> {
+        let gpus = |item: &str| match item.strip_prefix("gpu:") {
+            Some(_) => item.parse(),
+            None => format!("{GPU}:{item}").parse(),
+        };
+        text.split(',').map(gpus).collect()
+    }
+}
+
+fn parse_count(text: &str) -> Option<u64> {
+    let number = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
+    let unit = text[number.len()..].to_ascii_uppercase();
+    let power = ["", "K", "M", "G", "T", "P"].iter().position(|known| *known == unit)?;
+    digits::<u64>(number)?.checked_mul(1 << (10 * power))
+}
+
+/// Reads `[gres/]NAME[:TYPE][:COUNT]`; the count is 1 if left out and may end in K, M, G, T or P.
+impl FromStr for Gres {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let invalid = || ParseError::new("generic resource", text, "expected NAME[:TYPE][:COUNT]");
+        let bare = ["gres/", "gres:"].iter().find_map(|prefix| text.strip_prefix(prefix)).unwrap_or(text);
+        let parts: Vec<_> = bare.split([':', '=']).collect();
+        let (name, kind, count) = match parts[..] {
+            _ if parts.contains(&"") => return Err(invalid()),
+            [name] => (name, None, 1),
+            [name, last] => parse_count(last).map_or((name, Some(last), 1), |count| (name, None, count)),
+            [name, kind, count] => (name, Some(kind), parse_count(count).ok_or_else(invalid)?),
+            _ => return Err(invalid()),
+        };
+        Ok(Self { name: name.into(), kind: kind.map(Into::into), count })
+    }
+}
+
+impl fmt::Display for Gres {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.kind {
+            Some(kind) => write!(f, "{}:{kind}:{}", self.name, self.count),
+            None => write!(f, "{}:{}", self.name, self.count),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn type_and_count_are_optional() {
+        let list = Gres::parse_list("gpu,gpu:3,gres/gpu:h100,gpu:1g.10gb:2,scratch:2K").unwrap();
+        let shown: Vec<_> = list.iter().map(ToString::to_string).collect();
+        assert_eq!(shown, ["gpu:1", "gpu:3", "gpu:h100:1", "gpu:1g.10gb:2", "scratch:2048"]);
+        assert_eq!(Gres::parse_gpu_list("h100:4").unwrap(), [Gres::gpus(Some("h100"), 4)]);
+        assert!("gpu:h100:many".parse::<Gres>().is_err() && "gpu:".parse::<Gres>().is_err());
+    }
+}

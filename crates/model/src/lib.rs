@@ -1,0 +1,37 @@
+//! Sluice's vocabulary: jobs, nodes, resources, permissions and their text forms.
+//!
+//! Nothing here does I/O or reads a clock.
+
+#[macro_use]
+mod words;
+
+pub mod access;
+pub mod accounting;
+pub mod agent;
+pub mod allocation;
+pub mod command;
+pub mod constraint;
+pub mod dependency;
+pub mod file_pattern;
+pub mod gres;
+pub mod hostlist;
+pub mod ids;
+pub mod index_set;
+pub mod job;
+pub mod node;
+pub mod partition;
+pub mod reason;
+pub mod rejection;
+pub mod resources;
+pub mod signal;
+pub mod spec;
+pub mod time;
+pub mod tres;
+pub mod view;
+
+pub use words::ParseError;
+
+/// The Slurm release whose behaviour Sluice follows. Clients parse it from `--version`.
+pub const SLURM_VERSION: &str = "26.05.0";
+/// Sluice's own version.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");

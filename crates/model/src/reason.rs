@@ -1,0 +1,36 @@
+//! Slurm's `Reason`: why a job waits, or why it ended as it did.
+
+word_enum!(
+    #[derive(Default)]
+    Reason, "reason" {
+    #[default]
+    None = "None",
+    Resources = "Resources",
+    Priority = "Priority",
+    Dependency = "Dependency",
+    DependencyNeverSatisfied = "DependencyNeverSatisfied",
+    BeginTime = "BeginTime",
+    JobHeldUser = "JobHeldUser",
+    JobHeldAdmin = "JobHeldAdmin",
+    RequeuedHeld = "job requeued in held state",
+    LaunchFailedHeld = "launch failed requeued held",
+    JobHoldMaxRequeue = "JobHoldMaxRequeue",
+    JobArrayTaskLimit = "JobArrayTaskLimit",
+    PartitionDown = "PartitionDown",
+    PartitionInactive = "PartitionInactive",
+    PartitionNodeLimit = "PartitionNodeLimit",
+    PartitionTimeLimit = "PartitionTimeLimit",
+    PartitionConfig = "PartitionConfig",
+    BadConstraints = "BadConstraints",
+    ReqNodeNotAvail = "ReqNodeNotAvail",
+    NodesUnavailable =
+        "Nodes required for job are DOWN, DRAINED or reserved for jobs in higher priority partitions",
+    Prolog = "Prolog",
+    NonZeroExitCode = "NonZeroExitCode",
+    RaisedSignal = "RaisedSignal",
+    JobLaunchFailure = "JobLaunchFailure",
+    TimeLimit = "TimeLimit",
+    Deadline = "DeadLine",
+    NodeDown = "NodeDown",
+    OutOfMemory = "OutOfMemory",
+});

@@ -1,0 +1,72 @@
+//! Why the cluster refused a request.
+
+use std::fmt;
+
+word_enum!(
+    /// Each is named with the words that Slurm uses, since clients match on them.
+    RejectionKind, "rejection" {
+    AccessDenied = "Access/permission denied",
+    InvalidUser = "Invalid user id",
+    InvalidJobId = "Invalid job id specified",
+    AlreadyDone = "Job/step already completing or completed",
+    AlreadyFinished = "Job has already finished",
+    JobPending = "Job is pending execution",
+    JobNotPending = "Job is no longer pending execution",
+    JobNotRunning = "Job is not running",
+    JobNotSuspended = "Job is not suspended",
+    Disabled = "Requested operation is presently disabled",
+    InvalidPartition = "Invalid partition name specified",
+    NoDefaultPartition = "No partition specified or system default partition",
+    PartitionUnavailable = "Required partition not available (inactive or drain)",
+    PartitionInUse = "Partition is in use",
+    GroupNotPermitted = "User's group not permitted to use this partition",
+    InvalidNodeName = "Invalid node name specified",
+    InvalidNodeState = "Invalid node state specified",
+    InvalidNodeCount = "Node count specification invalid",
+    NodeConfigUnavailable = "Requested node configuration is not available",
+    TooManyCpus = "More processors requested than permitted",
+    InvalidMemory = "Memory required by task is not available",
+    InvalidGres = "Invalid generic resource (gres) specification",
+    InvalidFeature = "Invalid feature specification",
+    InvalidTimeLimit = "Requested time limit is invalid (missing or exceeds some limit)",
+    InvalidQos = "Invalid qos specification",
+    InvalidArray = "Invalid job array specification",
+    InvalidDependency = "Job dependency problem",
+    CircularDependency = "Circular job dependency",
+    TooLarge = "Pathname of a file, directory or other parameter too long",
+    InvalidConfiguration = "Invalid configuration",
+    InvalidRequest = "Invalid request",
+    QueueFull = "Resource temporarily unavailable",
+    StorageFailed = "I/O error writing the controller's state",
+});
+
+/// Slurm's words for a refusal, and ours for its cause.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Rejection {
+    pub kind: RejectionKind,
+    /// May be empty.
+    pub detail: String,
+}
+
+impl RejectionKind {
+    pub fn because(self, detail: impl Into<String>) -> Rejection {
+        Rejection { kind: self, detail: detail.into() }
+    }
+}
+
+impl From<RejectionKind> for Rejection {
+    fn from(kind: RejectionKind) -> Self {
+        kind.because("")
+    }
+}
+
+impl fmt::Display for Rejection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.detail.as_str() {
+            "" => write!(f, "{}", self.kind),
+            detail => write!(f, "{}: {detail}", self.kind),
+        }
+    }
+}
+
+impl std::error::Error for Rejection {}

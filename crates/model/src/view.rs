@@ -1,0 +1,185 @@
+//! What the controller shows its clients.
+
+use std::sync::Arc;
+
+use crate::allocation::Allocation;
+use crate::dependency::Dependency;
+use crate::ids::{JobId, JobRef, Uid};
+use crate::index_set::IndexSet;
+use crate::job::{ArrayPart, JobState, Owner};
+use crate::node::{Gpu, NodeBaseState, NodeFlag, NodeReason, NodeSpec};
+use crate::partition::Partition;
+use crate::reason::Reason;
+use crate::resources::Memory;
+use crate::signal::ExitStatus;
+use crate::spec::JobSpec;
+use crate::time::{TimeLimit, Timestamp};
+use crate::tres::Tres;
+
+/// Selects jobs. A job must match one entry of every list that is not empty.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct JobFilter {
+    pub jobs: Vec<JobRef>,
+    pub users: Vec<Uid>,
+    pub except_users: Vec<Uid>,
+    pub states: Vec<JobState>,
+    pub partitions: Vec<String>,
+    pub names: Vec<String>,
+    pub accounts: Vec<String>,
+    pub qos: Vec<String>,
+    pub wckeys: Vec<String>,
+    pub nodes: Vec<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct JobQuery {
+    /// If it names exactly one job and that is unknown, the query is rejected with `InvalidJobId`.
+    /// Folded array tasks are narrowed to those it names.
+    pub filter: JobFilter,
+    /// Include partitions that are hidden or closed to the caller's groups.
+    pub all_partitions: bool,
+    /// Fill in [`JobView::detail`].
+    pub detail: bool,
+}
+
+/// A job, with the fields that most listings need.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct JobView {
+    pub id: JobId,
+    pub array: Option<ArrayPart>,
+    pub name: String,
+    pub uid: Uid,
+    pub user: String,
+    /// While it waits, all that it may run in: `first,second`.
+    pub partition: String,
+    pub state: JobState,
+    pub reason: Reason,
+    /// What follows the reason's name, such as `, UnavailableNodes:dgx03`.
+    pub reason_suffix: String,
+    pub priority: u32,
+    /// The highest `PriorityTier` of its partitions, which orders jobs before their priority does.
+    pub priority_tier: u32,
+    pub time_limit: TimeLimit,
+    /// Without time spent suspended.
+    pub run_seconds: u64,
+    pub submitted: Timestamp,
+    /// For a pending job: when it is expected to start, or its begin time.
+    pub start: Option<Timestamp>,
+    /// For a job that has not ended: when it would reach its limit.
+    pub end: Option<Timestamp>,
+    /// Folded; empty while it waits, and the nodes still busy with it while it completes.
+    pub node_list: String,
+    /// These two are the least it needs while it waits, and then what it was given.
+    pub node_count: u32,
+    pub cpu_count: u32,
+    pub detail: Option<Box<JobDetail>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct JobDetail {
+    pub owner: Owner,
+    pub spec: Arc<JobSpec>,
+    pub dependency: Dependency,
+    /// When it became free to start, or will.
+    pub eligible: Option<Timestamp>,
+    pub suspended_at: Option<Timestamp>,
+    /// Its run time when it was last suspended.
+    pub seconds_before_suspend: u64,
+    pub restarts: u32,
+    pub exit: ExitStatus,
+    /// `--ntasks`, or the count that the other options imply.
+    pub tasks: u32,
+    /// The memory it asked for, or the default that applies. `None` is all of each node's.
+    pub memory: Option<Memory>,
+    /// Whether its nodes are its alone, by its own choice or its partition's.
+    pub whole_nodes: bool,
+    pub requested: Tres,
+    pub allocated: Tres,
+    /// Empty while it waits.
+    pub allocation: Allocation,
+    /// Folded: where backfill expects it to run.
+    pub planned_nodes: String,
+    /// Why it could not be launched, or which node failed.
+    pub system_comment: Option<String>,
+}
+
+/// Part of the answer to a [`JobQuery`]. Jobs come in id order.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct JobPage {
+    pub jobs: Vec<JobView>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct NodeView {
+    /// As configured, but with the GRES types that the node found, and any weight or features set by
+    /// scontrol. Its features are the available ones.
+    pub spec: NodeSpec,
+    pub active_features: Vec<String>,
+    pub state: NodeBaseState,
+    pub flags: Vec<NodeFlag>,
+    pub reason: Option<NodeReason>,
+    pub comment: Option<String>,
+    pub extra: Option<String>,
+    pub gpus: Vec<Gpu>,
+    pub gpus_in_use: IndexSet,
+    pub configured: Tres,
+    pub allocated: Tres,
+    /// The rest is unknown until the node has registered.
+    pub agent: Option<AgentView>,
+    pub last_busy: Option<Timestamp>,
+}
+
+/// What a node's agent says of itself and its host.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct AgentView {
+    pub version: String,
+    pub architecture: String,
+    pub operating_system: String,
+    pub booted: Timestamp,
+    pub started: Timestamp,
+    pub load: Load,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Load {
+    pub cpu_load: f64,
+    pub free_memory_mb: u64,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct PartitionView {
+    pub partition: Partition,
+    pub total: Tres,
+    /// Whether it is neither hidden nor closed to the caller's groups.
+    pub visible: bool,
+}
+
+/// Nodes in name order, and partitions in the order they are configured.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct ClusterView {
+    pub name: String,
+    pub nodes: Vec<NodeView>,
+    pub partitions: Vec<PartitionView>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Setting {
+    pub key: String,
+    pub value: String,
+}
+
+/// The configuration that the controller is running with.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct ConfigView {
+    /// In the order and spelling of `scontrol show config`.
+    pub settings: Vec<Setting>,
+    pub loaded: Timestamp,
+    pub booted: Timestamp,
+    pub next_job_id: JobId,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Pong {
+    pub cluster: String,
+    pub host: String,
+}

@@ -1,0 +1,1 @@
+//! Priority, placement and backfill, without I/O or a clock.

@@ -1,0 +1,1 @@
+//! A Slurm-compatible scheduler for GPU clusters.

@@ -1,0 +1,1 @@
+//! Opens, migrates and transacts on SQLite or PostgreSQL.

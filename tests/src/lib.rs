@@ -1,0 +1,1 @@
+//! What Sluice's tests share.
