@@ -1,1 +1,30 @@
 //! Tables and the text of values, shared by the commands that print.
+
+mod names;
+mod table;
+mod time;
+
+use std::io::{self, BufWriter, StdoutLock};
+
+pub use names::{group_name, user_name};
+pub use table::{Align, Column, Table, TableStyle};
+pub use time::{date_line, now, timestamp};
+
+/// Standard output for a long listing. Flush it to learn of a failed write.
+pub fn buffered_stdout() -> BufWriter<StdoutLock<'static>> {
+    BufWriter::with_capacity(64 << 10, io::stdout().lock())
+}
+
+/// Appends text with `?` for each control character, so that one user's job name can neither drive
+/// another's terminal nor forge a line of output.
+pub fn push_printable(out: &mut String, text: &str) {
+    if is_plain_ascii(text) {
+        out.push_str(text);
+    } else {
+        out.extend(text.chars().map(|c| if c.is_control() { '?' } else { c }));
+    }
+}
+
+fn is_plain_ascii(text: &str) -> bool {
+    text.bytes().all(|byte| (b' '..=b'~').contains(&byte))
+}
