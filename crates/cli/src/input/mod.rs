@@ -1,1 +1,51 @@
-//! Values as users type them: dates, users, sizes.
+//! Values as users type them: dates, users, lists.
+
+mod date;
+
+use std::str::FromStr;
+
+pub use date::{Lean, date_time};
+use nix::unistd::{Group, User};
+use sluice_model::ParseError;
+use sluice_model::ids::{Gid, Uid};
+
+/// The items of a comma-separated list, trimmed, without empty ones.
+pub fn items(text: &str) -> impl Iterator<Item = &str> {
+    text.split(',').map(str::trim).filter(|item| !item.is_empty())
+}
+
+pub fn names(text: &str) -> Vec<String> {
+    items(text).map(str::to_owned).collect()
+}
+
+pub fn list<T: FromStr>(text: &str) -> Result<Vec<T>, T::Err> {
+    items(text).map(str::parse).collect()
+}
+
+/// A user's name or number.
+pub fn user(text: &str) -> Result<Uid, ParseError> {
+    let named = User::from_name(text).ok().flatten().map(|user| user.uid.as_raw());
+    named.or_else(|| text.parse().ok()).map(Uid).ok_or_else(|| ParseError::new("user", text, "no such user"))
+}
+
+/// A group's name or number.
+pub fn group(text: &str) -> Result<Gid, ParseError> {
+    let named = Group::from_name(text).ok().flatten().map(|group| group.gid.as_raw());
+    named
+        .or_else(|| text.parse().ok())
+        .map(Gid)
+        .ok_or_else(|| ParseError::new("group", text, "no such group"))
+}
+
+pub fn users(text: &str) -> Result<Vec<Uid>, ParseError> {
+    items(text).map(user).collect()
+}
+
+pub fn groups(text: &str) -> Result<Vec<Gid>, ParseError> {
+    items(text).map(group).collect()
+}
+
+/// The user who runs the command.
+pub fn me() -> Uid {
+    Uid(nix::unistd::getuid().as_raw())
+}
