@@ -1,7 +1,16 @@
 //! Sluice's gRPC protocol, transport security and caller identity.
 
+pub mod client;
 mod convert;
+mod identity;
+pub mod keys;
+pub mod local;
+mod quota;
+pub mod relay;
+mod server;
+pub mod services;
 pub mod status;
+mod tls;
 pub mod wire;
 
 /// The code generated from `proto/`.
@@ -10,7 +19,15 @@ pub mod pb {
     include!(concat!(env!("OUT_DIR"), "/sluice.v1.rs"));
 }
 
+pub use identity::{caller, peer};
+pub use server::Server;
+pub use tls::channel;
 pub use wire::{FromWire, ToWire, WireError};
 
 /// The largest message that a daemon or command reads: above the largest script with its environment.
 pub const MAX_MESSAGE_BYTES: usize = 48 << 20;
+
+/// HTTP/2 flow control. A large reply needs few round trips, and on a shared connection hundreds of
+/// stalled readers leave room for the others.
+const STREAM_WINDOW_BYTES: u32 = 2 << 20;
+const CONNECTION_WINDOW_BYTES: u32 = 1 << 30;

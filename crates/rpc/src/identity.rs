@@ -1,0 +1,120 @@
+//! Who is behind a request: what the kernel or a certificate says, never what a client says.
+
+use http::{HeaderMap, HeaderName, HeaderValue};
+use sluice_model::access::{Caller, Peer, Role, Witness};
+use sluice_model::ids::{Gid, Uid};
+use sluice_model::rejection::RejectionKind;
+use tonic::{Request, Status};
+
+use crate::status::rejected;
+
+const UID_HEADER: HeaderName = HeaderName::from_static("sluice-uid");
+const GID_HEADER: HeaderName = HeaderName::from_static("sluice-gid");
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct User {
+    pub uid: Uid,
+    pub gid: Gid,
+}
+
+impl User {
+    pub fn write_to(self, headers: &mut HeaderMap) {
+        headers.insert(UID_HEADER, self.uid.0.into());
+        headers.insert(GID_HEADER, self.gid.0.into());
+    }
+}
+
+/// Attached to every request by the server.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Origin {
+    /// A process on this host.
+    Local(User),
+    /// A daemon speaking for itself.
+    Daemon(Peer),
+    /// A daemon speaking for a process on its host; `None` if it does not say clearly for whom.
+    Relayed(Peer, Option<User>),
+}
+
+impl Origin {
+    /// The origin of one request on a connection from `self`. Removes the identity headers.
+    pub fn of_request(&self, headers: &mut HeaderMap) -> Self {
+        let number = |value: Option<HeaderValue>| value?.to_str().ok()?.parse().ok();
+        match (self, headers.remove(UID_HEADER), headers.remove(GID_HEADER)) {
+            (Self::Daemon(peer), uid, gid) if uid.is_some() || gid.is_some() => {
+                let user =
+                    number(uid).zip(number(gid)).map(|(uid, gid)| User { uid: Uid(uid), gid: Gid(gid) });
+                Self::Relayed(peer.clone(), user)
+            }
+            _ => self.clone(),
+        }
+    }
+}
+
+pub(crate) fn denied(why: &str) -> Status {
+    rejected(RejectionKind::AccessDenied.because(why))
+}
+
+/// The user who makes a request, and on whose word.
+pub fn caller<T>(request: &Request<T>) -> Result<Caller, Status> {
+    let (user, witness) = match request.extensions().get() {
+        Some(Origin::Local(user)) => (user, Witness::Trusted),
+        Some(Origin::Relayed(peer, Some(user))) => match peer.role {
+            Role::Controller | Role::Login | Role::Web => (user, Witness::Trusted),
+            Role::Compute => (user, Witness::ComputeNode { node: peer.host.clone(), has_job: false }),
+            Role::Accounting => return Err(denied("an accounting host speaks for no user")),
+        },
+        _ => return Err(denied("the request comes from no user")),
+    };
+    Ok(Caller { uid: user.uid, gid: user.gid, witness })
+}
+
+/// The daemon that makes a request in its own name. Fails for local and relayed requests.
+pub fn peer<T>(request: &Request<T>) -> Result<Peer, Status> {
+    match request.extensions().get() {
+        Some(Origin::Daemon(peer)) => Ok(peer.clone()),
+        _ => Err(denied("only the cluster's daemons may make this call")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const USER: User = User { uid: Uid(1000), gid: Gid(100) };
+    const ROOT: User = User { uid: Uid::ROOT, gid: Gid(0) };
+
+    fn daemon(role: Role) -> Origin {
+        Origin::Daemon(Peer { role, host: "n1".into() })
+    }
+
+    fn request(connection: &Origin, claimed: Option<User>) -> Request<()> {
+        let mut headers = HeaderMap::new();
+        claimed.inspect(|user| user.write_to(&mut headers));
+        let mut request = Request::new(());
+        request.extensions_mut().insert(connection.of_request(&mut headers));
+        assert!(headers.is_empty());
+        request
+    }
+
+    #[test]
+    fn a_local_client_cannot_say_who_it_is() {
+        let forged = request(&Origin::Local(USER), Some(ROOT));
+        assert_eq!(caller(&forged).unwrap().uid, USER.uid);
+        assert!(peer(&forged).is_err());
+    }
+
+    #[test]
+    fn a_relays_word_weighs_what_its_role_does() {
+        let witness = |role| caller(&request(&daemon(role), Some(USER))).ok().map(|caller| caller.witness);
+        assert_eq!(witness(Role::Login), Some(Witness::Trusted));
+        assert_eq!(witness(Role::Compute), Some(Witness::ComputeNode { node: "n1".into(), has_job: false }));
+        assert_eq!(witness(Role::Accounting), None);
+    }
+
+    #[test]
+    fn a_request_is_a_users_or_a_daemons_but_never_both() {
+        let own = request(&daemon(Role::Controller), None);
+        assert!(peer(&own).is_ok() && caller(&own).is_err());
+        assert!(peer(&request(&daemon(Role::Controller), Some(ROOT))).is_err());
+    }
+}

@@ -1,0 +1,192 @@
+//! Serves a daemon's routes on its local socket and on mutual TLS, marking each request with its origin.
+
+use std::io;
+use std::net::IpAddr;
+use std::path::Path;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::body::Incoming;
+use hyper::server::conn::http2::Builder;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use sluice_model::access::Peer;
+use sluice_model::ids::{Gid, Uid};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream, UnixListener};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
+use tonic::service::Routes;
+use tower::ServiceExt;
+use tracing::{debug, warn};
+
+use crate::identity::{Origin, User};
+use crate::keys::{Credentials, named_in};
+use crate::local::{Daemon, Folder};
+use crate::quota::{Quota, Slot};
+use crate::tls::{self, HANDSHAKE_TIMEOUT, KEEP_ALIVE_INTERVAL, KEEP_ALIVE_TIMEOUT};
+use crate::{CONNECTION_WINDOW_BYTES, STREAM_WINDOW_BYTES};
+
+/// Calls at a time on a command's connection, and on a daemon's, which carries a whole host's.
+const MAX_LOCAL_CALLS: u32 = 8;
+const MAX_REMOTE_CALLS: u32 = 1 << 16;
+/// How long replies on their way get when the server stops.
+const STOP_GRACE: Duration = Duration::from_millis(250);
+/// `accept` fails when descriptors or memory run out, and would fail again at once.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+/// Serves in the background of the current tokio runtime until it is stopped or dropped.
+pub struct Server {
+    routes: Routes,
+    stop: watch::Sender<()>,
+}
+
+/// What each of a server's tasks holds.
+#[derive(Clone)]
+struct Serving {
+    routes: Routes,
+    stop: watch::Receiver<()>,
+}
+
+impl Server {
+    /// The same routes can face both ways: [`crate::caller`] and [`crate::peer`] tell requests apart.
+    pub fn new(routes: Routes) -> Self {
+        Self { routes: routes.prepare(), stop: watch::Sender::new(()) }
+    }
+
+    /// Serves this host's commands, on `daemon`'s socket for the cluster that `conf_file` describes.
+    pub fn listen_local(&self, conf_file: &Path, daemon: Daemon<'_>) -> io::Result<()> {
+        let folder = Folder::create(conf_file)?;
+        let (listener, lock) = folder.bind(daemon)?;
+        listener.set_nonblocking(true)?;
+        let accepting = self.serving().accept_local(UnixListener::from_std(listener)?, folder.sole_user());
+        self.until_stopped(async move {
+            let _lock = lock;
+            accepting.await;
+        });
+        Ok(())
+    }
+
+    /// Serves other daemons, which must show a certificate of this cluster.
+    pub fn listen_tls(&self, listener: std::net::TcpListener, credentials: &Credentials) -> io::Result<()> {
+        let acceptor = tls::acceptor(credentials).map_err(io::Error::other)?;
+        listener.set_nonblocking(true)?;
+        self.until_stopped(self.serving().accept_remote(TcpListener::from_std(listener)?, acceptor));
+        Ok(())
+    }
+
+    /// Takes no more calls, and gives those under way a moment to be answered.
+    pub async fn stop(self) {
+        self.stop.send_replace(());
+        let _ = timeout(STOP_GRACE, self.stop.closed()).await;
+    }
+
+    fn serving(&self) -> Serving {
+        Serving { routes: self.routes.clone(), stop: self.stop.subscribe() }
+    }
+
+    fn until_stopped(&self, work: impl Future<Output = ()> + Send + 'static) {
+        let mut stop = self.stop.subscribe();
+        tokio::spawn(async move {
+            tokio::select! {
+                () = work => {}
+                _ = stop.changed() => {}
+            }
+        });
+    }
+}
+
+impl Serving {
+    async fn accept_local(self, listener: UnixListener, sole_user: Option<Uid>) {
+        let quota = Quota::share_of_descriptors(4);
+        loop {
+            let Some((stream, _)) = accepted(listener.accept().await).await else { continue };
+            let Ok(process) = stream.peer_cred() else { continue };
+            let user = User { uid: Uid(process.uid()), gid: Gid(process.gid()) };
+            if sole_user.is_some_and(|uid| uid != user.uid) {
+                continue;
+            }
+            // A command whose connection is closed tries again, so a full quota is back-pressure.
+            let Some(slot) = quota.admit(user.uid) else {
+                debug!("user {} has too many connections", user.uid);
+                continue;
+            };
+            let serving = self.clone();
+            tokio::spawn(async move {
+                let _slot = slot;
+                serving.serve(stream, Origin::Local(user)).await;
+            });
+        }
+    }
+
+    async fn accept_remote(self, listener: TcpListener, acceptor: TlsAcceptor) {
+        let (strangers, hosts) = (Quota::share_of_descriptors(8), Quota::share_of_descriptors(4));
+        loop {
+            let Some((stream, address)) = accepted(listener.accept().await).await else { continue };
+            let Some(stranger): Option<Slot<IpAddr>> = strangers.admit(address.ip()) else { continue };
+            let (serving, acceptor, hosts) = (self.clone(), acceptor.clone(), Arc::clone(&hosts));
+            tokio::spawn(async move {
+                let greeted = handshake(&acceptor, stream).await;
+                drop(stranger);
+                match greeted {
+                    Ok((stream, peer)) => match hosts.admit(peer.host.clone()) {
+                        Some(_slot) => serving.serve(stream, Origin::Daemon(peer)).await,
+                        None => warn!("{} has too many connections", peer.host),
+                    },
+                    Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                        warn!("refused a connection from {address}: {error}");
+                    }
+                    Err(error) => debug!("no handshake with {address}: {error}"),
+                }
+            });
+        }
+    }
+
+    async fn serve(mut self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, origin: Origin) {
+        let mut builder = Builder::new(TokioExecutor::new());
+        builder
+            .initial_stream_window_size(STREAM_WINDOW_BYTES)
+            .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+            .auto_date_header(false);
+        match origin {
+            Origin::Local(_) => builder.max_concurrent_streams(MAX_LOCAL_CALLS),
+            _ => builder
+                .max_concurrent_streams(MAX_REMOTE_CALLS)
+                .timer(TokioTimer::new())
+                .keep_alive_interval(KEEP_ALIVE_INTERVAL)
+                .keep_alive_timeout(KEEP_ALIVE_TIMEOUT),
+        };
+        let service = service_fn(move |mut request: http::Request<Incoming>| {
+            let origin = origin.of_request(request.headers_mut());
+            request.extensions_mut().insert(origin);
+            self.routes.clone().oneshot(request)
+        });
+        let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
+        tokio::select! {
+            _ = connection.as_mut() => {}
+            _ = self.stop.changed() => {
+                connection.as_mut().graceful_shutdown();
+                let _ = timeout(STOP_GRACE, connection).await;
+            }
+        }
+    }
+}
+
+async fn accepted<T>(result: io::Result<T>) -> Option<T> {
+    if let Err(error) = &result {
+        warn!("cannot accept a connection: {error}");
+        sleep(ACCEPT_PAUSE).await;
+    }
+    result.ok()
+}
+
+async fn handshake(acceptor: &TlsAcceptor, stream: TcpStream) -> io::Result<(TlsStream<TcpStream>, Peer)> {
+    stream.set_nodelay(true)?;
+    let stream = timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream)).await??;
+    let peer = stream.get_ref().1.peer_certificates().and_then(|chain| named_in(chain.first()?));
+    let nameless = || io::Error::new(io::ErrorKind::InvalidData, "its certificate names no host and role");
+    Ok((stream, peer.ok_or_else(nameless)?))
+}

@@ -1,0 +1,30 @@
+//! The generated servers and clients, with the message limit that both ends agree on.
+
+use tonic::transport::Channel;
+
+use crate::MAX_MESSAGE_BYTES;
+use crate::pb::accounting_client::AccountingClient;
+use crate::pb::accounting_server::{Accounting, AccountingServer};
+use crate::pb::agents_client::AgentsClient;
+use crate::pb::agents_server::{Agents, AgentsServer};
+use crate::pb::controller_server::{Controller, ControllerServer};
+
+pub fn controller_server<T: Controller>(service: T) -> ControllerServer<T> {
+    ControllerServer::new(service).max_decoding_message_size(MAX_MESSAGE_BYTES)
+}
+
+pub fn agents_server<T: Agents>(service: T) -> AgentsServer<T> {
+    AgentsServer::new(service).max_decoding_message_size(MAX_MESSAGE_BYTES)
+}
+
+pub fn accounting_server<T: Accounting>(service: T) -> AccountingServer<T> {
+    AccountingServer::new(service).max_decoding_message_size(MAX_MESSAGE_BYTES)
+}
+
+pub fn agents_client(channel: Channel) -> AgentsClient<Channel> {
+    AgentsClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES)
+}
+
+pub fn accounting_client(channel: Channel) -> AccountingClient<Channel> {
+    AccountingClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES)
+}
