@@ -1,1 +1,27 @@
 //! Priority, placement and backfill, without I/O or a clock.
+//!
+//! The [`Scheduler`] is told which jobs are free to start and what running jobs hold, and is asked for
+//! the next start. One routine, `placement::place`, decides where a job fits, whether it is offered what
+//! is free now, what will be free later, or whole empty nodes.
+
+mod amount;
+mod cluster;
+mod demand;
+mod node;
+mod obstacle;
+mod outlook;
+mod pass;
+mod placement;
+mod policy;
+mod priority;
+mod queue;
+mod scheduler;
+mod timeline;
+
+pub use demand::Size;
+pub use node::{Availability, Holding, NodeIndex, NodeSetup};
+pub use obstacle::{Obstacle, Unfit};
+pub use outlook::{Outlook, PlannedStart, Wait};
+pub use policy::{Policy, PriorityPolicy};
+pub use priority::Standing;
+pub use scheduler::{Assessment, Scheduler, Start};

@@ -1,0 +1,114 @@
+//! Why a job could not start even if no other job were running.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use sluice_model::reason::Reason;
+use sluice_model::rejection::{Rejection, RejectionKind};
+
+/// Why one node will not do.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Unfit {
+    Excluded,
+    Features,
+    Layout,
+    TmpDisk,
+    Gpus,
+    Cpus,
+    Memory,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Obstacle {
+    /// The request makes no sense, or names something that does not exist.
+    Invalid(Rejection),
+    NodeLimit {
+        asked: u32,
+        min: u32,
+        max: u32,
+    },
+    TooManyCpus {
+        asked: u64,
+        in_partition: u64,
+    },
+    /// No choice of the partition's nodes is enough. `unfit` counts those that are of no use at all.
+    NeverFits {
+        nodes: u32,
+        unfit: BTreeMap<Unfit, u32>,
+    },
+    /// Nodes that it names are down or drained.
+    RequiredNodesClosed {
+        nodes: String,
+    },
+    /// It needs some of the nodes that are down or drained.
+    TooFewOpen {
+        closed: u32,
+    },
+}
+
+impl Obstacle {
+    pub fn reason(&self) -> Reason {
+        match self {
+            Self::Invalid(_) | Self::NeverFits { .. } => Reason::BadConstraints,
+            Self::NodeLimit { .. } => Reason::PartitionNodeLimit,
+            Self::TooManyCpus { .. } => Reason::PartitionConfig,
+            Self::RequiredNodesClosed { .. } => Reason::ReqNodeNotAvail,
+            Self::TooFewOpen { .. } => Reason::NodesUnavailable,
+        }
+    }
+
+    /// Whether only a change of the partition's limits or nodes would let the job run. Slurm queues
+    /// such a job unless `EnforcePartLimits` is set.
+    pub fn is_partition_limit(&self) -> bool {
+        matches!(self, Self::NodeLimit { .. } | Self::TooManyCpus { .. })
+    }
+
+    /// How to refuse a job for it; `None` if it is expected to pass.
+    pub fn rejection(&self, partition: &str) -> Option<Rejection> {
+        let kind = match self {
+            Self::Invalid(rejection) => return Some(rejection.clone()),
+            Self::NodeLimit { .. } => RejectionKind::InvalidNodeCount,
+            Self::TooManyCpus { .. } => RejectionKind::TooManyCpus,
+            Self::NeverFits { .. } => RejectionKind::NodeConfigUnavailable,
+            Self::RequiredNodesClosed { .. } | Self::TooFewOpen { .. } => return None,
+        };
+        Some(kind.because(format!("in partition {partition}, {self}")))
+    }
+}
+
+impl fmt::Display for Unfit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Excluded => "excluded",
+            Self::Features => "without the features",
+            Self::Layout => "with too few sockets, cores or threads",
+            Self::TmpDisk => "with too little temporary disk",
+            Self::Gpus => "with too few GPUs of the type asked for",
+            Self::Cpus => "with too few CPUs",
+            Self::Memory => "with too little memory",
+        })
+    }
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Invalid(rejection) => rejection.fmt(f),
+            Self::NodeLimit { asked, min, max } => {
+                write!(f, "a job may have {} to {max} nodes, and this one asks for {asked}", min.max(&1))
+            }
+            Self::TooManyCpus { asked, in_partition } => {
+                write!(f, "there are {in_partition} CPUs, and the job asks for {asked}")
+            }
+            Self::NeverFits { nodes, unfit } => {
+                write!(f, "no choice of the {nodes} nodes holds the job")?;
+                let counts: Vec<_> = unfit.iter().map(|(why, count)| format!("{count} {why}")).collect();
+                if counts.is_empty() { Ok(()) } else { write!(f, " ({})", counts.join(", ")) }
+            }
+            Self::RequiredNodesClosed { nodes } => write!(f, "it needs {nodes}, down or drained"),
+            Self::TooFewOpen { closed } => {
+                write!(f, "it needs some of the {closed} nodes that are down or drained")
+            }
+        }
+    }
+}

@@ -1,0 +1,290 @@
+//! One walk down the queue in priority order: each job starts, or has its start planned.
+//!
+//! A pass lasts until something is freed or the order ahead changes, and takes in new jobs as they come.
+//! It is lazy. It plans the jobs ahead only while some job behind them might start now, so on a full
+//! cluster an event costs one test for each class; the rest of the plan is made when there is time.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, HashMap};
+use std::ops::Bound;
+
+use sluice_model::hostlist;
+use sluice_model::ids::{JobId, Uid};
+use sluice_model::time::{TimeLimit, Timestamp};
+
+use crate::cluster::{Cluster, NodeSet};
+use crate::demand::Demand;
+use crate::node::NodeIndex;
+use crate::outlook::PlannedStart;
+use crate::placement::{Part, place};
+use crate::policy::Policy;
+use crate::priority::{Priorities, Rank};
+use crate::queue::{ClassId, Queue, least_limit};
+use crate::timeline::{Job, Timeline, span};
+
+/// What a pass reads.
+#[derive(Clone, Copy)]
+pub struct World<'a> {
+    pub now: Timestamp,
+    pub cluster: &'a Cluster,
+    pub queue: &'a Queue,
+    pub policy: &'a Policy,
+    pub priorities: &'a Priorities,
+    pub gpu_jobs_may_start: bool,
+}
+
+pub struct Decision {
+    pub job: JobId,
+    pub class: ClassId,
+    pub parts: Vec<Part>,
+    pub limit: TimeLimit,
+}
+
+#[derive(Default)]
+pub struct Pass {
+    timeline: Timeline,
+    /// The next job to look at in each class, and the same by class.
+    next: BTreeSet<(Rank, ClassId)>,
+    next_of: HashMap<ClassId, Rank>,
+    /// Classes that are not yet known to have no job that can start now.
+    hopeful: Vec<ClassId>,
+    /// The shortest limit with which a class was refused. Free room only shrinks during a pass, so this
+    /// settles every job of the class with that limit or a longer one.
+    refused: HashMap<ClassId, TimeLimit>,
+    /// Without backfill: the nodes that a job ahead is waiting for.
+    fenced: NodeSet,
+    pub planned: HashMap<JobId, PlannedStart>,
+    /// The jobs ahead that were given a plan or a fence, and the last of them.
+    claimants: BTreeSet<JobId>,
+    last_claim: Option<Rank>,
+    /// Steps of the timeline and nodes looked at, which the scheduler limits in each slice.
+    pub work: usize,
+}
+
+impl Pass {
+    pub fn new(queue: &Queue) -> Self {
+        let mut pass = Self::default();
+        queue.heads.iter().rev().for_each(|&(rank, class)| _ = pass.admit(rank, class, queue));
+        pass
+    }
+
+    /// Takes in a new job. False if it outranks one that has been planned, which spoils the pass.
+    pub fn admit(&mut self, rank: Rank, class: ClassId, queue: &Queue) -> bool {
+        if queue.classes[&class].demand.is_err() {
+            return true;
+        }
+        if self.next_of.get(&class).is_none_or(|next| rank < *next) {
+            self.point_at(class, Some(rank));
+        }
+        if self.hopeful.last() != Some(&class) {
+            self.hopeful.push(class);
+        }
+        self.last_claim.is_none_or(|last| rank > last)
+    }
+
+    /// Lets go of a job that has left the queue. False if it had been planned.
+    pub fn dismiss(&mut self, rank: Rank, class: ClassId, queue: &Queue) -> bool {
+        if self.next_of.get(&class) == Some(&rank) {
+            self.move_past(rank, class, queue);
+        }
+        !self.claimants.contains(&rank.job)
+    }
+
+    fn point_at(&mut self, class: ClassId, rank: Option<Rank>) {
+        if let Some(old) = self.next_of.remove(&class) {
+            self.next.remove(&(old, class));
+        }
+        if let Some(rank) = rank {
+            self.next_of.insert(class, rank);
+            self.next.insert((rank, class));
+        }
+    }
+
+    fn move_past(&mut self, rank: Rank, class: ClassId, queue: &Queue) {
+        let following = queue.classes[&class].jobs.range((Bound::Excluded(rank), Bound::Unbounded)).next();
+        self.point_at(class, following.copied());
+    }
+
+    fn may_plan_more(&self, policy: &Policy) -> bool {
+        !policy.backfill || self.claimants.len() < policy.backfill_depth as usize
+    }
+
+    pub fn has_plans_to_make(&self, policy: &Policy) -> bool {
+        policy.backfill && self.may_plan_more(policy) && !self.next.is_empty()
+    }
+
+    pub fn may_find_a_start(&self) -> bool {
+        !self.hopeful.is_empty() && !self.next.is_empty()
+    }
+
+    /// The next job to start now; `None` if there is none, or `work` has reached `budget`.
+    pub fn next_start(&mut self, world: World<'_>, budget: usize) -> Option<Decision> {
+        while let Some(&(rank, class)) = self.next.first().filter(|_| self.work < budget) {
+            if let Some(decision) = self.try_start(rank.job, class, world) {
+                return Some(decision);
+            }
+            if !self.any_hope(world) {
+                return None;
+            }
+            self.pass_over(rank, class, world);
+        }
+        if self.next.is_empty() {
+            self.hopeful.clear();
+        }
+        None
+    }
+
+    /// Plans further jobs, none of which can start now, so that users see when they will.
+    pub fn plan_ahead(&mut self, world: World<'_>, budget: usize) {
+        while let Some(&(rank, class)) =
+            self.next.first().filter(|_| self.has_plans_to_make(world.policy) && self.work < budget)
+        {
+            self.pass_over(rank, class, world);
+        }
+    }
+
+    pub fn note_start(&mut self, decision: &Decision, now: Timestamp) {
+        decision.parts.iter().for_each(|part| self.timeline.note_start(part, &span(now, decision.limit)));
+    }
+
+    fn is_refused(&self, class: ClassId, limit: TimeLimit) -> bool {
+        self.refused.get(&class).is_some_and(|refused| limit >= *refused)
+    }
+
+    fn any_hope(&mut self, world: World<'_>) -> bool {
+        while let Some(&class) = self.hopeful.last() {
+            let shortest =
+                self.next_of.get(&class).and_then(|_| world.queue.classes[&class].shortest_limit());
+            if shortest.is_some_and(|limit| self.place_now(class, None, limit, world).is_some()) {
+                return true;
+            }
+            self.hopeful.pop();
+        }
+        false
+    }
+
+    fn try_start(&mut self, job: JobId, class: ClassId, world: World<'_>) -> Option<Decision> {
+        let standing = &world.queue.jobs[&job].standing;
+        let partition = world.queue.classes[&class].partition;
+        let full = world.priorities.limit(standing, partition);
+        if let Some(parts) = self.place_now(class, Some(standing.user), full, world) {
+            return Some(Decision { job, class, parts, limit: full });
+        }
+        let least = Some(least_limit(standing, partition, world.priorities)).filter(|least| *least < full)?;
+        let parts = self.place_now(class, Some(standing.user), least, world)?;
+        let gap_end = parts.iter().map(|part| self.timeline.free_until(part, world.now)).min()?;
+        let gap = TimeLimit(u32::try_from(gap_end.since(world.now).as_secs() / 60).unwrap_or(u32::MAX));
+        Some(Decision { job, class, parts, limit: gap.clamp(least, full) })
+    }
+
+    /// Where a job of the class could start now without delaying a planned one. With no `user`, the
+    /// answer is for the user who would fare best.
+    fn place_now(
+        &mut self,
+        class: ClassId,
+        user: Option<Uid>,
+        limit: TimeLimit,
+        world: World<'_>,
+    ) -> Option<Vec<Part>> {
+        self.work += 1;
+        let demand =
+            world.queue.classes[&class].demand.as_ref().ok().filter(|_| !self.is_refused(class, limit))?;
+        let (cluster, counts, span) = (world.cluster, &demand.counts, span(world.now, limit));
+        let user = user.filter(|_| counts.exclusive_user || !cluster.kept_for_a_user.is_clear());
+        let offer = |index: NodeIndex| {
+            let node = &cluster.nodes[index];
+            let barred = user.is_some_and(|user| node.barred_until(user, counts.exclusive_user).is_some())
+                || (counts.exclusive_user && self.timeline.first_planned(index) < span.end);
+            (!barred).then(|| self.timeline.free_from_now(index, node, &span))
+        };
+        let mut looked_at = 0;
+        let mut pools = demand.pools.iter().filter(|_| world.gpu_jobs_may_start || !counts.wants_gpus());
+        let parts = pools.find_map(|pool| {
+            let order = self.free_nodes(demand, &pool.nodes, cluster);
+            looked_at += order.len();
+            place(demand, pool, cluster, &order, counts.wanted_nodes, offer)
+        });
+        self.work += looked_at;
+        if parts.is_none() && user.is_none() {
+            self.refused.insert(class, limit);
+        }
+        parts
+    }
+
+    /// The nodes with something free, best first.
+    fn free_nodes(&self, demand: &Demand, among: &NodeSet, cluster: &Cluster) -> Vec<NodeIndex> {
+        let mut free =
+            if demand.counts.wants_gpus() { &cluster.with_free_gpus } else { &cluster.with_free_cores }
+                .clone();
+        free.intersect_with(among);
+        free.difference_with(&self.fenced);
+        let mut order: Vec<_> = free.ones().collect();
+        order.sort_by_key(|index| {
+            let node = &cluster.nodes[*index];
+            (node.setup.weight, Reverse(if demand.counts.least_loaded { node.free.cores } else { 0 }))
+        });
+        order
+    }
+
+    /// Leaves a job that cannot start now behind, keeping what it will need from the jobs after it.
+    fn pass_over(&mut self, rank: Rank, id: ClassId, world: World<'_>) {
+        let class = &world.queue.classes[&id];
+        match &class.demand {
+            Ok(demand) if !world.policy.backfill => {
+                self.fenced.grow(world.cluster.nodes.len());
+                match demand.required.as_slice() {
+                    [] => self.fenced.union_with(&world.cluster.members[class.partition]),
+                    required => self.fenced.extend(required.iter().copied()),
+                }
+                self.claim(rank);
+            }
+            Ok(demand) if self.may_plan_more(world.policy) && !self.planned.contains_key(&rank.job) => {
+                let standing = &world.queue.jobs[&rank.job].standing;
+                let limit = world.priorities.limit(standing, class.partition);
+                self.plan(rank.job, &Job { demand, user: standing.user, limit }, world);
+                self.claim(rank);
+            }
+            _ if !self.may_plan_more(world.policy)
+                && class.shortest_limit().is_none_or(|limit| self.is_refused(id, limit)) =>
+            {
+                return self.point_at(id, None);
+            }
+            _ => {}
+        }
+        self.move_past(rank, id, world.queue);
+    }
+
+    fn claim(&mut self, rank: Rank) {
+        self.claimants.insert(rank.job);
+        self.last_claim = self.last_claim.max(Some(rank));
+    }
+
+    fn plan(&mut self, id: JobId, job: &Job<'_>, world: World<'_>) {
+        let Some((start, parts)) =
+            self.timeline.earliest(job, world.cluster, world.now, world.now, &mut self.work)
+        else {
+            return;
+        };
+        let reserved = start <= world.now + world.policy.backfill_window;
+        for part in parts.iter().filter(|_| reserved) {
+            // Others may not join a job that keeps its nodes for its user, so it is planned on all of them.
+            let whole = job.demand.counts.exclusive_user.then_some(world.cluster.nodes[part.node].total);
+            self.timeline.reserve(part.node, &whole.unwrap_or(part.amount), &span(start, job.limit));
+        }
+        self.planned.insert(id, PlannedStart { start, reserved, nodes: node_list(&parts, world.cluster) });
+    }
+
+    /// When and where a job would start behind all that are planned.
+    pub fn predict(
+        &mut self,
+        job: &Job<'_>,
+        from: Timestamp,
+        world: World<'_>,
+    ) -> Option<(Timestamp, Vec<Part>)> {
+        self.timeline.earliest(job, world.cluster, world.now, from.max(world.now), &mut self.work)
+    }
+}
+
+pub fn node_list(parts: &[Part], cluster: &Cluster) -> String {
+    hostlist::fold(&parts.iter().map(|part| &cluster.nodes[part.node].setup.name).collect::<Vec<_>>())
+}

@@ -1,0 +1,213 @@
+//! Chooses a job's nodes from those offered, and divides the job among them.
+
+use std::cmp::Reverse;
+use std::collections::HashSet;
+
+use crate::amount::Amount;
+use crate::cluster::Cluster;
+use crate::demand::{Counts, Demand, Pool, Room};
+use crate::node::NodeIndex;
+
+/// A job's part of one node.
+#[derive(Debug, Clone, Copy)]
+pub struct Part {
+    pub node: NodeIndex,
+    pub amount: Amount,
+    pub tasks: u32,
+}
+
+#[derive(Clone, Copy)]
+struct Candidate {
+    node: NodeIndex,
+    offer: Amount,
+    room: Room,
+}
+
+/// Nodes taken so far, and what of the job they leave over.
+#[derive(Clone)]
+struct Choice {
+    taken: Vec<Candidate>,
+    left: Room,
+}
+
+impl Choice {
+    fn take(&mut self, candidate: Candidate) {
+        self.left.tasks = self.left.tasks.saturating_sub(candidate.room.tasks);
+        for (left, room) in self.left.gpus.iter_mut().zip(candidate.room.gpus) {
+            *left = left.saturating_sub(room);
+        }
+        self.taken.push(candidate);
+    }
+
+    fn holds_the_job(&self) -> bool {
+        self.left == Room::default()
+    }
+
+    /// Takes candidates in turn until there are `wanted` nodes that hold the job, or the most allowed.
+    fn filled(
+        &self,
+        candidates: impl Iterator<Item = Candidate>,
+        wanted: u32,
+        counts: &Counts,
+    ) -> Option<Self> {
+        let mut choice = self.clone();
+        let mut candidates = candidates;
+        while choice.taken.len() < counts.max_nodes as usize
+            && (choice.taken.len() < wanted as usize || !choice.holds_the_job())
+        {
+            let Some(candidate) = candidates.next() else { break };
+            choice.take(candidate);
+        }
+        let allowed = counts.min_nodes as usize..=counts.max_nodes as usize;
+        (choice.holds_the_job() && allowed.contains(&choice.taken.len())).then_some(choice)
+    }
+}
+
+/// Places a job on `wanted` of the nodes in `order`, or as near to that many as it can. Earlier nodes are
+/// preferred, unless later ones hold the job on fewer. `offer` says what each has for it.
+pub fn place(
+    demand: &Demand,
+    pool: &Pool,
+    cluster: &Cluster,
+    order: &[NodeIndex],
+    wanted: u32,
+    offer: impl Fn(NodeIndex) -> Option<Amount>,
+) -> Option<Vec<Part>> {
+    let counts = &demand.counts;
+    if order.len() < counts.min_nodes as usize {
+        return None;
+    }
+    let candidate = |node: NodeIndex| {
+        let offer = offer(node)?;
+        Some(Candidate { node, offer, room: counts.room(&cluster.nodes[node], &offer).ok()? })
+    };
+    let choice = if counts.contiguous {
+        choose_neighbours(demand, pool, order, wanted, candidate)?
+    } else {
+        let seed = choose_named(demand, pool, order, candidate)?;
+        let seeded: HashSet<_> = seed.taken.iter().map(|taken| taken.node).collect();
+        let others =
+            || order.iter().filter(|node| !seeded.contains(node)).filter_map(|node| candidate(*node));
+        let enough = (wanted as usize).max(seed.taken.len());
+        match seed.filled(others(), wanted, counts) {
+            Some(choice) if choice.taken.len() <= enough => choice,
+            None if counts.whole() == Room::default() => return None,
+            _ => choose_largest(&seed, others().collect(), wanted, counts, cluster)?,
+        }
+    };
+    divide(choice.taken, counts, cluster)
+}
+
+/// The nodes that the job requires, and enough with each counted feature.
+fn choose_named(
+    demand: &Demand,
+    pool: &Pool,
+    order: &[NodeIndex],
+    candidate: impl Fn(NodeIndex) -> Option<Candidate>,
+) -> Option<Choice> {
+    let mut choice = Choice { taken: Vec::new(), left: demand.counts.whole() };
+    if order.iter().filter(|node| demand.required.binary_search(node).is_ok()).count() < demand.required.len()
+    {
+        return None;
+    }
+    for &node in &demand.required {
+        choice.take(candidate(node)?);
+    }
+    for (featured, count) in &pool.quotas {
+        let mut unused = featured.clone();
+        choice.taken.iter().for_each(|taken| unused.remove(taken.node));
+        let have = featured.count_ones(..) - unused.count_ones(..);
+        let mut more =
+            order.iter().filter(|node| unused.contains(**node)).filter_map(|node| candidate(*node));
+        for _ in have..*count as usize {
+            choice.take(more.next()?);
+        }
+    }
+    Some(choice)
+}
+
+/// Takes the nodes with most room first, so that a job's GPUs and tasks span as few as they can.
+fn choose_largest(
+    seed: &Choice,
+    mut others: Vec<Candidate>,
+    wanted: u32,
+    counts: &Counts,
+    cluster: &Cluster,
+) -> Option<Choice> {
+    let share = |room: u32, left: u32| {
+        if left == 0 { 0 } else { (u64::from(room.min(left)) << 20) / u64::from(left) }
+    };
+    let roominess = |candidate: &Candidate| {
+        let gpus: u64 =
+            candidate.room.gpus.iter().zip(seed.left.gpus).map(|(room, left)| share(*room, left)).sum();
+        Reverse(gpus + share(candidate.room.tasks, seed.left.tasks))
+    };
+    others.sort_by_cached_key(|candidate| (cluster.nodes[candidate.node].setup.weight, roominess(candidate)));
+    seed.filled(others.iter().copied(), wanted, counts).or_else(|| {
+        others.sort_by_cached_key(roominess);
+        seed.filled(others.iter().copied(), wanted, counts)
+    })
+}
+
+fn choose_neighbours(
+    demand: &Demand,
+    pool: &Pool,
+    order: &[NodeIndex],
+    wanted: u32,
+    candidate: impl Fn(NodeIndex) -> Option<Candidate>,
+) -> Option<Choice> {
+    let mut candidates: Vec<_> = order.iter().filter_map(|node| candidate(*node)).collect();
+    candidates.sort_by_key(|candidate| candidate.node);
+    let empty = Choice { taken: Vec::new(), left: demand.counts.whole() };
+    let has_named = |choice: &Choice| {
+        let count =
+            |test: &dyn Fn(NodeIndex) -> bool| choice.taken.iter().filter(|taken| test(taken.node)).count();
+        count(&|node| demand.required.binary_search(&node).is_ok()) == demand.required.len()
+            && pool
+                .quotas
+                .iter()
+                .all(|(featured, least)| count(&|node| featured.contains(node)) >= *least as usize)
+    };
+    candidates.chunk_by(|a, b| a.node + 1 == b.node).find_map(|run| {
+        let from = |first: usize| empty.filled(run[first..].iter().copied(), wanted, &demand.counts);
+        (0..run.len()).map_while(from).find(has_named)
+    })
+}
+
+/// Hands out `total`: one to each node that `lacks` any, then in turn or filling one node after another.
+fn deal(total: u32, rooms: &[u32], lacks: impl Fn(usize) -> bool, in_turn: bool) -> Vec<u32> {
+    let mut given = vec![0; rooms.len()];
+    let mut left = total;
+    let mut round = |most: &dyn Fn(usize) -> u32| {
+        let before = left;
+        for (at, given) in given.iter_mut().enumerate() {
+            let more = most(at).min(rooms[at] - *given).min(left);
+            (*given, left) = (*given + more, left - more);
+        }
+        left < before
+    };
+    round(&|at| lacks(at).into());
+    while round(&|_| if in_turn { 1 } else { u32::MAX }) {}
+    given
+}
+
+fn divide(mut taken: Vec<Candidate>, counts: &Counts, cluster: &Cluster) -> Option<Vec<Part>> {
+    taken.sort_by_key(|candidate| candidate.node);
+    let whole = counts.whole();
+    let mut parts = vec![Room { tasks: counts.least_tasks_per_node, ..Room::default() }; taken.len()];
+    if whole.tasks > 0 {
+        let rooms: Vec<_> = taken.iter().map(|candidate| candidate.room.tasks).collect();
+        let dealt = deal(whole.tasks, &rooms, |_| true, counts.even_tasks);
+        parts.iter_mut().zip(dealt).for_each(|(part, tasks)| part.tasks = tasks);
+    }
+    for (want, total) in whole.gpus.into_iter().enumerate().filter(|(_, total)| *total > 0) {
+        let rooms: Vec<_> = taken.iter().map(|candidate| candidate.room.gpus[want]).collect();
+        let dealt = deal(total, &rooms, |at| parts[at].gpus == Room::default().gpus, false);
+        parts.iter_mut().zip(dealt).for_each(|(part, gpus)| part.gpus[want] = gpus);
+    }
+    let take = |(candidate, part): (&Candidate, &Room)| {
+        let (amount, tasks) = counts.take(&cluster.nodes[candidate.node], &candidate.offer, part).ok()?;
+        Some(Part { node: candidate.node, amount, tasks })
+    };
+    taken.iter().zip(&parts).map(take).collect()
+}

@@ -1,0 +1,45 @@
+//! The settings that scheduling depends on.
+
+use std::time::Duration;
+
+use sluice_model::partition::TresWeight;
+use sluice_model::resources::Memory;
+
+#[derive(Debug, Clone)]
+pub struct Policy {
+    /// Without it, nothing overtakes a job that waits for the same nodes.
+    pub backfill: bool,
+    /// A start further off than this is predicted, but nothing is kept free for it.
+    pub backfill_window: Duration,
+    /// How many waiting jobs get a planned start.
+    pub backfill_depth: u32,
+    /// The longest that planned starts go without being renewed.
+    pub backfill_interval: Duration,
+    pub memory_is_consumed: bool,
+    pub whole_nodes: bool,
+    pub least_loaded: bool,
+    pub one_task_per_core: bool,
+    pub max_tasks_per_node: u32,
+    /// These four apply where a partition has none of its own.
+    pub default_memory: Option<Memory>,
+    pub max_memory: Option<Memory>,
+    pub default_cpus_per_gpu: Option<u32>,
+    pub default_memory_per_gpu_mb: Option<u64>,
+    /// `None` is first in, first out.
+    pub priority: Option<PriorityPolicy>,
+}
+
+/// The weights of multifactor priority.
+#[derive(Debug, Clone, Default)]
+pub struct PriorityPolicy {
+    pub age_weight: u32,
+    pub job_size_weight: u32,
+    pub partition_weight: u32,
+    pub tres_weights: Vec<TresWeight>,
+    pub max_age: Duration,
+    pub calculation_period: Duration,
+    pub favor_small: bool,
+    pub small_relative_to_time: bool,
+    pub normalize_partition: bool,
+    pub normalize_tres: bool,
+}

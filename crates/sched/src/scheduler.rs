@@ -1,0 +1,331 @@
+//! The scheduler's face: changes go in, starts come out.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use sluice_model::allocation::Allocation;
+use sluice_model::ids::{AttemptId, JobId};
+use sluice_model::partition::Partition;
+use sluice_model::resources::Resources;
+use sluice_model::time::{TimeLimit, Timestamp};
+
+use crate::cluster::Cluster;
+use crate::demand::Size;
+use crate::node::{Availability, Holding, Node, NodeIndex, NodeSetup};
+use crate::obstacle::Obstacle;
+use crate::outlook::{Outlook, PlannedStart};
+use crate::pass::{Pass, World};
+use crate::placement::Part;
+use crate::policy::Policy;
+use crate::priority::{Priorities, Standing};
+use crate::queue::{ClassId, Entry, Queue};
+use crate::timeline::Job;
+
+/// The work done before the caller gets a turn: a few milliseconds.
+const SLICE: usize = 100_000;
+/// While events keep spoiling the plan, how often it is finished just to show expected starts.
+const PLAN_PAUSE: Duration = Duration::from_millis(500);
+
+/// What a request comes to in one partition.
+#[derive(Debug, Clone)]
+pub struct Assessment {
+    /// The copy that equal requests share.
+    pub resources: Arc<Resources>,
+    pub size: Arc<Size>,
+    pub obstacle: Option<Obstacle>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Start {
+    pub job: JobId,
+    pub at: Timestamp,
+    pub partition: String,
+    pub size: Arc<Size>,
+    pub allocation: Allocation,
+    pub limit: TimeLimit,
+    pub priority: u32,
+}
+
+pub struct Scheduler {
+    policy: Policy,
+    cluster: Cluster,
+    queue: Queue,
+    priorities: Arc<Priorities>,
+    /// `None` once it is spoilt; the next is begun when it is needed.
+    pass: Option<Pass>,
+    /// When the pass began, or was last finished.
+    planned_at: Timestamp,
+    /// The starts of the last pass that was finished, and whether that is the present one.
+    planned: Arc<HashMap<JobId, PlannedStart>>,
+    planned_is_current: bool,
+    next_planning: Timestamp,
+    demands_are_stale: bool,
+    totals_are_stale: bool,
+    gpu_jobs_may_start: bool,
+}
+
+impl Scheduler {
+    /// Nodes begin closed.
+    pub fn new(policy: Policy, nodes: Vec<NodeSetup>, partitions: Vec<Partition>, now: Timestamp) -> Self {
+        let cluster = Cluster::new(nodes, partitions);
+        Self {
+            priorities: Priorities::new(policy.priority.clone(), &cluster, now).into(),
+            policy,
+            cluster,
+            queue: Queue::default(),
+            pass: None,
+            planned_at: now,
+            planned: Arc::default(),
+            planned_is_current: true,
+            next_planning: now,
+            demands_are_stale: false,
+            totals_are_stale: false,
+            gpu_jobs_may_start: true,
+        }
+    }
+
+    pub fn node_named(&self, name: &str) -> Option<NodeIndex> {
+        self.cluster.node_named(name)
+    }
+
+    pub fn set_node(&mut self, index: NodeIndex, setup: NodeSetup, availability: Availability) {
+        let node = &self.cluster.nodes[index];
+        if node.setup == setup && node.availability == availability {
+            return;
+        }
+        let is_closed = |availability| availability == Availability::Closed;
+        self.totals_are_stale |= node.setup != setup;
+        self.demands_are_stale |=
+            node.setup != setup || is_closed(node.availability) != is_closed(availability);
+        self.cluster
+            .change(index, |node| *node = Node::new(setup, availability, std::mem::take(&mut node.holdings)));
+        self.pass = None;
+    }
+
+    /// Records what an attempt holds on a node, in place of what it held there before.
+    pub fn hold(&mut self, index: NodeIndex, mut holding: Holding) {
+        if !self.policy.memory_is_consumed {
+            holding.memory_mb = 0;
+        }
+        if !self.cluster.nodes[index].holdings.contains(&holding) {
+            self.release(index, holding.attempt);
+            self.cluster.change(index, |node| node.holdings.push(holding));
+        }
+    }
+
+    pub fn release(&mut self, index: NodeIndex, attempt: AttemptId) {
+        if self.cluster.nodes[index].holdings.iter().any(|holding| holding.attempt == attempt) {
+            self.cluster.change(index, |node| node.holdings.retain(|holding| holding.attempt != attempt));
+            self.pass = None;
+        }
+    }
+
+    /// While false, jobs with GPUs keep their place but do not start.
+    pub fn let_gpu_jobs_start(&mut self, allowed: bool) {
+        if std::mem::replace(&mut self.gpu_jobs_may_start, allowed) != allowed {
+            self.pass = None;
+        }
+    }
+
+    fn class_of(&mut self, resources: &Arc<Resources>, partition: &str) -> Option<ClassId> {
+        let key = (resources.clone(), self.cluster.partition_named(partition)?);
+        Some(self.queue.class_of(key, &self.cluster, &self.policy))
+    }
+
+    fn refresh_classes(&mut self) {
+        if std::mem::take(&mut self.demands_are_stale) {
+            self.queue.resolve_again(&self.cluster, &self.policy);
+        } else if self.queue.has_many_idle_classes() {
+            self.queue.drop_idle_classes();
+            self.pass = None;
+        }
+    }
+
+    /// `None` if there is no such partition.
+    pub fn assess(&mut self, resources: &Arc<Resources>, partition: &str) -> Option<Assessment> {
+        self.refresh_classes();
+        let id = self.class_of(resources, partition)?;
+        let class = &self.queue.classes[&id];
+        let obstacle = class.demand.as_ref().err().cloned();
+        Some(Assessment { resources: class.resources.clone(), size: class.size.clone(), obstacle })
+    }
+
+    /// Queues a job that is free to start in these partitions, or updates it.
+    pub fn enqueue<'a>(
+        &mut self,
+        standing: Standing,
+        resources: &Arc<Resources>,
+        partitions: impl Iterator<Item = &'a str>,
+    ) {
+        let classes: Box<[_]> = partitions.filter_map(|name| self.class_of(resources, name)).collect();
+        if self
+            .queue
+            .jobs
+            .get(&standing.job)
+            .is_some_and(|old| old.standing == standing && old.classes == classes)
+        {
+            return;
+        }
+        self.dequeue(standing.job);
+        for (rank, class) in self.queue.insert(Entry { standing, classes }, &self.priorities) {
+            self.pass.take_if(|pass| !pass.admit(rank, class, &self.queue));
+        }
+        self.planned_is_current &=
+            !self.pass.as_ref().is_some_and(|pass| pass.has_plans_to_make(&self.policy));
+    }
+
+    pub fn dequeue(&mut self, job: JobId) {
+        for (rank, class) in self.queue.remove(job, &self.priorities) {
+            self.pass.take_if(|pass| !pass.dismiss(rank, class, &self.queue));
+        }
+        if self.planned.contains_key(&job) {
+            Arc::make_mut(&mut self.planned).remove(&job);
+        }
+    }
+
+    /// Brings what is derived up to date, and lends the pass with what it reads.
+    fn current_pass(&mut self, now: Timestamp) -> (&mut Pass, World<'_>) {
+        self.refresh_classes();
+        if std::mem::take(&mut self.totals_are_stale)
+            || self.priorities.next_calculation().is_some_and(|due| due <= now)
+        {
+            self.priorities = Priorities::new(self.policy.priority.clone(), &self.cluster, now).into();
+            self.queue.rank_again(&self.priorities);
+            self.pass = None;
+        }
+        if self.renewal().is_some_and(|due| due <= now) {
+            self.pass = None;
+        }
+        let pass = self.pass.get_or_insert_with(|| {
+            (self.planned_at, self.planned_is_current) = (now, false);
+            Pass::new(&self.queue)
+        });
+        let (cluster, queue, policy, priorities) =
+            (&self.cluster, &self.queue, &self.policy, &*self.priorities);
+        (pass, World { now, cluster, queue, policy, priorities, gpu_jobs_may_start: self.gpu_jobs_may_start })
+    }
+
+    /// When a finished plan is made again, since jobs run past their limits and the window moves.
+    fn renewal(&self) -> Option<Timestamp> {
+        let is_idle =
+            self.pass.as_ref().is_some_and(|pass| !pass.planned.is_empty() && !pass.may_find_a_start());
+        (is_idle && self.planned_is_current)
+            .then(|| self.planned_at + self.policy.backfill_interval.max(PLAN_PAUSE))
+    }
+
+    /// The next job to start. It leaves the queue, and the caller must [`Self::hold`] its allocation before
+    /// asking again. After `None`, [`Self::next_wakeup`] says when there may be more.
+    pub fn next_start(&mut self, now: Timestamp) -> Option<Start> {
+        let (pass, world) = self.current_pass(now);
+        let Some(decision) = pass.next_start(world, SLICE) else {
+            pass.work = 0;
+            return None;
+        };
+        pass.note_start(&decision, now);
+        let start = describe(
+            &world.queue.jobs[&decision.job].standing,
+            now,
+            decision.class,
+            &decision.parts,
+            decision.limit,
+            world,
+        );
+        self.dequeue(decision.job);
+        Some(start)
+    }
+
+    /// Does a slice of the planning that no start depends on. True if expected starts have changed.
+    pub fn plan_ahead(&mut self, now: Timestamp) -> bool {
+        if self.pass.is_none() || self.planned_is_current || now < self.next_planning {
+            return false;
+        }
+        let (pass, world) = self.current_pass(now);
+        if pass.may_find_a_start() {
+            return false;
+        }
+        pass.plan_ahead(world, SLICE);
+        let work = std::mem::take(&mut pass.work);
+        if pass.has_plans_to_make(world.policy) {
+            return false;
+        }
+        let fresh = pass.planned.clone();
+        (self.planned_is_current, self.planned_at) = (true, now);
+        let changed = fresh != *self.planned;
+        self.planned = fresh.into();
+        if work > 0 {
+            self.next_planning = now + PLAN_PAUSE;
+        }
+        changed
+    }
+
+    /// When [`Self::next_start`] and [`Self::plan_ahead`] next have work, if nothing else happens.
+    pub fn next_wakeup(&self, now: Timestamp) -> Option<Timestamp> {
+        if self.pass.as_ref().is_none_or(Pass::may_find_a_start) {
+            return Some(now);
+        }
+        let planning = (!self.planned_is_current).then_some(self.next_planning);
+        let aging = self.priorities.next_calculation().filter(|_| !self.queue.jobs.is_empty());
+        [planning, aging, self.renewal()].into_iter().flatten().min()
+    }
+
+    /// When and where a job would start, no earlier than `from`, behind the jobs that are queued.
+    pub fn predict(
+        &mut self,
+        job: &Standing,
+        resources: &Arc<Resources>,
+        partition: &str,
+        from: Timestamp,
+        now: Timestamp,
+    ) -> Option<Start> {
+        self.refresh_classes();
+        let id = self.class_of(resources, partition)?;
+        let (pass, world) = self.current_pass(now);
+        if !pass.may_find_a_start() {
+            pass.plan_ahead(world, pass.work + 10 * SLICE);
+        }
+        let class = &world.queue.classes[&id];
+        let limit = world.priorities.limit(job, class.partition);
+        let found =
+            pass.predict(&Job { demand: class.demand.as_ref().ok()?, user: job.user, limit }, from, world);
+        pass.work = 0;
+        found.map(|(at, parts)| describe(job, at, id, &parts, limit, world))
+    }
+
+    pub fn outlook(&self) -> Outlook {
+        let mut heads = vec![None; self.cluster.partitions.len()];
+        for (rank, id) in &self.queue.heads {
+            let class = &self.queue.classes[id];
+            if class.demand.as_ref().is_ok_and(|demand| demand.required.is_empty()) {
+                heads[class.partition].get_or_insert(*rank);
+            }
+        }
+        Outlook {
+            priorities: self.priorities.clone(),
+            obstacles: self.queue.obstacles.clone(),
+            heads,
+            planned: self.planned.clone(),
+        }
+    }
+}
+
+fn describe(
+    job: &Standing,
+    at: Timestamp,
+    class: ClassId,
+    parts: &[Part],
+    limit: TimeLimit,
+    world: World<'_>,
+) -> Start {
+    let class = &world.queue.classes[&class];
+    let shares = parts.iter().map(|part| world.cluster.nodes[part.node].pick(&part.amount, part.tasks));
+    Start {
+        job: job.job,
+        at,
+        partition: world.cluster.partitions[class.partition].name.clone(),
+        size: class.size.clone(),
+        allocation: Allocation { shares: shares.collect() },
+        limit,
+        priority: world.priorities.priority(job, &class.size, class.partition),
+    }
+}
