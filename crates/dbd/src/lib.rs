@@ -1,8 +1,56 @@
-//! The Sluice accounting daemon.
+//! The Sluice accounting daemon: it stores the controllers' ledgers and answers sacct.
 
+mod history;
+mod ingest;
+pub mod ledger;
+mod rows;
+mod service;
+#[cfg(test)]
+mod tests;
+
+use std::net::TcpListener;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
 use sluice_config::{Config, Source};
+use sluice_model::access::Role;
+use sluice_rpc::keys::Credentials;
+use sluice_rpc::local::Daemon;
+use sluice_rpc::{Server, services};
+use sluice_store::{Location, Schema, Store};
+use tokio::signal::unix::{SignalKind, signal};
+use tonic::service::Routes;
+
+const SCHEMA: Schema =
+    Schema { owner: "dbd", migrations: &[include_str!("../../../migrations/dbd/0001_jobs.sql")] };
+const MAX_THREADS: usize = 4;
 
 /// Serves job history until SIGTERM or SIGINT.
-pub fn run(_source: Source, _config: Config, _listener: std::net::TcpListener) -> anyhow::Result<()> {
-    anyhow::bail!("this build has no accounting service")
+pub fn run(_source: Source, config: Config, listener: TcpListener) -> Result<()> {
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+    runtime.block_on(serve(&config, listener))
+}
+
+async fn serve(config: &Config, listener: TcpListener) -> Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let settings = &config.accounting;
+    let credentials = Credentials::load(&config.keys, Role::Accounting, &settings.endpoint.host)?;
+    let location =
+        Location::new(settings.store_url.as_deref(), &settings.daemon.state_dir.join("dbd.sqlite"))?;
+    let store = Arc::new(Store::open(location, &SCHEMA).await?);
+
+    let service = service::Service { store: Arc::clone(&store), slurm_user: config.slurm_user };
+    let server = Server::new(Routes::new(services::accounting_server(service)));
+    server.listen_tls(listener, &credentials).context("cannot serve other hosts")?;
+    server.listen_local(&config.file, Daemon::Accounting).context("cannot serve this host")?;
+    tracing::info!("keeping job history in {}", store.location());
+
+    tokio::select! {
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    server.stop().await;
+    store.close().await;
+    Ok(())
 }

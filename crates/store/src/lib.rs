@@ -39,6 +39,10 @@ pub enum Error {
     Changed { location: Location, version: i64 },
     #[error("cannot migrate the database {location}: {cause}")]
     Migrate { location: Location, cause: Box<sqlx::migrate::MigrateError> },
+    #[error(
+        "the database {location} has the encoding {encoding}, which cannot hold all text; create it as UTF8"
+    )]
+    Encoding { location: Location, encoding: String },
     #[error(transparent)]
     Sql(#[from] sqlx::Error),
 }
@@ -65,6 +69,7 @@ impl Store {
             .connect_lazy_with(options.clone());
         let mut store = Self { location, options, writer: Mutex::new(None), readers };
         let mut writer = store.connect().await?;
+        store.check_encoding(&mut writer).await?;
         schema.migrate(&mut writer, &store.location).await?;
         *store.writer.get_mut() = Some(writer);
         Ok(store)
@@ -122,6 +127,17 @@ impl Store {
             .await
             .unwrap_or_else(|_| Err(sqlx::Error::Io(std::io::ErrorKind::TimedOut.into())))
             .map_err(|cause| self.cannot_open(cause))
+    }
+
+    /// Otherwise one job's name could make every transaction fail.
+    async fn check_encoding(&self, connection: &mut AnyConnection) -> Result<(), Error> {
+        if self.location.engine() == Engine::Postgres {
+            let encoding: String = sqlx::query_scalar("SHOW server_encoding").fetch_one(connection).await?;
+            if !["UTF8", "SQL_ASCII"].contains(&encoding.as_str()) {
+                return Err(Error::Encoding { location: self.location.clone(), encoding });
+            }
+        }
+        Ok(())
     }
 
     fn cannot_open(&self, cause: sqlx::Error) -> Error {
