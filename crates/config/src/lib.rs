@@ -1,5 +1,38 @@
 //! Reads and checks slurm.conf and the files beside it.
+//!
+//! `syntax` turns files into lines of `KEY=VALUE` entries. `fields` holds each entry against the table
+//! in [`keys`], which settles what is unknown or unsupported. The other modules build one part of a
+//! [`Config`] each from what is left. Nothing stops at a mistake: all of them go into one report.
 
+use std::env;
+use std::path::PathBuf;
+
+mod cgroup;
+mod daemons;
+mod fields;
+mod gres;
+mod gres_check;
+pub mod keys;
+mod load;
+mod node_names;
+mod nodes;
+mod partitions;
+mod policy;
+mod problems;
 mod settings;
+mod shown;
+mod sluice_toml;
+mod syntax;
+mod text_file;
+mod values;
 
+pub use load::Loaded;
+pub use problems::{Place, Problem, Problems, Severity};
 pub use settings::*;
+
+/// Where slurm.conf is: `SLURM_CONF`, else `SLUICE_CONF` (set in every job), else Slurm's usual place.
+pub fn conf_file() -> PathBuf {
+    let named =
+        ["SLURM_CONF", "SLUICE_CONF"].into_iter().filter_map(env::var_os).find(|path| !path.is_empty());
+    named.map_or_else(|| "/etc/slurm/slurm.conf".into(), PathBuf::from)
+}

@@ -1,0 +1,208 @@
+//! The keys of slurm.conf's records, and of the files beside it.
+
+use super::reasons::*;
+use super::{Key, alias, extension, honoured, not_needed, unsupported};
+
+const ANY_ACCOUNT: &str = "jobs of every account and QOS may use the partition";
+const ALL_CPUS: &str = "the partition's jobs may use all of a node's CPUs";
+const OWN_CGROUP: &str = "jobs' cgroups go beneath the one that noded was started in";
+
+pub const NODE: &[Key] = &[
+    honoured("NodeName"),
+    not_needed("BcastAddr", TRANSPORT),
+    honoured("Boards").or("1"),
+    honoured("CoreSpecCount"),
+    honoured("CoresPerSocket").or("1"),
+    unsupported("CpuBind", STEPS),
+    honoured("CPUs"),
+    honoured("CpuSpecList"),
+    alias("Feature", "Features"),
+    honoured("Features"),
+    honoured("Gres").note("GPUs only; another resource is dropped with a warning"),
+    honoured("MemSpecLimit"),
+    honoured("NodeAddr"),
+    honoured("NodeHostname"),
+    unsupported("Parameters", "SlurmdParameters applies to every node"),
+    honoured("Port"),
+    alias("Procs", "CPUs"),
+    honoured("RealMemory").or("1"),
+    honoured("Reason"),
+    unsupported("RestrictedCoresPerGPU", "any job may use any core"),
+    honoured("Sockets"),
+    honoured("SocketsPerBoard"),
+    honoured("State").one_of(NODE_STATES),
+    honoured("ThreadsPerCore").or("1"),
+    honoured("TmpDisk").or("0"),
+    unsupported("Topology", TOPOLOGY),
+    unsupported("TRESWeights", "Weight alone orders nodes"),
+    honoured("Weight").or("1"),
+];
+
+pub const NODE_STATES: &[Key] = &[
+    honoured("DOWN"),
+    honoured("DRAIN"),
+    honoured("FAIL"),
+    honoured("FUTURE"),
+    honoured("UNKNOWN"),
+    alias("DRAINED", "DRAIN"),
+    alias("FAILING", "FAIL"),
+    alias("IDLE", "UNKNOWN"),
+    unsupported("CLOUD", POWER),
+    unsupported("EXTERNAL", "every node runs noded"),
+];
+
+pub const NODE_SET: &[Key] = &[honoured("NodeSet"), honoured("Feature"), honoured("Nodes")];
+
+pub const DOWN_NODES: &[Key] =
+    &[honoured("DownNodes"), honoured("Reason"), honoured("State").or("DOWN").one_of(NODE_STATES)];
+
+pub const PARTITION: &[Key] = &[
+    honoured("PartitionName"),
+    honoured("AllocNodes"),
+    unsupported("AllowAccounts", ANY_ACCOUNT).or("ALL"),
+    honoured("AllowGroups"),
+    unsupported("AllowQos", ANY_ACCOUNT).or("ALL"),
+    unsupported("Alternate", "a partition that takes no jobs refuses them"),
+    unsupported("CpuBind", STEPS),
+    honoured("Default"),
+    honoured("DefaultTime"),
+    honoured("DefCpuPerGPU"),
+    honoured("DefMemPerCPU"),
+    honoured("DefMemPerGPU"),
+    honoured("DefMemPerNode"),
+    unsupported("DenyAccounts", ANY_ACCOUNT),
+    unsupported("DenyQos", ANY_ACCOUNT),
+    honoured("DisableRootJobs"),
+    honoured("Exclusive").one_of(EXCLUSIVE),
+    unsupported("ExclusiveTopo", TOPOLOGY),
+    honoured("ExclusiveUser"),
+    extension("Feature", "adds these features to the partition's nodes"),
+    alias("Features", "Feature"),
+    unsupported("GraceTime", PREEMPTION),
+    honoured("Hidden"),
+    honoured("LLN"),
+    unsupported("MaxCPUsPerNode", ALL_CPUS).or("UNLIMITED"),
+    unsupported("MaxCPUsPerSocket", ALL_CPUS).or("UNLIMITED"),
+    honoured("MaxMemPerCPU"),
+    honoured("MaxMemPerNode"),
+    honoured("MaxNodes"),
+    honoured("MaxTime"),
+    honoured("MinNodes"),
+    honoured("Nodes"),
+    honoured("OverSubscribe").one_of(OVERSUBSCRIBE),
+    honoured("OverTimeLimit"),
+    unsupported("PowerDownOnIdle", POWER),
+    unsupported("PreemptMode", PREEMPTION),
+    honoured("Priority").note("sets both `PriorityJobFactor` and `PriorityTier`"),
+    honoured("PriorityJobFactor"),
+    honoured("PriorityTier"),
+    unsupported("QOS", ACCOUNTS).off(&["N/A"]),
+    unsupported("ReqResv", RESERVATIONS),
+    unsupported("ResumeTimeout", POWER),
+    honoured("RootOnly"),
+    unsupported("SelectTypeParameters", "the cluster's SelectTypeParameters applies"),
+    alias("Shared", "OverSubscribe"),
+    honoured("State"),
+    unsupported("SuspendTime", POWER).off(&["-1", "INFINITE"]),
+    unsupported("SuspendTimeout", POWER),
+    unsupported("Topology", TOPOLOGY),
+    honoured("TRESBillingWeights"),
+];
+
+pub const EXCLUSIVE: &[Key] = &[
+    honoured("NO"),
+    honoured("NODE"),
+    honoured("USER"),
+    unsupported("TOPO", "jobs get whole nodes, not whole blocks").read_as("NODE"),
+];
+
+pub const OVERSUBSCRIBE: &[Key] = &[
+    honoured("EXCLUSIVE"),
+    honoured("NO"),
+    unsupported("FORCE", "no core is given to two jobs at once").read_as("NO"),
+    unsupported("YES", "no core is given to two jobs at once").read_as("NO"),
+];
+
+pub const GRES: &[Key] = &[
+    honoured("AutoDetect").one_of(AUTODETECT),
+    honoured("Cores"),
+    honoured("Count"),
+    alias("CPUs", "Cores"),
+    honoured("File"),
+    alias("Files", "File"),
+    honoured("Flags").list_of(GRES_FLAGS),
+    unsupported("Links", "GPUs are chosen without regard to the links between them"),
+    alias("Link", "Links"),
+    honoured("MultipleFiles"),
+    honoured("Name").note("`gpu` only; a line for another resource is passed over with a warning"),
+    honoured("NodeName"),
+    honoured("Type"),
+];
+
+pub const AUTODETECT: &[Key] = &[
+    honoured("nvml"),
+    honoured("off"),
+    alias("nvidia", "nvml"),
+    unsupported("nrt", "only NVIDIA's GPUs are detected; list others with File=").read_as("off"),
+    unsupported("oneapi", "only NVIDIA's GPUs are detected; list others with File=").read_as("off"),
+    unsupported("rsmi", "only NVIDIA's GPUs are detected; list others with File=").read_as("off"),
+];
+
+pub const GRES_FLAGS: &[Key] = &[
+    honoured("amd_gpu_env"),
+    honoured("env_uuid"),
+    honoured("intel_gpu_env"),
+    honoured("no_gpu_env"),
+    honoured("nvidia_gpu_env"),
+    honoured("opencl_env"),
+    not_needed("CountOnly", "a line without File only counts"),
+    unsupported("all_sharing", "GPUs are not shared"),
+    unsupported("one_sharing", "GPUs are not shared"),
+    unsupported("explicit", "a job that gets a whole node gets its GPUs"),
+];
+
+pub const CGROUP: &[Key] = &[
+    honoured("AllowedRAMSpace").or("100"),
+    honoured("AllowedSwapSpace").or("0"),
+    unsupported("CgroupMountpoint", "cgroups are used where they are mounted").or("/sys/fs/cgroup"),
+    honoured("CgroupPlugin").or("autodetect").one_of(CGROUP_PLUGINS),
+    honoured("ConstrainCores").or("no"),
+    honoured("ConstrainDevices").or("no"),
+    honoured("ConstrainRAMSpace").or("no"),
+    honoured("ConstrainSwapSpace").or("no"),
+    not_needed("CgroupSlice", OWN_CGROUP),
+    not_needed("EnableControllers", OWN_CGROUP),
+    not_needed("IgnoreSystemd", OWN_CGROUP),
+    not_needed("IgnoreSystemdOnFailure", OWN_CGROUP),
+    not_needed("SystemdTimeout", OWN_CGROUP),
+    unsupported("CgroupJobIdPaths", "noded chooses the names and controllers of its cgroups"),
+    unsupported("EnableExtraControllers", "noded chooses the names and controllers of its cgroups"),
+    honoured("MaxRAMPercent").or("100"),
+    honoured("MaxSwapPercent").or("100"),
+    honoured("MemorySwappiness"),
+    honoured("MinRAMSpace").or("30"),
+    unsupported("SignalChildrenProcesses", STEPS),
+    not_needed("AllowedDevicesFile", REMOVED),
+    not_needed("AllowedKmemSpace", REMOVED),
+    not_needed("CgroupAutomount", REMOVED),
+    not_needed("CgroupReleaseAgentDir", REMOVED),
+    not_needed("ConstrainKmemSpace", REMOVED),
+    not_needed("MaxKmemPercent", REMOVED),
+    not_needed("MinKmemSpace", REMOVED),
+    not_needed("TaskAffinity", REMOVED),
+];
+
+pub const CGROUP_PLUGINS: &[Key] =
+    &[honoured("autodetect"), honoured("cgroup/v1"), honoured("cgroup/v2"), honoured("disabled")];
+
+pub const SLUICE_TOML: &[Key] = &[
+    extension("tls.keys", "the folder that `sluice init` fills").or("sluice-keys"),
+    extension("controller.store", "the URL of the controller's database"),
+    extension("accounting.store", "the URL of the accounting database"),
+    extension("accounting.state_dir", "dbd's folder").or("/var/lib/sluice/dbd"),
+    extension("accounting.log_file", "dbd's log"),
+    extension("accounting.pid_file", "dbd's pid file"),
+    extension("gpu.nvml_library", "the NVML library to load"),
+    extension("gpu.driver_root", "the folder that holds the NVIDIA driver's `dev/` and `proc/driver/`")
+        .or("/"),
+];

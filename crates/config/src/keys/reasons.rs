@@ -1,0 +1,37 @@
+//! Explanations that several keys share.
+
+// Why a key is not needed.
+pub const IDENTITY: &str = "users are identified by the kernel, and hosts by mutual TLS";
+pub const TRANSPORT: &str = "daemons keep their own connections and retry by themselves";
+pub const PLUGINS: &str = "everything is built in";
+pub const TUNING: &str = "tunes Slurm's internals";
+pub const EVENTS: &str = "scheduling runs on every event and never blocks a command";
+pub const DATABASE: &str = "the database is set in sluice.toml";
+pub const LOGS: &str = "each daemon has one log, in one format";
+pub const REMOVED: &str = "Slurm has dropped it too";
+
+// What happens instead of something unsupported.
+pub const ACCOUNTS: &str = "accounts and QOS are recorded as given, and limit nothing";
+pub const BURST_BUFFERS: &str = "there are no burst buffers";
+pub const COMPLETION_LOG: &str = "ended jobs are recorded only in the accounting database";
+pub const FAIR_SHARE: &str = "priority has no fair-share, association, QOS or site factor";
+pub const FEDERATION: &str = "a cluster stands alone";
+pub const FREQUENCY: &str = "clock frequencies are left as they are";
+pub const GATHERING: &str = "energy, network, file system and profile data are not gathered";
+pub const HEALTH_CHECK: &str = "no health check is run";
+pub const HETEROGENEOUS: &str = "there are no heterogeneous jobs";
+pub const HTTP: &str = "the daemons serve no HTTP";
+pub const LICENCES: &str = "licences are not counted";
+pub const NAMESPACES: &str = "jobs share the node's namespaces, /tmp included";
+pub const PLACEMENT: &str = "the usual placement applies";
+pub const PLANNING: &str = "the first bf_max_job_test waiting jobs all get a planned start";
+pub const POWER: &str = "nodes are never powered up or down";
+pub const PREEMPTION: &str = "jobs are never preempted or time-sliced";
+pub const REBOOT: &str = "nodes are never rebooted";
+pub const RESERVATIONS: &str = "there are no reservations";
+pub const SITE_CODE: &str = "site plugins and Lua scripts are not run";
+pub const STANDBY: &str = "only the first controller is used";
+pub const STEPS: &str = "there is no srun or salloc";
+pub const SWITCH: &str = "network adapters and IMEX channels are not managed";
+pub const TOPOLOGY: &str = "placement treats the network as flat";
+pub const ONLY_GPUS: &str = "GPUs are the only generic resource, and jobs that ask for another are refused";

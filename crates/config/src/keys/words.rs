@@ -1,0 +1,277 @@
+//! The words that the values of slurm.conf's cluster-wide keys are made of.
+
+use super::reasons::*;
+use super::{Key, alias, extension, honoured, not_needed, unsupported};
+
+const WHOLE_CORES: &str = "whole cores are allocated, so a node with several threads a core is a warning";
+const TOPOLOGY_TREE: &str =
+    "placement treats the network as flat (Slurm ignores this too, and wants TopologyPlugin=topology/tree)";
+
+pub const ACCOUNTING_TYPES: &[Key] =
+    &[honoured("accounting_storage/slurmdbd"), honoured("accounting_storage/none")];
+
+pub const STORE_FLAGS: &[Key] = &[
+    not_needed("job_comment", "comments are always recorded"),
+    unsupported("job_env", "scripts, environments and extra fields are not recorded"),
+    unsupported("job_extra", "scripts, environments and extra fields are not recorded"),
+    unsupported("job_script", "scripts, environments and extra fields are not recorded"),
+    unsupported("no_stdio", "the names of a job's output files are recorded"),
+];
+
+pub const DEPENDENCY: &[Key] = &[
+    honoured("kill_invalid_depend"),
+    not_needed("max_depend_depth", TUNING),
+    unsupported("disable_remote_singleton", FEDERATION),
+];
+
+pub const GATHER_TYPES: &[Key] =
+    &[honoured("jobacct_gather/cgroup"), honoured("jobacct_gather/linux"), honoured("jobacct_gather/none")];
+
+pub const GATHER: &[Key] = &[
+    not_needed("DisableGPUAcct", "GPU use is not sampled"),
+    unsupported("NoShared", "memory use is measured in one way only"),
+    unsupported("UsePss", "memory use is measured in one way only"),
+    unsupported("no_file_cache", "memory use is measured in one way only"),
+    unsupported("OverMemoryKill", "only ConstrainRAMSpace in cgroup.conf enforces memory limits"),
+    not_needed("NoOverMemoryKill", REMOVED),
+];
+
+pub const JOB_DEFAULTS: &[Key] = &[honoured("DefCpuPerGPU"), honoured("DefMemPerGPU")];
+
+pub const LAUNCH: &[Key] = &[
+    unsupported("batch_step_set_cpu_freq", FREQUENCY),
+    unsupported("cray_net_exclusive", SWITCH),
+    not_needed("disable_send_gids", TUNING),
+    not_needed("send_gids", TUNING),
+    not_needed("lustre_no_flush", TUNING),
+    not_needed("mem_sort", TUNING),
+    not_needed("slurmstepd_memlock", TUNING),
+    not_needed("slurmstepd_memlock_all", TUNING),
+    unsupported("enable_nss_slurm", "each node looks users up itself"),
+    unsupported("mpir_use_nodeaddr", STEPS),
+    unsupported("test_exec", STEPS),
+    unsupported("use_interactive_step", STEPS),
+    unsupported("ulimit_pam_adopt", "jobs start without a PAM session"),
+];
+
+pub const PRIORITY_FLAGS: &[Key] = &[
+    honoured("ACCRUE_ALWAYS"),
+    honoured("NO_NORMAL_ALL"),
+    honoured("NO_NORMAL_PART"),
+    honoured("NO_NORMAL_TRES"),
+    honoured("SMALL_RELATIVE_TO_TIME"),
+    unsupported("CALCULATE_RUNNING", "a waiting job's priority is what its factors give, up or down"),
+    unsupported("INCR_ONLY", "a waiting job's priority is what its factors give, up or down"),
+    unsupported("DEPTH_OBLIVIOUS", FAIR_SHARE),
+    unsupported("FAIR_TREE", FAIR_SHARE),
+    unsupported("NO_FAIR_TREE", FAIR_SHARE),
+    unsupported("NO_NORMAL_ASSOC", FAIR_SHARE),
+    unsupported("NO_NORMAL_QOS", FAIR_SHARE),
+    unsupported("MAX_TRES", "billing is the sum of the weighted resources"),
+    unsupported("MAX_TRES_GRES", "billing is the sum of the weighted resources"),
+];
+
+pub const PRIORITY_TYPES: &[Key] = &[honoured("priority/basic"), honoured("priority/multifactor")];
+
+pub const PROCTRACK_TYPES: &[Key] = &[
+    honoured("proctrack/cgroup"),
+    honoured("proctrack/linuxproc"),
+    alias("proctrack/pgid", "proctrack/linuxproc"),
+];
+
+pub const PROLOG_FLAGS: &[Key] = &[
+    honoured("Alloc"),
+    honoured("Contain").note("implies `Alloc`"),
+    honoured("DeferBatch").note("implies `Alloc`"),
+    honoured("ForceRequeueOnFail"),
+    honoured("NoHold"),
+    honoured("RunInJob"),
+    honoured("Serial"),
+    unsupported("X11", "X11 is not forwarded").read_as("Contain"),
+];
+
+pub const RECONFIG_FLAGS: &[Key] = &[
+    honoured("KeepPartInfo"),
+    unsupported("KeepPartState", "without KeepPartInfo, partitions return to their configured state"),
+    unsupported("KeepNodeStateFuture", "a node's FUTURE state comes from slurm.conf"),
+    unsupported("KeepPowerSaveSettings", POWER),
+];
+
+pub const SCHEDULER: &[Key] = &[
+    honoured("bf_interval").or("30").note("an upper bound; -1 turns backfill off"),
+    honoured("bf_max_job_test").or("500"),
+    honoured("bf_window").or("1440").note("minutes"),
+    honoured("enable_user_top"),
+    honoured("max_array_tasks"),
+    honoured("max_script_size").or("4194304"),
+    honoured("kill_invalid_depend").note("as in `DependencyParameters`"),
+    honoured("nohold_on_prolog_fail"),
+    honoured("requeue_delay").or("0"),
+    extension("max_gpu_job_launch", "the most GPU jobs being launched at once"),
+    not_needed("batch_sched_delay", EVENTS),
+    not_needed("bf_continue", EVENTS),
+    not_needed("bf_max_job_start", EVENTS),
+    not_needed("bf_max_time", EVENTS),
+    not_needed("bf_yield_interval", EVENTS),
+    not_needed("bf_yield_rpc_cnt", EVENTS),
+    not_needed("bf_yield_sleep", EVENTS),
+    not_needed("build_queue_timeout", EVENTS),
+    not_needed("default_queue_depth", EVENTS),
+    not_needed("defer", EVENTS),
+    not_needed("defer_batch", EVENTS),
+    not_needed("max_rpc_cnt", EVENTS),
+    not_needed("max_sched_time", EVENTS),
+    not_needed("partition_job_depth", EVENTS),
+    not_needed("sched_interval", EVENTS),
+    not_needed("sched_max_job_start", EVENTS),
+    not_needed("sched_min_interval", EVENTS),
+    not_needed("bf_node_space_size", "plans use exact times"),
+    not_needed("bf_resolution", "plans use exact times"),
+    not_needed("bf_running_job_reserve", "plans use exact times"),
+    not_needed("bf_window_linear", "plans use exact times"),
+    not_needed("correspond_after_task_cnt", TUNING),
+    not_needed("no_env_cache", TUNING),
+    not_needed("reduce_completing_frag", TUNING),
+    unsupported("time_min_as_soft_limit", "--time-min is only a lower bound"),
+    unsupported("allow_zero_lic", LICENCES),
+    unsupported("bf_licenses", LICENCES),
+    unsupported("bf_allow_magnetic_slot", RESERVATIONS),
+    unsupported("assoc_limit_stop", ACCOUNTS),
+    unsupported("assoc_limit_continue", ACCOUNTS),
+    unsupported("bb_array_stage_cnt", BURST_BUFFERS),
+    unsupported("bf_busy_nodes", PLACEMENT),
+    unsupported("Ignore_NUMA", PLACEMENT),
+    unsupported("pack_serial_at_end", PLACEMENT),
+    unsupported("bf_hetjob_immediate", HETEROGENEOUS),
+    unsupported("bf_hetjob_prio", HETEROGENEOUS),
+    unsupported("disable_hetjob_steps", HETEROGENEOUS),
+    unsupported("enable_hetjob_steps", HETEROGENEOUS),
+    unsupported("whole_hetjob", HETEROGENEOUS),
+    unsupported("bf_job_part_count_reserve", PLANNING),
+    unsupported("bf_max_job_array_resv", PLANNING),
+    unsupported("bf_max_job_assoc", PLANNING),
+    unsupported("bf_max_job_part", PLANNING),
+    unsupported("bf_max_job_user", PLANNING),
+    unsupported("bf_max_job_user_part", PLANNING),
+    unsupported("bf_min_age_reserve", PLANNING),
+    unsupported("bf_min_prio_reserve", PLANNING),
+    unsupported("bf_one_resv_per_job", PLANNING),
+    unsupported("bf_topopt_enable", TOPOLOGY),
+    unsupported("bf_topopt_iterations", TOPOLOGY),
+    unsupported("max_switch_wait", TOPOLOGY),
+    unsupported("delay_boot", REBOOT),
+    not_needed("disable_job_shrink", "jobs are never resized"),
+    not_needed("enable_job_state_cache", TUNING),
+    unsupported("extra_constraints", "--extra selects no nodes"),
+    unsupported("ignore_constraint_validation", "features are checked at submission"),
+    unsupported("ignore_prefer_validation", "features are checked at submission"),
+    unsupported("max_submit_line_size", "the limit on a command line is fixed"),
+    unsupported("no_backup_scheduling", STANDBY),
+    unsupported("preempt_reorder_count", PREEMPTION),
+    unsupported("preempt_strict_order", PREEMPTION),
+    unsupported("preempt_youngest_first", PREEMPTION),
+    unsupported("requeue_on_resume_failure", POWER),
+    unsupported("sbatch_wait_nodes", POWER),
+    unsupported(
+        "requeue_setup_env_fail",
+        "a job whose login environment cannot be read is not requeued for it",
+    ),
+    unsupported("salloc_wait_nodes", STEPS),
+    unsupported("step_retry_count", STEPS),
+    unsupported("step_retry_time", STEPS),
+    unsupported("spec_cores_first", "CoreSpecCount reserves the last cores"),
+];
+
+pub const SCHEDULER_TYPES: &[Key] = &[honoured("sched/backfill"), honoured("sched/builtin")];
+
+pub const SELECT_TYPES: &[Key] =
+    &[honoured("select/cons_tres"), honoured("select/linear"), alias("select/cons_res", "select/cons_tres")];
+
+pub const SELECT: &[Key] = &[
+    honoured("CR_Core"),
+    honoured("CR_Core_Memory"),
+    honoured("CR_CPU").note(WHOLE_CORES),
+    honoured("CR_CPU_Memory").note(WHOLE_CORES),
+    honoured("CR_LLN"),
+    honoured("CR_Memory"),
+    honoured("CR_ONE_TASK_PER_CORE"),
+    alias("CR_GPU", "CR_Core_Memory"),
+    unsupported("CR_Socket", "cores are allocated, as with CR_Core").read_as("CR_Core"),
+    unsupported("CR_Socket_Memory", "cores are allocated, as with CR_Core_Memory").read_as("CR_Core_Memory"),
+    unsupported("CR_CORE_DEFAULT_DIST_BLOCK", PLACEMENT),
+    unsupported("CR_NO_DIST_TOPO_BLOCK", PLACEMENT),
+    unsupported("CR_Pack_Nodes", PLACEMENT),
+    unsupported("ENFORCE_BINDING_GRES", PLACEMENT),
+    unsupported("LL_SHARED_GRES", "GPUs are not shared"),
+    unsupported("MULTIPLE_SHARING_GRES_PJ", "GPUs are not shared"),
+    unsupported("ONE_TASK_PER_SHARING_GRES", "GPUs are not shared"),
+];
+
+pub const CONTROLLER: &[Key] = &[
+    unsupported("allow_user_triggers", "there are no triggers"),
+    unsupported("cloud_dns", POWER),
+    unsupported("cloud_reg_addrs", POWER),
+    unsupported("idle_on_node_suspend", POWER),
+    unsupported("max_powered_nodes", POWER),
+    unsupported("power_save_interval", POWER),
+    unsupported("power_save_min_interval", POWER),
+    not_needed("conmgr_connect_timeout", TRANSPORT),
+    not_needed("conmgr_max_connections", TRANSPORT),
+    not_needed("conmgr_quiesce_timeout", TRANSPORT),
+    not_needed("conmgr_read_timeout", TRANSPORT),
+    not_needed("conmgr_threads", TRANSPORT),
+    not_needed("conmgr_use_poll", TRANSPORT),
+    not_needed("conmgr_wait_write_delay", TRANSPORT),
+    not_needed("conmgr_write_timeout", TRANSPORT),
+    not_needed("disable_triggers", "there are no triggers"),
+    unsupported("enable_configless", "every host reads its own copy of these files"),
+    not_needed("enable_async_reply", TUNING),
+    not_needed("enable_job_state_cache", TUNING),
+    not_needed("enable_rpc_queue", TUNING),
+    not_needed("enable_stepmgr", TUNING),
+    not_needed("no_quick_restart", TUNING),
+    unsupported("enable_expedited_requeue", "requeued jobs queue like any other"),
+    not_needed("max_dbd_msg_action", "records wait in the controller's store until dbd takes them"),
+    unsupported("node_reg_mem_percent", "a node must have all its RealMemory"),
+    unsupported("preempt_send_user_signal", PREEMPTION),
+    unsupported("reboot_from_controller", REBOOT),
+    unsupported("reconfig_on_restart", "node agents reread the files on scontrol reconfigure"),
+    not_needed("rl_bucket_size", "queries never hold up scheduling"),
+    not_needed("rl_enable", "queries never hold up scheduling"),
+    not_needed("rl_log_freq", "queries never hold up scheduling"),
+    not_needed("rl_refill_period", "queries never hold up scheduling"),
+    not_needed("rl_refill_rate", "queries never hold up scheduling"),
+    not_needed("rl_table_size", "queries never hold up scheduling"),
+    unsupported("user_resv_delete", RESERVATIONS),
+    not_needed("validate_nodeaddr_threads", TUNING),
+];
+
+pub const AGENT: &[Key] = &[
+    honoured("config_overrides"),
+    unsupported("allow_ecores", "sockets and cores are counted as the kernel lists them"),
+    unsupported("l3cache_as_socket", "sockets and cores are counted as the kernel lists them"),
+    unsupported("numa_node_as_socket", "sockets and cores are counted as the kernel lists them"),
+    not_needed("conmgr_connect_timeout", TRANSPORT),
+    not_needed("conmgr_max_connections", TRANSPORT),
+    not_needed("conmgr_quiesce_timeout", TRANSPORT),
+    not_needed("conmgr_read_timeout", TRANSPORT),
+    not_needed("conmgr_threads", TRANSPORT),
+    not_needed("conmgr_use_poll", TRANSPORT),
+    not_needed("conmgr_wait_write_delay", TRANSPORT),
+    not_needed("conmgr_write_timeout", TRANSPORT),
+    unsupported("contain_spank", SITE_CODE),
+    unsupported("shutdown_on_reboot", REBOOT),
+];
+
+pub const TASK_PLUGINS: &[Key] = &[honoured("task/affinity"), honoured("task/cgroup"), honoured("task/none")];
+
+pub const TOPOLOGY_OPTIONS: &[Key] = &[
+    unsupported("BlockAsNodeRank", TOPOLOGY),
+    unsupported("Dragonfly", TOPOLOGY),
+    unsupported("SwitchAsNodeRank", TOPOLOGY),
+    unsupported("TopoMaxSizeUnroll", TOPOLOGY),
+    unsupported("TopoOptional", TOPOLOGY),
+    not_needed("RoutePart", TRANSPORT),
+    not_needed("RouteTree", TRANSPORT),
+    unsupported("TopologyTree", TOPOLOGY_TREE),
+];

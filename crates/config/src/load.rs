@@ -1,0 +1,155 @@
+//! Puts the files together into one [`Config`].
+
+use std::path::{self, Path};
+
+use sluice_model::node::NodeSpec;
+
+use crate::fields::Fields;
+use crate::node_names::{NameBudget, NodeNames};
+use crate::problems::{Place, Problem, Problems, Report};
+use crate::syntax::{Entry, Line, Reader};
+use crate::{Config, Source};
+use crate::{
+    cgroup, daemons, gres, gres_check, keys, nodes, partitions, policy, shown, sluice_toml, text_file, values,
+};
+
+/// A usable configuration, and what in its files is unsupported or doubtful.
+#[derive(Debug, Clone)]
+pub struct Loaded {
+    pub config: Config,
+    pub warnings: Vec<Problem>,
+}
+
+#[derive(Default)]
+struct Files {
+    slurm: Vec<Line>,
+    gres: Vec<Line>,
+    cgroup: Vec<Line>,
+    toml: Vec<Entry>,
+}
+
+impl Config {
+    /// Reads slurm.conf and, where they are beside it, gres.conf, cgroup.conf and sluice.toml.
+    pub fn load(source: &Source) -> Result<Loaded, Problems> {
+        let absolute = |path: &Path| path::absolute(path).unwrap_or_else(|_| path.into());
+        let source = Source {
+            file: absolute(&source.file),
+            state: source.state.as_deref().map(absolute),
+            ..source.clone()
+        };
+        let beside = |name: &str| source.file.with_file_name(name);
+        let report = Report::default();
+        let mut reader = Reader::new(&report);
+        let files = Files {
+            slurm: reader.file(&source.file).ok_or_else(|| Problems(report.problems()))?,
+            gres: reader.optional_file(&beside("gres.conf")),
+            cgroup: reader.optional_file(&beside("cgroup.conf")),
+            toml: sluice_toml::read(&beside("sluice.toml"), &report),
+        };
+        warn_of_spank_plugins(&beside("plugstack.conf"), &report);
+        build(files, &source, &report)
+    }
+
+    /// Reads the text of a slurm.conf with no file beside it, for tests. `ClusterName` and
+    /// `SlurmctldHost` may be left out.
+    pub fn from_text(text: &str) -> Result<Self, Problems> {
+        let source = Source { file: "/etc/slurm/slurm.conf".into(), ..Source::default() };
+        let (report, place) = (Report::default(), Place::file(&source.file));
+        let mut slurm = Reader::new(&report).text(text, &place);
+        for (key, value) in [("ClusterName", "cluster"), ("SlurmctldHost", "localhost")] {
+            if !slurm.iter().flatten().any(|entry| entry.is(key)) {
+                slurm.push(vec![Entry::new(key, value, &place)]);
+            }
+        }
+        Ok(build(Files { slurm, ..Files::default() }, &source, &report)?.config)
+    }
+
+    pub fn node(&self, name: &str) -> Option<&NodeSpec> {
+        self.nodes.get(nodes::position(&self.nodes, name)?)
+    }
+}
+
+/// Slurm loads these without a word in slurm.conf, so no key would bring a warning.
+fn warn_of_spank_plugins(path: &Path, report: &Report) {
+    let text = text_file::read(path).unwrap_or_default();
+    for (number, line) in (1..).zip(text.lines().map(str::trim)) {
+        if !line.is_empty() && !line.starts_with('#') {
+            report.warn(&Place::file(path).at(number), "SPANK plugins are not supported: none is loaded");
+        }
+    }
+}
+
+/// slurm.conf's lines by kind.
+#[derive(Default)]
+struct Sorted {
+    global: Vec<Entry>,
+    nodes: Vec<Line>,
+    node_sets: Vec<Line>,
+    down_nodes: Vec<Line>,
+    partitions: Vec<Line>,
+}
+
+impl Sorted {
+    fn new(lines: Vec<Line>, report: &Report) -> Self {
+        let mut sorted = Self::default();
+        for line in lines {
+            match line[0].key.to_ascii_lowercase().as_str() {
+                "nodename" => sorted.nodes.push(line),
+                "nodeset" => sorted.node_sets.push(line),
+                "downnodes" => sorted.down_nodes.push(line),
+                "partitionname" => sorted.partitions.push(line),
+                "frontendname" => {
+                    report.warn(&line[0].place, "FrontendName is not supported: every node runs noded")
+                }
+                _ => sorted.global.extend(line),
+            }
+        }
+        sorted
+    }
+}
+
+fn build(files: Files, source: &Source, report: &Report) -> Result<Loaded, Problems> {
+    let lines = Sorted::new(files.slurm, report);
+    let global = Fields::new(&keys::GLOBAL, lines.global, report);
+    let toml = Fields::new(&keys::SLUICE_TOML, files.toml, report);
+    for key in ["ClusterName", "SlurmctldHost"].into_iter().filter(|key| !global.has(key)) {
+        report.error(&Place::file(&source.file), format!("{key} is missing"));
+    }
+
+    let budget = NameBudget::default();
+    let mut defined = nodes::read(lines.nodes, global.value("SlurmdPort", values::port), &budget, report);
+    let gres_lines = gres::read(files.gres, &budget, report);
+    gres_check::match_nodes(&mut defined, &gres_lines, report);
+    let mut nodes: Vec<_> = defined.into_iter().map(|node| node.spec).collect();
+    let node_sets = nodes::read_sets(lines.node_sets, &nodes, &budget, report);
+    let names = NodeNames::new(&nodes, &node_sets, &budget);
+    let (partitions, features) = partitions::read(lines.partitions, &names, report);
+    let down = nodes::read_down(lines.down_nodes, &names, report);
+    nodes::amend(&mut nodes, &features, &down);
+
+    let daemons = daemons::Inputs { global: &global, toml: &toml, source };
+    let agent = daemons.agent();
+    let mut config = Config {
+        file: source.file.clone(),
+        cluster_name: global.value("ClusterName", values::name).to_lowercase(),
+        slurm_user: daemons.slurm_user(),
+        keys: daemons.keys(),
+        controller: daemons.controller(),
+        accounting: daemons.accounting(),
+        cgroup: cgroup::read(files.cgroup, &agent, &global, report),
+        agent,
+        jobs: policy::jobs(&global, &nodes, &Place::file(&source.file)),
+        scheduling: policy::scheduling(&global, &nodes),
+        priority: policy::priority(&global),
+        nodes,
+        node_sets,
+        partitions,
+        gres_lines: gres_lines.into_iter().map(|located| located.line).collect(),
+        shown: Vec::new(),
+    };
+    if report.has_errors() {
+        return Err(Problems(report.problems()));
+    }
+    config.shown = shown::settings(&config, &global);
+    Ok(Loaded { config, warnings: report.problems() })
+}

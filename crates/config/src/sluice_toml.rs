@@ -1,0 +1,78 @@
+//! sluice.toml. A store's URL may hold a password, so no message here quotes a value.
+
+use std::path::Path;
+
+use toml::de::{DeTable, DeValue};
+use url::Url;
+
+use crate::fields::Fields;
+use crate::problems::{Place, Report, excerpt};
+use crate::syntax::Entry;
+use crate::{keys, text_file};
+
+const MAX_BYTES: usize = 1 << 20;
+
+/// The file's settings, each under the name `TABLE.KEY`.
+pub(crate) fn read(path: &Path, report: &Report) -> Vec<Entry> {
+    if text_file::is_absent(path) {
+        return Vec::new();
+    }
+    let file = Place::file(path);
+    match text_file::read(path) {
+        Ok(text) if text.len() <= MAX_BYTES => return entries(&text, &file, report),
+        Ok(_) => report.error(&file, format!("this file is larger than {} MiB", MAX_BYTES >> 20)),
+        Err(error) => report.error(&file, format!("cannot read this file: {error}")),
+    }
+    Vec::new()
+}
+
+fn entries(text: &str, file: &Place, report: &Report) -> Vec<Entry> {
+    let line_ends: Vec<_> = text.match_indices('\n').map(|(offset, _)| offset).collect();
+    let place = |offset: usize| file.at(1 + line_ends.partition_point(|end| *end < offset));
+    let (document, errors) = DeTable::parse_recoverable(text);
+    for error in &errors {
+        report.error(&error.span().map_or_else(|| file.clone(), |span| place(span.start)), error.message());
+    }
+    let mut entries = Vec::new();
+    let mut add = |name: &str, value: &DeValue, place: Place| match value.as_str() {
+        Some(text) if text.contains(char::REPLACEMENT_CHARACTER) => {
+            report.error(&place, "this line is not UTF-8 text")
+        }
+        Some(text) => entries.push(Entry::new(name, text.trim(), &place)),
+        None if keys::find(keys::SLUICE_TOML.keys, name).is_none() => {
+            entries.push(Entry::new(name, "", &place))
+        }
+        None => report.error(&place, format!("{}: expected text in quotes", excerpt(name))),
+    };
+    for (outer, value) in document.get_ref() {
+        match value.get_ref().as_table() {
+            Some(table) => table.iter().for_each(|(inner, value)| {
+                add(
+                    &format!("{}.{}", outer.get_ref(), inner.get_ref()),
+                    value.get_ref(),
+                    place(inner.span().start),
+                );
+            }),
+            None => add(outer.get_ref(), value.get_ref(), place(outer.span().start)),
+        }
+    }
+    entries
+}
+
+pub(crate) fn store_url(toml: &Fields, key: &str) -> Option<String> {
+    let text = toml.text(key)?;
+    let url =
+        Url::parse(text).ok().filter(|url| ["postgres", "postgresql", "sqlite"].contains(&url.scheme()));
+    let Some(url) = url else {
+        toml.error(
+            key,
+            format!("{key}: expected a URL like postgres://USER@HOST/DATABASE or sqlite:///PATH"),
+        );
+        return None;
+    };
+    if url.password().is_some() || url.query_pairs().any(|(name, _)| name == "password") {
+        let advice = "put it in the daemon's ~/.pgpass or PGPASSWORD";
+        toml.warn(key, format!("{key} holds a password, and every user can read this file: {advice}"));
+    }
+    Some(text.into())
+}
