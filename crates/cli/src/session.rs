@@ -5,7 +5,13 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
+use sluice_model::command::{JobAction, JobCommand, JobOutcomes};
+use sluice_model::ids::RequestId;
+use sluice_model::view::{ClusterView, ConfigView, JobFilter, JobPage, JobQuery, JobView, Pong};
+use sluice_rpc::client::{CallError, Client, Controller, Patience, read_all};
+use sluice_rpc::{FromWire, ToWire, pb};
+use tonic::{Response, Status};
 
 use crate::input;
 use crate::options::{Options, Syntax};
@@ -17,27 +23,25 @@ const READER_LEFT: u8 = 128 + libc::SIGPIPE as u8;
 pub fn run(
     syntax: &Syntax,
     arguments: Vec<OsString>,
-    body: impl AsyncFnOnce(Options) -> Result<ExitCode>,
+    body: impl FnOnce(Options) -> Result<ExitCode>,
 ) -> ExitCode {
-    let options = match syntax.read(arguments) {
-        Ok(options) => options,
-        Err(status) => return status,
-    };
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    finish(syntax.name, runtime.context("cannot start").and_then(|runtime| runtime.block_on(body(options))))
+    syntax.read(arguments).map_or_else(|status| status, |options| finish(syntax.name, body(options)))
 }
 
 /// SIGPIPE stays ignored, or a daemon's restart could end the command. A reader that left shows as a
 /// bare `io::Error` instead, and ends the command quietly.
 pub fn finish(command: &str, outcome: Result<ExitCode>) -> ExitCode {
     outcome.unwrap_or_else(|failure| {
-        if failure.downcast_ref::<io::Error>().is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
-        {
+        if reader_left(&failure) {
             return ExitCode::from(READER_LEFT);
         }
         error(command, format_args!("{failure:#}"));
         ExitCode::FAILURE
     })
+}
+
+pub fn reader_left(failure: &anyhow::Error) -> bool {
+    failure.downcast_ref::<io::Error>().is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
 }
 
 /// Writes to standard output. Unlike `print!`, it does not panic when that is closed.
@@ -62,4 +66,83 @@ pub fn check_clusters(asked: &str, cluster_name: &str) -> Result<()> {
         ensure!(is_ours, "No cluster '{name}' known: this cluster is '{cluster_name}'");
     }
     Ok(())
+}
+
+/// Drawn once for a request, and repeated when it is retried.
+pub fn request_id() -> Result<RequestId> {
+    getrandom::u64().map(RequestId).map_err(|why| anyhow!("cannot draw a request id: {why}"))
+}
+
+/// The cluster that slurm.conf names. Calls wait out a restart, and a refusal is a bare `Rejection`.
+pub struct Cluster {
+    pub client: Client,
+}
+
+impl Cluster {
+    /// Nothing is connected until the first call.
+    pub fn new(command: &str) -> Result<Self> {
+        Ok(Self { client: Client::new(command, &sluice_config::conf_file()).context("cannot start")? })
+    }
+
+    /// Checks `--clusters` against the controller's name for the cluster, and gives that if it was asked.
+    pub fn select(&mut self, asked: Option<&str>) -> Result<Option<String>> {
+        let Some(asked) = asked else { return Ok(None) };
+        let name = self.ping(Patience::Restart)?.cluster;
+        check_clusters(asked, &name)?;
+        Ok(Some(name))
+    }
+
+    /// One call to the controller, which is repeated if the connection fails.
+    pub fn call<W>(
+        &mut self,
+        patience: Patience,
+        mut call: impl AsyncFnMut(Controller) -> Result<Response<W>, Status>,
+    ) -> Result<W> {
+        let reply = self.client.controller(patience, async |controller| call(controller).await);
+        Ok(reply.map_err(call_failure)?.into_inner())
+    }
+
+    pub fn ping(&mut self, patience: Patience) -> Result<Pong> {
+        Ok(Pong::from_wire(self.call(patience, async |mut controller| controller.ping(pb::Empty {}).await)?)?)
+    }
+
+    pub fn view(&mut self) -> Result<ClusterView> {
+        let view =
+            self.call(Patience::Restart, async |mut controller| controller.show_cluster(pb::Empty {}).await);
+        Ok(ClusterView::from_wire(view?)?)
+    }
+
+    pub fn config(&mut self) -> Result<ConfigView> {
+        let view =
+            self.call(Patience::Restart, async |mut controller| controller.show_config(pb::Empty {}).await);
+        Ok(ConfigView::from_wire(view?)?)
+    }
+
+    pub fn jobs(&mut self, query: &JobQuery) -> Result<Vec<JobView>> {
+        let query: pb::JobQuery = query.to_wire();
+        let pages = self.client.controller(Patience::Restart, async |mut controller| {
+            read_all(controller.list_jobs(query.clone()).await?).await
+        });
+        let mut jobs = Vec::new();
+        for page in pages.map_err(call_failure)? {
+            jobs.extend(JobPage::from_wire(page)?.jobs);
+        }
+        Ok(jobs)
+    }
+
+    pub fn command_jobs(&mut self, filter: JobFilter, action: JobAction) -> Result<JobOutcomes> {
+        // An empty filter would match every job.
+        ensure!(filter != JobFilter::default(), "No job identification provided");
+        let command: pb::JobCommand = JobCommand { request: request_id()?, filter, action }.to_wire();
+        let outcomes = self
+            .call(Patience::Restart, async |mut controller| controller.command_jobs(command.clone()).await);
+        Ok(JobOutcomes::from_wire(outcomes?)?)
+    }
+}
+
+fn call_failure(error: CallError) -> anyhow::Error {
+    match error {
+        CallError::Rejected(rejection) => rejection.into(),
+        other => other.into(),
+    }
 }

@@ -1,13 +1,19 @@
-//! Values as users type them: dates, users, lists.
+//! Values as users type them: dates, users, lists, counts.
 
 mod date;
+mod file;
+mod job;
+mod words;
 
 use std::str::FromStr;
 
 pub use date::{Lean, date_time};
+pub use file::{host_file, hosts, read_limited};
+pub use job::{absolute, count, mail_events, nice, node_range, priority, time_limit, yes_or_no};
 use nix::unistd::{Group, User};
 use sluice_model::ParseError;
 use sluice_model::ids::{Gid, Uid};
+pub use words::words;
 
 /// The items of a comma-separated list, trimmed, without empty ones.
 pub fn items(text: &str) -> impl Iterator<Item = &str> {

@@ -10,7 +10,7 @@ mod spec;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-pub use parsed::{Given, Options, Origin};
+pub use parsed::{Given, InvalidOption, Options, Origin};
 pub use scan::UsageError;
 pub use spec::{Class, OptionSpec, Value};
 

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::fmt;
 use std::str::FromStr;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 
 use super::{COMMON, OptionSpec};
 
@@ -27,6 +27,11 @@ impl Origin {
     }
 }
 
+/// An option that cannot be read, which sbatch tells apart from other failures by its exit status.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct InvalidOption(pub String);
+
 /// One use of an option.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Given {
@@ -43,8 +48,11 @@ impl Given {
 
     /// Reads the value. An error names the option and where it was given.
     pub fn read<T, E: fmt::Display>(&self, reader: impl FnOnce(&str) -> Result<T, E>) -> Result<T> {
-        reader(self.text())
-            .map_err(|why| anyhow!("Invalid --{} specification{}: {why}", self.spec.long, self.origin))
+        reader(self.text()).map_err(|why| self.invalid(why))
+    }
+
+    pub fn invalid(&self, why: impl fmt::Display) -> anyhow::Error {
+        InvalidOption(format!("Invalid --{} specification{}: {why}", self.spec.long, self.origin)).into()
     }
 }
 
@@ -72,6 +80,15 @@ impl Options {
     pub fn over(mut self, weaker: Self) -> Self {
         self.given.splice(..0, weaker.given);
         self
+    }
+
+    /// Adds `stronger` options after these.
+    pub fn extend(&mut self, stronger: Self) {
+        self.given.extend(stronger.given);
+    }
+
+    pub fn remove(&mut self, longs: &[&str]) {
+        self.given.retain(|given| !longs.contains(&given.spec.long));
     }
 
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = &Given> {
