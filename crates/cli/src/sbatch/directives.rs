@@ -1,0 +1,101 @@
+//! The options in a script's opening comments.
+
+use std::borrow::Cow;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::foreign::Scheduler;
+use super::table::SYNTAX;
+use crate::input;
+use crate::options::{InvalidOption, Options, Origin};
+
+/// Options that are settled before the script is read.
+const COMMAND_LINE_ONLY: [&str; 4] = ["wrap", "help", "usage", "version"];
+
+/// Reads the `#SBATCH` lines, and beneath them in precedence any `#PBS` and `#BSUB` lines.
+pub fn read(script: &[u8], file: &str, ignore_foreign: bool) -> Result<Options> {
+    let no_options = || SYNTAX.parse(Vec::<String>::new());
+    let (mut own, mut foreign) = (no_options()?, no_options()?);
+    let origin = |line| Origin::Directive { file: file.into(), line };
+    for (line, number) in header(script) {
+        let old_spelling = line.strip_prefix("#SLURM").filter(|rest| rest.trim_start().starts_with('-'));
+        if let Some(rest) = line.strip_prefix("#SBATCH").or(old_spelling) {
+            let options = words(rest, &line).and_then(|words| parse(words, &origin(number)));
+            own.extend(options.map_err(|why| InvalidOption(format!("{file}:{number}: {why:#}")))?);
+        }
+    }
+    if ignore_foreign || own.has("ignore-pbs") {
+        return Ok(own);
+    }
+    for (line, number) in header(script) {
+        if let Some((scheduler, rest)) = Scheduler::of_directive(&line) {
+            let translated = words(rest, &line).and_then(|words| scheduler.translate(&words));
+            let hint = "use #SBATCH for this, and --ignore-pbs to skip other schedulers' directives";
+            let options = translated.and_then(|words| parse(words, &origin(number)));
+            foreign
+                .extend(options.map_err(|why| InvalidOption(format!("{file}:{number}: {why:#}; {hint}")))?);
+        }
+    }
+    Ok(own.over(foreign))
+}
+
+/// The numbered lines before the first command.
+fn header(script: &[u8]) -> impl Iterator<Item = (Cow<'_, str>, usize)> {
+    let lines = script.split(|byte| *byte == b'\n');
+    let comments = lines.take_while(|line| line.trim_ascii_start().first().is_none_or(|byte| *byte == b'#'));
+    comments.map(String::from_utf8_lossy).zip(1..)
+}
+
+fn words(directive: &str, line: &str) -> Result<Vec<String>> {
+    let words = input::words(directive)?;
+    let damaged = words.iter().any(|word| word.contains(char::REPLACEMENT_CHARACTER));
+    ensure!(!damaged, "the directive is not valid UTF-8: {line}");
+    Ok(words)
+}
+
+fn parse(words: Vec<String>, origin: &Origin) -> Result<Options> {
+    let options = SYNTAX.parse_from(words, origin).context("Invalid directive found in batch script")?;
+    if let Some(given) = options.last_of(&COMMAND_LINE_ONLY) {
+        bail!("--{} belongs on the command line", given.spec.long);
+    }
+    match options.operands.first().map(|operand| operand.to_string_lossy()).as_deref() {
+        None => Ok(options),
+        Some("hetjob" | "packjob") => bail!("heterogeneous jobs are not supported by Sluice"),
+        Some(stray) => bail!("Invalid directive found in batch script: {stray}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read_header(lines: &str) -> Result<Options> {
+        read(format!("#!/bin/sh\n{lines}").as_bytes(), "job.sh", false)
+    }
+
+    #[test]
+    fn directives_count_in_column_one_until_the_first_command() {
+        let options =
+            read_header("\n#SBATCH -J a\n  #SBATCH -J b\n##SBATCH -J c\n#SBATCH -t5\ntrue\n#SBATCH -J d");
+        let options = options.unwrap();
+        assert_eq!((options.value("job-name"), options.value("time")), (Some("a"), Some("5")));
+    }
+
+    #[test]
+    fn mistakes_name_their_line() {
+        for bad in ["--no-such", "--job-name = x", "-J 'open", "-t", "hetjob", "--wrap=true", "--reboot"] {
+            let error = read_header(&format!("\n#SBATCH {bad}")).unwrap_err().to_string();
+            assert!(error.starts_with("job.sh:3: "), "{error}");
+        }
+        let error = read_header("#SBATCH -n x").unwrap().read("ntasks", input::count).unwrap_err();
+        assert!(error.to_string().starts_with("Invalid --ntasks specification at job.sh:2: "));
+    }
+
+    #[test]
+    fn other_schedulers_directives_yield_to_sbatchs_and_can_be_ignored() {
+        let options = read_header("#SBATCH -J own\n#PBS -N other -q dev").unwrap();
+        assert_eq!((options.value("job-name"), options.value("partition")), (Some("own"), Some("dev")));
+        assert!(read_header("#BSUB -R span").unwrap_err().to_string().contains("--ignore-pbs"));
+        assert!(!read_header("#BSUB -R span -q dev\n#SBATCH --ignore-pbs").unwrap().has("partition"));
+    }
+}

@@ -1,0 +1,302 @@
+//! The options that say what a job needs.
+
+use anyhow::{Context, Result, bail, ensure};
+use sluice_model::gres::{GPU, Gres};
+use sluice_model::hostlist::sort_key;
+use sluice_model::rejection::RejectionKind;
+use sluice_model::resources::{Memory, MemoryUnit, Resources, Sharing};
+use sluice_model::tres::parse_megabytes;
+
+use super::refused;
+use crate::input;
+use crate::options::{Given, Options};
+
+const MEMORY: [&str; 3] = ["mem", "mem-per-cpu", "mem-per-gpu"];
+const CORE_LAYOUT: [&str; 3] = ["threads-per-core", "ntasks-per-core", "extra-node-info"];
+
+/// Of options that exclude each other, keeps those from the source with the highest precedence. Two
+/// from the same source are an error.
+pub fn settle_conflicts(options: &mut Options) -> Result<()> {
+    let pairs = [
+        ["cpus-per-task", "cpus-per-gpu"],
+        ["ntasks-per-gpu", "gpus-per-task"],
+        ["ntasks-per-gpu", "ntasks-per-node"],
+        ["quiet", "verbose"],
+    ];
+    for rivals in [&MEMORY[..]].into_iter().chain(pairs.iter().map(|pair| &pair[..])) {
+        let Some(strongest) = options.last_of(rivals).map(|given| given.origin.rank()) else { continue };
+        let rank = |long: &str| options.last(long).map(|given| given.origin.rank());
+        let (kept, dropped): (Vec<_>, Vec<_>) = rivals.iter().partition(|long| rank(long) == Some(strongest));
+        ensure!(kept.len() == 1, "--{} are mutually exclusive", kept.join(" and --"));
+        options.remove(&dropped);
+    }
+    let rank = |longs: &[&str]| options.last_of(longs).map(|given| given.origin.rank());
+    match (rank(&["hint"]), rank(&CORE_LAYOUT)) {
+        (Some(hint), Some(layout)) if hint > layout => options.remove(&CORE_LAYOUT),
+        (Some(hint), Some(layout)) if hint < layout => options.remove(&["hint"]),
+        _ => {}
+    }
+    Ok(())
+}
+
+/// Reads options whose conflicts are settled. What it had to adjust is added to `warnings`.
+pub fn read(options: &Options, warnings: &mut Vec<String>) -> Result<Resources> {
+    let count = |long| options.read(long, input::count);
+    let features = |long| {
+        let given = options.last(long).filter(|given| !given.text().is_empty());
+        let constraint = given.map(|given| given.read(str::parse).map(Box::new)).transpose();
+        constraint.map_err(refused(RejectionKind::InvalidFeature))
+    };
+    let nodes = options.read("nodes", input::node_range)?;
+    let mut resources = Resources {
+        min_nodes: nodes.map(|(least, _)| least),
+        max_nodes: nodes.map(|(_, most)| most),
+        tasks: count("ntasks")?,
+        tasks_per_node: count("ntasks-per-node")?,
+        tasks_per_core: count("ntasks-per-core")?,
+        tasks_per_gpu: count("ntasks-per-gpu")?,
+        cpus_per_task: count("cpus-per-task")?,
+        cpus_per_gpu: count("cpus-per-gpu")?,
+        min_cpus_per_node: count("mincpus")?,
+        memory: options.last_of(&MEMORY).map(memory).transpose()?,
+        tmp_disk_mb: options.read("tmp", parse_megabytes)?.unwrap_or(0),
+        sharing: options.last_of(&["exclusive", "oversubscribe"]).map_or(Ok(Sharing::Default), sharing)?,
+        overcommit: options.has("overcommit"),
+        contiguous: options.has("contiguous"),
+        spread: options.has("spread-job"),
+        use_min_nodes: options.has("use-min-nodes"),
+        constraint: features("constraint")?,
+        prefer: features("prefer")?,
+        ..Resources::default()
+    };
+    read_gres(options, &mut resources).map_err(refused(RejectionKind::InvalidGres))?;
+    read_hosts(options, &mut resources).map_err(refused(RejectionKind::InvalidNodeName))?;
+    read_core_layout(options, &mut resources)?;
+    if let (Some(tasks), Some(nodes)) = (resources.tasks, resources.min_nodes)
+        && tasks < nodes
+    {
+        warnings.push(format!("can't run {tasks} processes on {nodes} nodes, setting nnodes to {tasks}"));
+        (resources.min_nodes, resources.max_nodes) = (Some(tasks), Some(tasks));
+    }
+    Ok(resources)
+}
+
+fn memory(given: &Given) -> Result<Memory> {
+    let per = match given.spec.long {
+        "mem-per-cpu" => MemoryUnit::Cpu,
+        "mem-per-gpu" => MemoryUnit::Gpu,
+        _ => MemoryUnit::Node,
+    };
+    Ok(Memory { megabytes: given.read(parse_megabytes)?, per })
+}
+
+fn sharing(given: &Given) -> Result<Sharing> {
+    given.read(|text| match text.to_ascii_lowercase().as_str() {
+        _ if given.spec.long == "oversubscribe" => Ok(Sharing::Oversubscribe),
+        "" | "exclusive" => Ok(Sharing::Exclusive),
+        "user" => Ok(Sharing::ExclusiveUser),
+        "mcs" | "topo" => Err(format!("{text} is not supported by Sluice")),
+        _ => match input::yes_or_no(text) {
+            Ok(wanted) => Ok(if wanted { Sharing::Exclusive } else { Sharing::Default }),
+            Err(_) => Err(format!("expected user or no value, not \"{text}\"")),
+        },
+    })
+}
+
+fn read_gres(options: &Options, resources: &mut Resources) -> Result<()> {
+    let longs = ["gres", "gpus-per-node", "gpus", "gpus-per-task", "tres-per-task"];
+    let in_force = |given: &&Given| {
+        longs.contains(&given.spec.long) && options.last(given.spec.long).is_some_and(|last| last == *given)
+    };
+    for given in options.iter().filter(in_force) {
+        let (list, wanted) = match given.spec.long {
+            "gres" => (&mut resources.gres_per_node, given.read(Gres::parse_list)?),
+            "gpus-per-node" => (&mut resources.gres_per_node, given.read(Gres::parse_gpu_list)?),
+            "gpus" => (&mut resources.gres_per_job, given.read(Gres::parse_gpu_list)?),
+            "gpus-per-task" => (&mut resources.gres_per_task, given.read(Gres::parse_gpu_list)?),
+            _ => {
+                let (cpus, gres) = given.read(tres_per_task)?;
+                if cpus.is_some() && options.last_of(&["cpus-per-task", "tres-per-task"]) == Some(given) {
+                    resources.cpus_per_task = cpus;
+                }
+                (&mut resources.gres_per_task, gres)
+            }
+        };
+        // Where two options name the same resource, the later one decides.
+        list.retain(|earlier| wanted.iter().all(|gres| gres.name != earlier.name));
+        list.extend(wanted.into_iter().filter(|gres| gres.count > 0));
+    }
+    relate_gres_to_tasks(resources)
+}
+
+/// `cpu=4,gres/gpu:h100=1`
+fn tres_per_task(text: &str) -> Result<(Option<u32>, Vec<Gres>)> {
+    let (mut cpus, mut gres) = (None, Vec::new());
+    for item in input::items(text) {
+        match item.split_once(['=', ':']) {
+            Some((name, count)) if name.eq_ignore_ascii_case("cpu") => cpus = Some(input::count(count)?),
+            _ if item.starts_with("gres/") => gres.push(item.parse()?),
+            _ => bail!("expected cpu=N or gres/NAME[:TYPE]=N, not \"{item}\""),
+        }
+    }
+    Ok((cpus, gres))
+}
+
+fn relate_gres_to_tasks(resources: &mut Resources) -> Result<()> {
+    let has_tasks = resources.tasks.or(resources.tasks_per_node).or(resources.min_nodes).is_some();
+    ensure!(
+        resources.gres_per_task.is_empty() || has_tasks || !resources.gres_per_job.is_empty(),
+        "--gpus-per-task and --tres-per-task need --ntasks, --ntasks-per-node, --nodes or --gpus"
+    );
+    let has_gpus = gpu_count(&resources.gres_per_node) > 0 || gpu_count(&resources.gres_per_job) > 0;
+    ensure!(
+        resources.tasks_per_gpu.is_none() || has_tasks || has_gpus,
+        "--ntasks-per-gpu needs --ntasks, --nodes or a request for GPUs"
+    );
+    if let (Some(per_gpu), None, false) = (resources.tasks_per_gpu, resources.tasks, has_gpus) {
+        resources.tasks = resources.min_nodes.map(|nodes| nodes.saturating_mul(per_gpu));
+    }
+    Ok(())
+}
+
+pub fn gpu_count(list: &[Gres]) -> u64 {
+    list.iter().filter(|gres| gres.name == GPU).fold(0, |sum, gres| sum.saturating_add(gres.count))
+}
+
+/// The required nodes as listed, with any repeats.
+pub fn listed_nodes(options: &Options) -> Result<Vec<String>> {
+    match options.last_of(&["nodelist", "nodefile"]) {
+        Some(given) if given.spec.long == "nodefile" => given.read(input::host_file),
+        Some(given) => given.read(input::hosts),
+        None => Ok(Vec::new()),
+    }
+}
+
+fn read_hosts(options: &Options, resources: &mut Resources) -> Result<()> {
+    let distinct = |mut names: Vec<String>| {
+        names.sort_by(|a, b| sort_key(a).cmp(&sort_key(b)));
+        names.dedup();
+        names
+    };
+    let listed = listed_nodes(options)?;
+    if options
+        .value("distribution")
+        .is_some_and(|method| method.to_ascii_lowercase().starts_with("arbitrary"))
+    {
+        ensure!(!listed.is_empty(), "--distribution=arbitrary needs --nodelist or --nodefile");
+        resources.tasks.get_or_insert(u32::try_from(listed.len())?);
+    }
+    resources.required_nodes = distinct(listed);
+    resources.excluded_nodes = distinct(options.read("exclude", input::hosts)?.unwrap_or_default());
+    Ok(())
+}
+
+fn read_core_layout(options: &Options, resources: &mut Resources) -> Result<()> {
+    let [sockets, cores, threads] =
+        options.read("extra-node-info", sockets_cores_threads)?.unwrap_or_default();
+    let count = |long, packed: Option<u32>| {
+        let is_overridden = packed.is_some()
+            && options.last_of(&[long, "extra-node-info"]).is_some_and(|given| given.spec.long != long);
+        if is_overridden { Ok(packed) } else { options.read(long, input::count) }
+    };
+    resources.min_sockets = count("sockets-per-node", sockets)?;
+    resources.min_cores_per_socket = count("cores-per-socket", cores)?;
+    resources.threads_per_core = count("threads-per-core", threads)?;
+
+    // Slurm takes a described node as a wish for one task on each of its threads.
+    let shape = [resources.min_sockets, resources.min_cores_per_socket, resources.threads_per_core];
+    let is_fixed = resources.min_nodes == resources.max_nodes
+        && (resources.min_nodes.is_some() || options.has("extra-node-info"));
+    let has_tasks = resources.tasks.or(resources.tasks_per_node).or(resources.tasks_per_gpu).is_some();
+    if is_fixed && !has_tasks && resources.min_sockets.or(resources.min_cores_per_socket).is_some() {
+        let tasks = shape.into_iter().flatten().try_fold(resources.min_nodes.unwrap_or(1), u32::checked_mul);
+        resources.tasks = Some(tasks.context("the sockets, cores and threads make too many tasks")?);
+    }
+
+    if let Some(threads) = options.read("hint", hinted_threads)?.flatten() {
+        let asked = *resources.threads_per_core.get_or_insert(threads);
+        ensure!(asked == threads, "--hint allows {threads} thread of each core, but {asked} are asked for");
+    }
+    Ok(())
+}
+
+fn sockets_cores_threads(text: &str) -> Result<[Option<u32>; 3]> {
+    let mut parts = text.split(':');
+    let mut counts = [None; 3];
+    for (count, part) in counts.iter_mut().zip(&mut parts) {
+        *count = (part != "*").then(|| input::count(part)).transpose()?;
+    }
+    ensure!(parts.next().is_none(), "expected SOCKETS[:CORES[:THREADS]]");
+    Ok(counts)
+}
+
+fn hinted_threads(text: &str) -> Result<Option<u32>> {
+    input::items(text).try_fold(None, |_, hint| match hint.to_ascii_lowercase().as_str() {
+        "nomultithread" | "compute_bound" | "memory_bound" => Ok(Some(1)),
+        "multithread" => Ok(None),
+        _ => bail!("expected multithread, nomultithread, compute_bound or memory_bound"),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::table::SYNTAX;
+    use super::*;
+    use crate::options::Origin;
+
+    fn asked(directives: &str, typed: &str) -> Result<Resources> {
+        let origin = Origin::Directive { file: "job.sh".into(), line: 2 };
+        let directives = SYNTAX.parse_from(directives.split_whitespace(), &origin)?;
+        let mut options = SYNTAX.parse(typed.split_whitespace())?.over(directives);
+        settle_conflicts(&mut options)?;
+        read(&options, &mut Vec::new())
+    }
+
+    #[test]
+    fn the_command_line_displaces_a_rival_directive() {
+        let resources = asked(
+            "--mem=1G --mem-per-gpu=1G -c4 --threads-per-core=2",
+            "--mem-per-cpu=2G --cpus-per-gpu=2 --hint=nomultithread",
+        )
+        .unwrap();
+        assert_eq!(resources.memory, Some(Memory { megabytes: 2048, per: MemoryUnit::Cpu }));
+        assert_eq!((resources.cpus_per_task, resources.cpus_per_gpu), (None, Some(2)));
+        assert_eq!(resources.threads_per_core, Some(1));
+    }
+
+    #[test]
+    fn requests_that_contradict_themselves_are_refused() {
+        let cases = [
+            "--mem=1G --mem-per-gpu=1G",
+            "-c2 --cpus-per-gpu=2",
+            "--gpus-per-task=1",
+            "--ntasks-per-gpu=2",
+            "--hint=nomultithread --threads-per-core=2",
+            "-B 1:2:3:4",
+            "-w n[0-99999999999]",
+        ];
+        for typed in cases {
+            assert!(asked("", typed).is_err(), "{typed}");
+        }
+    }
+
+    #[test]
+    fn the_later_of_two_gpu_options_decides() {
+        let resources = asked("--gres=gpu:8,nic:1", "--gpus-per-node=h100:2").unwrap();
+        assert_eq!(resources.gres_per_node, Gres::parse_list("nic:1,gpu:h100:2").unwrap());
+        assert_eq!(asked("--gres=gpu:8", "--gres=gpu:0").unwrap().gres_per_node, []);
+        let resources = asked("-c2", "-n2 --tres-per-task=cpu=4,gres/gpu:h100=1").unwrap();
+        assert_eq!(
+            (resources.cpus_per_task, resources.gres_per_task),
+            (Some(4), vec![Gres::gpus(Some("h100"), 1)])
+        );
+    }
+
+    #[test]
+    fn counts_follow_from_each_other() {
+        assert_eq!(asked("", "-N3 -n2").unwrap().max_nodes, Some(2));
+        assert_eq!(asked("", "-B 2:4:*").unwrap().tasks, Some(8));
+        let resources = asked("", "-m arbitrary -w b,a,b").unwrap();
+        assert_eq!((resources.tasks, resources.required_nodes), (Some(3), vec!["a".into(), "b".into()]));
+    }
+}
