@@ -1,0 +1,137 @@
+//! `scontrol show` and `scontrol completing`.
+
+use std::collections::HashMap;
+use std::io::Write;
+
+use anyhow::{Context, Result, bail, ensure};
+use sluice_model::hostlist;
+use sluice_model::job::JobState;
+use sluice_model::time::long_form;
+use sluice_model::view::{JobFilter, JobQuery};
+
+use super::{Control, jobs, keyword};
+use crate::{format, input, session, show};
+
+type Shower = fn(&mut Control, Option<&str>) -> Result<()>;
+
+#[rustfmt::skip]
+const ENTITIES: &[(&str, Option<Shower>)] = &[
+    ("jobs|jobid", Some(show_jobs)),
+    ("nodes|nodename", Some(show_nodes)),
+    ("partitions|partitionname", Some(show_partitions)),
+    ("configuration", Some(show_config)),
+    ("hostnames", Some(|_, list| show_host_names(list))),
+    ("hostlist", Some(|_, list| show_host_list(list, false))),
+    ("hostlistsorted", Some(|_, list| show_host_list(list, true))),
+    ("aliases", None), ("assoc_mgr", None), ("bbstat", None), ("burstbuffer", None), ("daemons", None),
+    ("dwstat", None), ("federation", None), ("licenses", None), ("reservations|reservationname", None),
+    ("slurmd", None), ("steps|stepid", None), ("topoconf", None), ("topology|topo", None),
+];
+
+/// `ENTITY`, `ENTITY NAME` or `ENTITY=NAME`.
+pub fn show(control: &mut Control, words: &[String]) -> Result<()> {
+    let (entity, attached) =
+        words[0].split_once('=').map_or((&*words[0], None), |(key, name)| (key, Some(name)));
+    let shower = keyword::supported("entity", entity, ENTITIES)?;
+    let mut names = attached.into_iter().chain(words[1..].iter().map(String::as_str));
+    let name = names.next();
+    ensure!(names.next().is_none(), "too many arguments for keyword: show");
+    shower(control, name)
+}
+
+fn print_all(records: impl Iterator<Item = String>) -> Result<()> {
+    let mut output = format::buffered_stdout();
+    for record in records {
+        output.write_all(record.as_bytes())?;
+    }
+    Ok(output.flush()?)
+}
+
+/// Slurm says this on standard output.
+fn not_found(control: &mut Control, what: &str, name: &str) -> Result<()> {
+    control.has_failed = true;
+    control.notice(format_args!("{what} {name} not found"))
+}
+
+fn show_jobs(control: &mut Control, name: Option<&str>) -> Result<()> {
+    let filter = JobFilter {
+        jobs: name.map(jobs::references).transpose()?.unwrap_or_default(),
+        ..JobFilter::default()
+    };
+    let query = JobQuery { filter, all_partitions: control.all_partitions || name.is_some(), detail: true };
+    let views = control.cluster.jobs(&query).context("slurm_load_jobs error")?;
+    match name {
+        _ if !views.is_empty() => print_all(views.iter().map(|view| show::job(view, control.style))),
+        Some(name) => not_found(control, "Job", name),
+        None => control.notice("No jobs in the system"),
+    }
+}
+
+fn show_nodes(control: &mut Control, list: Option<&str>) -> Result<()> {
+    let wanted = list.map(hostlist::expand).transpose()?;
+    let (view, style) = (control.cluster.view().context("slurm_load_node error")?, control.style);
+    let record = |node| show::node(node, &view.partitions, style);
+    let Some(wanted) = wanted else {
+        if view.nodes.is_empty() {
+            return control.notice("No nodes in the system");
+        }
+        return print_all(view.nodes.iter().map(record));
+    };
+    let by_name: HashMap<_, _> = view.nodes.iter().map(|node| (&node.spec.name, node)).collect();
+    print_all(wanted.iter().filter_map(|name| by_name.get(name).copied()).map(record))?;
+    let mut missing = wanted.iter().filter(|name| !by_name.contains_key(name));
+    missing.try_for_each(|name| not_found(control, "Node", name))
+}
+
+fn show_partitions(control: &mut Control, name: Option<&str>) -> Result<()> {
+    let mut views = control.cluster.view().context("slurm_load_partitions error")?.partitions;
+    views.retain(|view| {
+        name.map_or(view.visible || control.all_partitions, |name| view.partition.name == name)
+    });
+    match name {
+        _ if !views.is_empty() => print_all(views.iter().map(|view| show::partition(view, control.style))),
+        Some(name) => not_found(control, "Partition", name),
+        None => control.notice("No partitions in the system"),
+    }
+}
+
+fn show_config(control: &mut Control, key: Option<&str>) -> Result<()> {
+    let mut config = control.cluster.config().context("slurm_load_ctl_conf error")?;
+    if let Some(key) = key {
+        config.settings.retain(|setting| setting.key.eq_ignore_ascii_case(key));
+        ensure!(!config.settings.is_empty(), "the configuration has no setting named {key}");
+    }
+    session::print(show::config(&config))
+}
+
+fn show_host_names(list: Option<&str>) -> Result<()> {
+    let own = || ["SLURM_JOB_NODELIST", "SLURM_NODELIST"].iter().find_map(|name| std::env::var(name).ok());
+    let list = list.map(str::to_owned).or_else(own).context("host list is empty")?;
+    print_all(hostlist::expand(&list)?.into_iter().map(|name| name + "\n"))
+}
+
+fn show_host_list(list: Option<&str>, sorted: bool) -> Result<()> {
+    let Some(list) = list else {
+        bail!("too few arguments: expected a host list, or the path of a file of names")
+    };
+    let mut names = if list == "-" { input::host_file("/dev/stdin")? } else { input::hosts(list)? };
+    if sorted {
+        names.sort_by(|a, b| hostlist::sort_key(a).cmp(&hostlist::sort_key(b)));
+    }
+    session::print(hostlist::fold(&names) + "\n")
+}
+
+pub fn completing(control: &mut Control) -> Result<()> {
+    let filter = JobFilter { states: vec![JobState::Completing], ..JobFilter::default() };
+    let views =
+        control.cluster.jobs(&JobQuery { filter, all_partitions: control.all_partitions, detail: false })?;
+    let now = format::now();
+    print_all(views.iter().map(|view| {
+        let end = view.end.unwrap_or(now);
+        let (shown, waited) = (format::timestamp(end), long_form(now.whole_seconds_since(end)));
+        format!(
+            "JobId={} EndTime={shown} CompletingTime={waited} Nodes(COMPLETING)={}\n",
+            view.id, view.node_list
+        )
+    }))
+}
