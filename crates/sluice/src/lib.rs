@@ -1,1 +1,14 @@
-//! A Slurm-compatible scheduler for GPU clusters.
+//! Sluice's programs: the three daemons' start-up, and the `sluice` command.
+
+pub mod daemon;
+mod init;
+mod link;
+mod pending;
+pub mod program;
+mod up;
+
+/// Writes a line to standard error. A closed one is no reason to stop.
+fn tell(line: impl std::fmt::Display) {
+    use std::io::Write;
+    let _ = writeln!(std::io::stderr(), "{line}");
+}

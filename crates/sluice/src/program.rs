@@ -1,0 +1,56 @@
+//! The `sluice` program: each of Slurm's commands, and the subcommands that Slurm has no name for.
+
+use std::ffi::{OsStr, OsString};
+use std::io;
+use std::path::Path;
+use std::process::ExitCode;
+
+use clap::Parser;
+use sluice_cli::{COMMANDS, Command};
+
+use crate::{init, link, tell, up};
+
+/// A Slurm-compatible scheduler for GPU clusters
+#[derive(Parser)]
+#[command(name = "sluice", version, after_help = slurm_commands_help())]
+enum Subcommand {
+    /// Run a whole cluster on this machine, for as long as a shell or a command runs
+    Up(up::Options),
+    /// Make the cluster's certificate authority and each host's key
+    Init(init::Options),
+    /// Put links named sbatch, squeue and so on in a folder
+    Link(link::Options),
+    /// Test this machine's GPUs: discovery, a CUDA program in a job, and confinement
+    HardwareCheck(sluice_noded::HardwareCheck),
+}
+
+fn slurm_commands_help() -> String {
+    let names: Vec<&str> = COMMANDS.iter().map(|command| command.name).collect();
+    format!("Slurm's commands run as `sluice COMMAND`, or through links: {}", names.join(", "))
+}
+
+fn slurm_command(word: &OsStr) -> Option<&'static Command> {
+    COMMANDS.iter().find(|command| Path::new(word).file_name() == Some(command.name.as_ref()))
+}
+
+pub fn main() -> ExitCode {
+    let mut arguments: Vec<OsString> = std::env::args_os().collect();
+    let named = arguments.iter().take(2).enumerate().find_map(|(at, word)| Some((at, slurm_command(word)?)));
+    if let Some((at, command)) = named {
+        return (command.main)(arguments.split_off(at + 1));
+    }
+    let outcome = match Subcommand::parse_from(arguments) {
+        Subcommand::Up(options) => Ok(up::run(&options)),
+        Subcommand::Init(options) => init::run(&options),
+        Subcommand::Link(options) => link::run(&options),
+        Subcommand::HardwareCheck(options) => {
+            sluice_noded::hardware_check(&options).map(|passed| ExitCode::from(u8::from(!passed)))
+        }
+    };
+    outcome.unwrap_or_else(|error| {
+        if error.downcast_ref::<io::Error>().is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe) {
+            tell(format_args!("sluice: error: {error:#}"));
+        }
+        ExitCode::FAILURE
+    })
+}
