@@ -1,1 +1,12 @@
-//! What Sluice's tests share.
+//! What Sluice's tests share: private clusters and databases, other users, and the test harness.
+
+mod cluster;
+mod conf;
+pub mod harness;
+pub mod postgres;
+mod shell;
+
+pub use cluster::{Cluster, Setup};
+pub use conf::Files;
+pub use harness::{Test, need_program, need_root, program, skip};
+pub use shell::{ALICE, BOB, Outcome, Shell, eventually, is_alive, open_folder, programs_for_anyone};

@@ -50,7 +50,10 @@ pub fn channel(credentials: &Credentials, role: Role, address: &str, port: u16) 
 }
 
 pub(crate) fn acceptor(credentials: &Credentials) -> Result<TlsAcceptor, tower::BoxError> {
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is what tonic and sqlx use here")]
+    #[allow(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, but is what tonic and sqlx use here"
+    )]
     let provider = Arc::new(crypto::ring::default_provider());
     let mut roots = RootCertStore::empty();
     roots.add(first_certificate(&credentials.authority_pem)?)?;

@@ -1,0 +1,8 @@
+//! The end-to-end tests: the built programs, driven as their users drive them.
+
+mod conformance;
+
+fn main() -> std::process::ExitCode {
+    let modules = [conformance::tests()];
+    sluice_tests::harness::run(env!("CARGO_BIN_EXE_sluice"), modules.into_iter().flatten())
+}
