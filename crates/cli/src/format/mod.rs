@@ -1,18 +1,33 @@
 //! Tables and the text of values, shared by the commands that print.
 
+pub mod job;
+mod layout;
+pub mod listing;
 mod names;
+pub mod node;
+#[cfg(test)]
+pub mod samples;
 mod table;
 mod time;
+mod value;
 
+use std::fmt::Display;
 use std::io::{self, BufWriter, StdoutLock};
 
+pub use layout::{Field, Fields, Layout, SortKey, sorted};
 pub use names::{group_name, user_name};
 pub use table::{Align, Column, Table, TableStyle};
 pub use time::{date_line, now, timestamp};
+pub use value::Value;
 
 /// Standard output for a long listing. Flush it to learn of a failed write.
 pub fn buffered_stdout() -> BufWriter<StdoutLock<'static>> {
     BufWriter::with_capacity(64 << 10, io::stdout().lock())
+}
+
+/// The items with commas between them.
+pub fn joined(items: impl IntoIterator<Item = impl Display>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(",")
 }
 
 /// Appends text with `?` for each control character, so that one user's job name can neither drive

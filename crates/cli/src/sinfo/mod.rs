@@ -1,8 +1,41 @@
-//! sinfo
+//! sinfo: the controller sends every node and partition, and this selects, groups and prints them.
 
-pub const OPTIONS: &[crate::options::OptionSpec] = &[];
+mod fields;
+mod options;
+mod request;
+mod rows;
+mod state;
+#[cfg(test)]
+mod tests;
 
-pub fn main(_arguments: Vec<std::ffi::OsString>) -> std::process::ExitCode {
-    eprintln!("sinfo: not built yet");
-    std::process::ExitCode::FAILURE
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use anyhow::Result;
+pub use options::OPTIONS;
+
+use self::fields::FIELDS;
+use self::options::SYNTAX;
+use self::request::Request;
+use crate::options::Options;
+use crate::session::{self, Cluster};
+
+pub fn main(arguments: Vec<OsString>) -> ExitCode {
+    session::run(&SYNTAX, arguments, |options| run(&options).map(|()| ExitCode::SUCCESS))
+}
+
+fn run(options: &Options) -> Result<()> {
+    if let Some(help) = FIELDS.help(options) {
+        return session::print(help);
+    }
+    let request = Request::read(options)?;
+    let mut cluster = Cluster::new(SYNTAX.name)?;
+    let name = cluster.select(options.value("clusters"))?;
+    loop {
+        let view = cluster.view()?;
+        request.listing.print(name.as_deref(), |out| rows::write(out, &request, &view))?;
+        if !request.listing.again() {
+            return Ok(());
+        }
+    }
 }

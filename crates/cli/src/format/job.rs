@@ -1,0 +1,165 @@
+//! The parts of a job that squeue and scontrol word alike.
+
+use std::sync::LazyLock;
+
+use sluice_model::file_pattern::{PatternValues, StandardFiles};
+use sluice_model::job::{ArrayPart, ArrayTasks, JobState};
+use sluice_model::resources::{Memory, MemoryUnit, Resources, Sharing};
+use sluice_model::time::Timestamp;
+use sluice_model::view::{JobDetail, JobView};
+use sluice_model::{gres::Gres, hostlist};
+
+use super::{Value, joined};
+
+/// The room for a list of tasks, as Slurm counts it: one more than its longest length. Zero is no limit.
+static TASK_LIST_ROOM: LazyLock<usize> = LazyLock::new(|| {
+    std::env::var("SLURM_BITSTR_LEN").ok().and_then(|text| text.trim().parse().ok()).unwrap_or(64)
+});
+
+pub fn is_waiting(job: &JobView) -> bool {
+    matches!(job.state, JobState::Pending | JobState::SpecialExit)
+}
+
+/// `3`, or `1,3,5-7%2`, with a long list cut short.
+pub fn task_list(array: &ArrayPart) -> String {
+    let ArrayTasks::Folded(indexes) = &array.tasks else { return array.task_text() };
+    let throttle = array.throttle.map(|throttle| format!("%{throttle}"));
+    shortened(indexes.to_string(), *TASK_LIST_ROOM) + throttle.as_deref().unwrap_or_default()
+}
+
+fn shortened(mut list: String, room: usize) -> String {
+    if room > 0 && list.len() >= room {
+        list.truncate(room.saturating_sub(4));
+        list.push_str("...");
+    }
+    list
+}
+
+pub fn reason(job: &JobView) -> Value<'_> {
+    match job.reason_suffix.as_str() {
+        "" => job.reason.name().into(),
+        suffix => format!("{}{suffix}", job.reason).into(),
+    }
+}
+
+/// When it ended or will; `None` for a job without a limit.
+pub fn end(job: &JobView) -> Option<Timestamp> {
+    job.end.filter(|end| *end != Timestamp::NEVER)
+}
+
+/// When the scheduler settled it: at its start, or else on its arrival.
+pub fn last_considered(job: &JobView) -> Timestamp {
+    job.start.filter(|_| !is_waiting(job)).unwrap_or(job.submitted)
+}
+
+pub fn batch_host(detail: &JobDetail) -> Option<&str> {
+    detail.allocation.nodes().next()
+}
+
+pub fn qos(detail: &JobDetail) -> Value<'_> {
+    (&detail.spec.qos).into()
+}
+
+pub fn dependency(detail: &JobDetail) -> Value<'static> {
+    Value::shown(&detail.dependency).or(Value::NULL)
+}
+
+pub fn features(resources: &Resources) -> Value<'static> {
+    resources.constraint.as_ref().map_or(Value::NULL, Value::shown)
+}
+
+pub fn hosts(names: &[String]) -> Value<'static> {
+    hostlist::fold(names).into()
+}
+
+/// `*` for an option that was left out.
+pub fn or_any(count: Option<u32>) -> Value<'static> {
+    count.map_or("*".into(), Value::from)
+}
+
+pub fn cpus_per_task(resources: &Resources) -> u32 {
+    resources.cpus_per_task.unwrap_or(1)
+}
+
+pub fn min_cpus_per_node(resources: &Resources) -> u32 {
+    let for_tasks = cpus_per_task(resources).saturating_mul(resources.tasks_per_node.unwrap_or(1));
+    for_tasks.max(resources.min_cpus_per_node.unwrap_or(1))
+}
+
+/// Zero megabytes is all of each node's.
+pub fn memory(detail: &JobDetail) -> Memory {
+    detail.memory.unwrap_or(Memory { megabytes: 0, per: MemoryUnit::Node })
+}
+
+pub fn oversubscribe(resources: &Resources) -> &'static str {
+    if resources.sharing == Sharing::Oversubscribe { "YES" } else { "NO" }
+}
+
+pub fn exclusive(detail: &JobDetail) -> &'static str {
+    match detail.spec.resources.sharing {
+        _ if detail.whole_nodes => "NODE",
+        Sharing::ExclusiveUser => "USER",
+        _ => "NO",
+    }
+}
+
+/// `gres/gpu:h100:2`. This and the three below are empty if the job made no such request.
+pub fn gres_request(list: &[Gres]) -> Value<'static> {
+    joined(list.iter().map(|gres| format!("gres/{gres}"))).into()
+}
+
+/// `cpu=4,gres/gpu=1`
+pub fn tres_per_task(resources: &Resources) -> Value<'static> {
+    let gres = resources.gres_per_task.iter().map(|gres| match &gres.kind {
+        Some(kind) => format!("gres/{}:{kind}={}", gres.name, gres.count),
+        None => format!("gres/{}={}", gres.name, gres.count),
+    });
+    joined(resources.cpus_per_task.map(|cpus| format!("cpu={cpus}")).into_iter().chain(gres)).into()
+}
+
+pub fn cpus_per_tres(resources: &Resources) -> Value<'static> {
+    per_gpu(resources.cpus_per_gpu.map(u64::from))
+}
+
+pub fn memory_per_tres(resources: &Resources) -> Value<'static> {
+    per_gpu(resources.memory.filter(|memory| memory.per == MemoryUnit::Gpu).map(|memory| memory.megabytes))
+}
+
+fn per_gpu(amount: Option<u64>) -> Value<'static> {
+    gres_request(amount.map(|amount| Gres::gpus(None, amount)).as_slice())
+}
+
+/// The paths of its standard files, with `%` patterns filled in if `expand`, for one task if it is given.
+/// The error file is empty unless the job named one.
+pub fn standard_files(job: &JobView, detail: &JobDetail, task: Option<u32>, expand: bool) -> StandardFiles {
+    let values = PatternValues {
+        job: job.id,
+        array: job.array.as_ref().map(|array| (array.array, task.or(array.index()))),
+        name: &job.name,
+        user: &job.user,
+        node: batch_host(detail),
+        restarts: detail.restarts,
+    };
+    let mut files = match expand {
+        true => StandardFiles::expanded(&detail.spec, &values),
+        false => StandardFiles::patterns(&detail.spec, job.array.is_some()),
+    };
+    if detail.spec.stderr.is_none() {
+        files.error.clear();
+    }
+    files
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_task_list_ends_in_dots() {
+        let list = || "1,4,7,10,13,16,19,22".to_owned();
+        assert_eq!(shortened(list(), 20), "1,4,7,10,13,16,1...");
+        assert_eq!(shortened(list(), 21), list());
+        assert_eq!(shortened(list(), 0), list());
+        assert_eq!(shortened(list(), 1), "...");
+    }
+}
