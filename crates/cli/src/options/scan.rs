@@ -60,7 +60,7 @@ impl Syntax {
                 }
             }
         }
-        operands.extend(raw.remaining(&mut scan.cursor).map(OsStr::to_owned));
+        operands.extend(std::iter::from_fn(|| raw.next_os(&mut scan.cursor)).map(OsStr::to_owned));
         match operands.first() {
             Some(operand) if self.operands.is_empty() => {
                 Err(UsageError::UnwantedOperand(operand.to_string_lossy().into_owned()))
