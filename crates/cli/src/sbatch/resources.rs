@@ -9,26 +9,33 @@ use sluice_model::tres::parse_megabytes;
 
 use super::refused;
 use crate::input;
-use crate::options::{Given, Options};
+use crate::options::{Given, Options, Origin};
 
 const MEMORY: [&str; 3] = ["mem", "mem-per-cpu", "mem-per-gpu"];
 const CORE_LAYOUT: [&str; 3] = ["threads-per-core", "ntasks-per-core", "extra-node-info"];
 
-/// Of options that exclude each other, keeps those from the source with the highest precedence. Two
-/// from the same source are an error.
+/// Options of which a job may have only one.
+const RIVALS: [&[&str]; 5] = [
+    &MEMORY,
+    &["cpus-per-task", "cpus-per-gpu"],
+    &["ntasks-per-gpu", "gpus-per-task"],
+    &["ntasks-per-gpu", "ntasks-per-node"],
+    &["quiet", "verbose"],
+];
+
+/// Refuses rival options. As in Slurm, one from a variable gives way to one that was written out, even
+/// in the script.
 pub fn settle_conflicts(options: &mut Options) -> Result<()> {
-    let pairs = [
-        ["cpus-per-task", "cpus-per-gpu"],
-        ["ntasks-per-gpu", "gpus-per-task"],
-        ["ntasks-per-gpu", "ntasks-per-node"],
-        ["quiet", "verbose"],
-    ];
-    for rivals in [&MEMORY[..]].into_iter().chain(pairs.iter().map(|pair| &pair[..])) {
-        let Some(strongest) = options.last_of(rivals).map(|given| given.origin.rank()) else { continue };
-        let rank = |long: &str| options.last(long).map(|given| given.origin.rank());
-        let (kept, dropped): (Vec<_>, Vec<_>) = rivals.iter().partition(|long| rank(long) == Some(strongest));
-        ensure!(kept.len() == 1, "--{} are mutually exclusive", kept.join(" and --"));
-        options.remove(&dropped);
+    for rivals in RIVALS {
+        let is_written =
+            |long: &&str| options.all(long).any(|given| !matches!(given.origin, Origin::Environment(_)));
+        let (written, inherited): (Vec<_>, Vec<_>) = rivals.iter().copied().partition(is_written);
+        if !written.is_empty() {
+            options.remove(&inherited);
+        }
+        let uses = rivals.iter().filter_map(|long| options.last(long));
+        let named: Vec<_> = uses.map(|given| format!("--{}{}", given.spec.long, given.origin)).collect();
+        ensure!(named.len() < 2, "{} are mutually exclusive", named.join(" and "));
     }
     let rank = |longs: &[&str]| options.last_of(longs).map(|given| given.origin.rank());
     match (rank(&["hint"]), rank(&CORE_LAYOUT)) {
@@ -242,7 +249,6 @@ fn hinted_threads(text: &str) -> Result<Option<u32>> {
 mod tests {
     use super::super::table::SYNTAX;
     use super::*;
-    use crate::options::Origin;
 
     fn asked(directives: &str, typed: &str) -> Result<Resources> {
         let origin = Origin::Directive { file: "job.sh".into(), line: 2 };
@@ -253,15 +259,20 @@ mod tests {
     }
 
     #[test]
-    fn the_command_line_displaces_a_rival_directive() {
-        let resources = asked(
-            "--mem=1G --mem-per-gpu=1G -c4 --threads-per-core=2",
-            "--mem-per-cpu=2G --cpus-per-gpu=2 --hint=nomultithread",
-        )
-        .unwrap();
-        assert_eq!(resources.memory, Some(Memory { megabytes: 2048, per: MemoryUnit::Cpu }));
-        assert_eq!((resources.cpus_per_task, resources.cpus_per_gpu), (None, Some(2)));
-        assert_eq!(resources.threads_per_core, Some(1));
+    fn a_variable_gives_way_to_a_rival_but_a_directive_does_not() {
+        let variables =
+            SYNTAX.environment(|name| (name == "SBATCH_MEM_PER_NODE").then(|| "1G".into())).unwrap();
+        let mut options = SYNTAX.parse(["--mem-per-cpu=2G"]).unwrap().over(variables);
+        settle_conflicts(&mut options).unwrap();
+        assert!(options.has("mem-per-cpu") && !options.has("mem"));
+        let error = asked("--mem=1G", "--mem-per-cpu=2G").unwrap_err().to_string();
+        assert_eq!(error, "--mem at job.sh:2 and --mem-per-cpu are mutually exclusive");
+    }
+
+    #[test]
+    fn a_hint_displaces_a_weaker_thread_count() {
+        assert_eq!(asked("--threads-per-core=2", "--hint=nomultithread").unwrap().threads_per_core, Some(1));
+        assert_eq!(asked("--hint=nomultithread", "--threads-per-core=2").unwrap().threads_per_core, Some(2));
     }
 
     #[test]

@@ -26,13 +26,10 @@ pub fn variables(options: &Options, spec: &JobSpec) -> Result<Variables> {
     let gpu_memory = resources.memory.filter(|memory| memory.per == MemoryUnit::Gpu);
     let derived = [
         ("SLURM_MEM_PER_GPU", gpu_memory.map(|memory| memory.megabytes.to_string())),
-        ("SLURM_THREADS_PER_CORE", resources.threads_per_core.map(|threads| threads.to_string())),
-        ("SLURM_OVERCOMMIT", resources.overcommit.then(|| "1".into())),
         (
             "SLURM_OPEN_MODE",
             spec.open_mode.map(|mode| if mode == OpenMode::Append { "a" } else { "t" }.into()),
         ),
-        ("SLURM_TRES_PER_TASK", tres_per_task(resources)),
         ("SLURM_GPU_BIND", options.read("gpu-bind", |text| gpu_binding(text, resources))?),
         ("SLURM_TRES_BIND", options.read("tres-bind", |text| tres_binding(text, resources))?),
     ];
@@ -45,15 +42,6 @@ pub fn variables(options: &Options, spec: &JobSpec) -> Result<Variables> {
         variables.push(("SLURM_ARBITRARY_NODELIST", listed_nodes(options)?.join(",")));
     }
     Ok(variables)
-}
-
-fn tres_per_task(resources: &Resources) -> Option<String> {
-    let cpus = resources.cpus_per_task.map(|cpus| format!("cpu={cpus}"));
-    let gres = resources.gres_per_task.iter().map(|gres| match &gres.kind {
-        Some(kind) => format!("gres/{}:{kind}={}", gres.name, gres.count),
-        None => format!("gres/{}={}", gres.name, gres.count),
-    });
-    Some(cpus.into_iter().chain(gres).collect::<Vec<_>>().join(",")).filter(|text| !text.is_empty())
 }
 
 /// `NODES[:SOCKETS[:CORES]][,Pack|NoPack]`, where `*` is the default of its level.

@@ -9,7 +9,7 @@ use sluice_model::job::JobState;
 use sluice_model::time::long_form;
 use sluice_model::view::{JobFilter, JobQuery};
 
-use super::{Control, jobs, keyword};
+use super::{Control, daemons, jobs, keyword};
 use crate::{format, input, session, show};
 
 type Shower = fn(&mut Control, Option<&str>) -> Result<()>;
@@ -97,10 +97,12 @@ fn show_partitions(control: &mut Control, name: Option<&str>) -> Result<()> {
 
 fn show_config(control: &mut Control, key: Option<&str>) -> Result<()> {
     let mut config = control.cluster.config().context("slurm_load_ctl_conf error")?;
-    if let Some(key) = key {
-        config.settings.retain(|setting| setting.key.eq_ignore_ascii_case(key));
-        ensure!(!config.settings.is_empty(), "the configuration has no setting named {key}");
-    }
+    let Some(key) = key else {
+        session::print(show::config(&config) + "\n")?;
+        return daemons::ping(control);
+    };
+    config.settings.retain(|setting| setting.key.eq_ignore_ascii_case(key));
+    ensure!(!config.settings.is_empty(), "the configuration has no setting named {key}");
     session::print(show::config(&config))
 }
 
