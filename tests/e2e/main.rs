@@ -1,8 +1,9 @@
 //! The end-to-end tests: the built programs, driven as their users drive them.
 
 mod conformance;
+mod submit;
 
 fn main() -> std::process::ExitCode {
-    let modules = [conformance::tests()];
+    let modules = [conformance::tests(), submit::tests()];
     sluice_tests::harness::run(env!("CARGO_BIN_EXE_sluice"), modules.into_iter().flatten())
 }
