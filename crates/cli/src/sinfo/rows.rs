@@ -71,12 +71,9 @@ fn in_name_order(nodes: &mut Vec<&NodeView>) {
 
 fn fit_names(layout: &mut Layout<Get>, rows: &[Row<'_>]) {
     for (column, field) in layout.columns.iter_mut().zip(&layout.fields) {
-        let gap = match field.letter {
-            Some('P') => 0,
-            Some('N') if column.width > 0 => 1,
-            _ => continue,
-        };
-        let widths = rows.iter().map(|row| field.value.of(row).to_string().chars().count() + gap);
-        column.width = widths.fold(column.width, usize::max);
+        if matches!(field.letter, Some('P' | 'N')) && column.width > 0 {
+            let widths = rows.iter().map(|row| field.value.of(row).to_string().chars().count());
+            column.width = widths.fold(column.width, usize::max);
+        }
     }
 }

@@ -42,9 +42,8 @@ impl Request {
     pub fn read(options: &Options) -> Result<Self> {
         let layout = layout(options)?;
         let sort = match options.read("sort", |keys| FIELDS.sort_keys(keys))? {
-            _ if options.has("start") && !is_typed(options, "sort") => FIELDS.sort_keys("S")?,
             Some(keys) => keys,
-            None => FIELDS.sort_keys("P,t,-p")?,
+            None => FIELDS.sort_keys(if options.has("start") { "S" } else { "P,t,-p" })?,
         };
         let filter = filter(options)?;
         let names_its_jobs = !filter.jobs.is_empty() || !filter.partitions.is_empty();
@@ -104,8 +103,8 @@ fn filter(options: &Options) -> Result<JobFilter> {
         None => Vec::new(),
     };
     let states = match options.read("states", states)? {
-        _ if options.has("start") && !is_typed(options, "states") => vec![JobState::Pending],
         Some(states) => states,
+        None if options.has("start") => vec![JobState::Pending],
         None => JobState::ALL.iter().copied().filter(|state| state.is_active()).collect(),
     };
     Ok(JobFilter {
