@@ -15,7 +15,7 @@ use std::fmt::Display;
 use std::io::{self, BufWriter, StdoutLock};
 
 pub use layout::{Field, Fields, Layout, SortKey, sorted};
-pub use names::{group_name, user_name};
+pub use names::user_name;
 pub use table::{Align, Column, Table, TableStyle};
 pub use time::{date_line, now, timestamp};
 pub use value::Value;

@@ -1,32 +1,21 @@
-//! User and group names. Each is looked up once, because a lookup may go to a directory server.
+//! User names. Each is looked up once, because a lookup may go to a directory server.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use nix::unistd::{Group, User};
-use sluice_model::ids::{Gid, Uid};
-
-type Cache = RefCell<BTreeMap<u32, Rc<str>>>;
+use nix::unistd::User;
+use sluice_model::ids::Uid;
 
 thread_local! {
-    static USERS: Cache = Cache::default();
-    static GROUPS: Cache = Cache::default();
+    static NAMES: RefCell<BTreeMap<Uid, Rc<str>>> = RefCell::default();
 }
 
 /// The number, if this host knows no such user.
 pub fn user_name(uid: Uid) -> Rc<str> {
-    USERS.with(|cache| cached(cache, uid.0, || Some(User::from_uid(uid.0.into()).ok()??.name)))
-}
-
-/// The number, if this host knows no such group.
-pub fn group_name(gid: Gid) -> Rc<str> {
-    GROUPS.with(|cache| cached(cache, gid.0, || Some(Group::from_gid(gid.0.into()).ok()??.name)))
-}
-
-fn cached(cache: &Cache, id: u32, look_up: impl FnOnce() -> Option<String>) -> Rc<str> {
-    let name = || look_up().unwrap_or_else(|| id.to_string()).into();
-    cache.borrow_mut().entry(id).or_insert_with(name).clone()
+    let look_up =
+        || User::from_uid(uid.0.into()).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name);
+    NAMES.with_borrow_mut(|names| names.entry(uid).or_insert_with(|| look_up().into()).clone())
 }
 
 #[cfg(test)]
