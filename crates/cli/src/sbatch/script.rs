@@ -96,6 +96,11 @@ fn check(text: &[u8]) -> Result<()> {
             line_at(offset)
         );
     }
+    let mut first_line = text.iter().take_while(|byte| **byte != b'\n');
+    ensure!(
+        !first_line.any(|byte| *byte == b'\r'),
+        "Batch script ends its lines with \\r alone, so all of it is one line. Convert it with mac2unix."
+    );
     Ok(())
 }
 
@@ -105,8 +110,9 @@ mod tests {
 
     #[test]
     fn a_script_that_cannot_run_is_refused_with_the_cause() {
-        let cases: [(&[u8], _); 6] = [
+        let cases: [(&[u8], _); 7] = [
             (b"", "empty"),
+            (b"#!/bin/sh\rtrue\r", "\\r alone"),
             (b" \n", "only whitespace"),
             (b"\xef\xbb\xbf#!/bin/sh\n", "byte order mark"),
             (b"\n#!/bin/sh\n", "first line"),

@@ -20,14 +20,14 @@ Commands, which may be abbreviated and are read from standard input if none is g
   top JOBS                             Put jobs ahead of their owner's others
   notify JOB MESSAGE                   Write a message to a job's output
   write batch_script JOB [FILE|-]      Save a job's script
-  update JobId=JOBS KEY=VALUE...       Change jobs: TimeLimit, Partition, NumNodes, Dependency, Nice...
-  update NodeName=HOSTS KEY=VALUE...   Change nodes: State=DRAIN Reason=TEXT, State=RESUME, Weight...
+  update JobId=JOBS KEY=VALUE...       Change jobs: TimeLimit, Partition, NumNodes, Dependency...
+  update NodeName=HOSTS KEY=VALUE...   Change nodes: State=DRAIN Reason=TEXT, State=RESUME...
   create|update PartitionName=NAME KEY=VALUE...
   delete PartitionName=NAME            Partitions change until the next reconfigure
   completing                           Jobs that have ended but still hold nodes
   reconfigure                          Read the configuration files again
   ping                                 Whether the controller answers
-  shutdown [controller]                Stop the controller and the node agents, or only the controller
+  shutdown [controller]                Stop the node agents and the controller, or it alone
   all, hide, details, oneliner, quiet, verbose, help, version, quit";
 
 type O = OptionSpec;
