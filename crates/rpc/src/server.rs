@@ -1,7 +1,6 @@
 //! Serves a daemon's routes on its local socket and on mutual TLS, marking each request with its origin.
 
 use std::io;
-use std::net::IpAddr;
 use std::path::Path;
 use std::pin::pin;
 use std::sync::Arc;
@@ -19,6 +18,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
+use tonic::body::Body;
 use tonic::service::Routes;
 use tower::ServiceExt;
 use tracing::{debug, warn};
@@ -26,13 +26,16 @@ use tracing::{debug, warn};
 use crate::identity::{Origin, User};
 use crate::keys::{Credentials, named_in};
 use crate::local::{Daemon, Folder};
-use crate::quota::{Quota, Slot};
+use crate::quota::{Metered, Quota};
 use crate::tls::{self, HANDSHAKE_TIMEOUT, KEEP_ALIVE_INTERVAL, KEEP_ALIVE_TIMEOUT};
-use crate::{CONNECTION_WINDOW_BYTES, STREAM_WINDOW_BYTES};
+use crate::{CONNECTION_WINDOW_BYTES, MAX_MESSAGE_BYTES, STREAM_WINDOW_BYTES};
 
 /// Calls at a time on a command's connection, and on a daemon's, which carries a whole host's.
 const MAX_LOCAL_CALLS: u32 = 8;
 const MAX_REMOTE_CALLS: u32 = 1 << 16;
+/// What one user's unfinished requests may hold, and all users'.
+const MAX_USER_BYTES: usize = 4 * MAX_MESSAGE_BYTES;
+const MAX_USERS_BYTES: usize = 4 * MAX_USER_BYTES;
 /// How long replies on their way get when the server stops.
 const STOP_GRACE: Duration = Duration::from_millis(250);
 /// `accept` fails when descriptors or memory run out, and would fail again at once.
@@ -41,6 +44,7 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// Serves in the background of the current tokio runtime until it is stopped or dropped.
 pub struct Server {
     routes: Routes,
+    request_bytes: Arc<Quota<Uid>>,
     stop: watch::Sender<()>,
 }
 
@@ -48,13 +52,15 @@ pub struct Server {
 #[derive(Clone)]
 struct Serving {
     routes: Routes,
+    request_bytes: Arc<Quota<Uid>>,
     stop: watch::Receiver<()>,
 }
 
 impl Server {
     /// The same routes can face both ways: [`crate::caller`] and [`crate::peer`] tell requests apart.
     pub fn new(routes: Routes) -> Self {
-        Self { routes: routes.prepare(), stop: watch::Sender::new(()) }
+        let request_bytes = Quota::new(MAX_USER_BYTES, MAX_USERS_BYTES);
+        Self { routes: routes.prepare(), request_bytes, stop: watch::Sender::new(()) }
     }
 
     /// Serves this host's commands, on `daemon`'s socket for the cluster that `conf_file` describes.
@@ -81,11 +87,15 @@ impl Server {
     /// Takes no more calls, and gives those under way a moment to be answered.
     pub async fn stop(self) {
         self.stop.send_replace(());
-        let _ = timeout(STOP_GRACE, self.stop.closed()).await;
+        self.stop.closed().await;
     }
 
     fn serving(&self) -> Serving {
-        Serving { routes: self.routes.clone(), stop: self.stop.subscribe() }
+        Serving {
+            routes: self.routes.clone(),
+            request_bytes: Arc::clone(&self.request_bytes),
+            stop: self.stop.subscribe(),
+        }
     }
 
     fn until_stopped(&self, work: impl Future<Output = ()> + Send + 'static) {
@@ -126,10 +136,13 @@ impl Serving {
         let (strangers, hosts) = (Quota::share_of_descriptors(8), Quota::share_of_descriptors(4));
         loop {
             let Some((stream, address)) = accepted(listener.accept().await).await else { continue };
-            let Some(stranger): Option<Slot<IpAddr>> = strangers.admit(address.ip()) else { continue };
-            let (serving, acceptor, hosts) = (self.clone(), acceptor.clone(), Arc::clone(&hosts));
+            let Some(stranger) = strangers.admit(address.ip()) else { continue };
+            let (mut serving, acceptor, hosts) = (self.clone(), acceptor.clone(), Arc::clone(&hosts));
             tokio::spawn(async move {
-                let greeted = handshake(&acceptor, stream).await;
+                let greeted = tokio::select! {
+                    greeted = handshake(&acceptor, stream) => greeted,
+                    _ = serving.stop.changed() => return,
+                };
                 drop(stranger);
                 match greeted {
                     Ok((stream, peer)) => match hosts.admit(peer.host.clone()) {
@@ -161,6 +174,12 @@ impl Serving {
         };
         let service = service_fn(move |mut request: http::Request<Incoming>| {
             let origin = origin.of_request(request.headers_mut());
+            let mut request = request.map(|body| match &origin {
+                Origin::Local(user) | Origin::Relayed(_, Some(user)) => {
+                    Body::new(Metered { body, slot: self.request_bytes.empty_slot(user.uid) })
+                }
+                _ => Body::new(body),
+            });
             request.extensions_mut().insert(origin);
             self.routes.clone().oneshot(request)
         });

@@ -1,0 +1,240 @@
+//! The transport between real sockets, with a service that only says whom it was called by.
+
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use nix::unistd::geteuid;
+use sluice_model::access::{Caller, Role, Witness};
+use sluice_model::ids::Uid;
+use sluice_model::rejection::RejectionKind;
+use sluice_rpc::client::{CallError, Client, Patience, read_all};
+use sluice_rpc::keys::{AUTHORITY_CERTIFICATE, Authority, Credentials, key_file};
+use sluice_rpc::local::{Daemon, Folder};
+use sluice_rpc::pb::accounting_server::Accounting;
+use sluice_rpc::{Server, pb, relay, services, status};
+use tempfile::TempDir;
+use tokio::runtime::Runtime;
+use tonic::service::Routes;
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
+use tonic::{Request, Response, Status};
+
+#[derive(Clone, Default)]
+struct Recorder {
+    callers: Arc<std::sync::Mutex<Vec<Caller>>>,
+    /// How many more replies to `History` break off after their first page.
+    broken_streams: Arc<AtomicU32>,
+}
+
+#[tonic::async_trait]
+impl Accounting for Recorder {
+    type HistoryStream = tokio_stream::Iter<std::vec::IntoIter<Result<pb::HistoryPage, Status>>>;
+
+    async fn ping(&self, request: Request<pb::Empty>) -> Result<Response<pb::Empty>, Status> {
+        let caller = sluice_rpc::caller(&request)?;
+        self.callers.lock().unwrap().push(caller);
+        Ok(Response::new(pb::Empty {}))
+    }
+
+    async fn deliver(&self, request: Request<pb::Delivery>) -> Result<Response<pb::Delivered>, Status> {
+        sluice_rpc::peer(&request).map(|_| Response::new(pb::Delivered::default()))
+    }
+
+    async fn history(&self, _: Request<pb::HistoryQuery>) -> Result<Response<Self::HistoryStream>, Status> {
+        let breaks =
+            self.broken_streams.fetch_update(Ordering::SeqCst, Ordering::SeqCst, |left| left.checked_sub(1));
+        let last = if breaks.is_ok() { Err(Status::unavailable("stopping")) } else { Ok(Default::default()) };
+        Ok(Response::new(tokio_stream::iter(vec![Ok(Default::default()), last])))
+    }
+}
+
+/// A keys folder, a folder of sockets, and the recorder served on both as dbd would be.
+struct Rig {
+    recorder: Recorder,
+    port: u16,
+    servers: Vec<Server>,
+    sockets: Folder,
+    folder: TempDir,
+    runtime: Runtime,
+}
+
+fn credentials(folder: &Path, role: Role) -> Credentials {
+    Authority::open_or_create(folder).unwrap().0.issue(role, "host").unwrap();
+    Credentials::load(folder, role, "host").unwrap()
+}
+
+impl Rig {
+    fn new() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let sockets = Folder::create(&folder.path().join("slurm.conf")).unwrap();
+        let (recorder, runtime) = (Recorder::default(), Runtime::new().unwrap());
+        let mut rig = Self { recorder, port: 0, servers: Vec::new(), sockets, folder, runtime };
+        let routes = Routes::new(services::accounting_server(rig.recorder.clone()));
+        rig.port = rig.serve(routes, Daemon::Accounting, Role::Accounting);
+        rig
+    }
+
+    fn conf_file(&self) -> PathBuf {
+        self.folder.path().join("slurm.conf")
+    }
+
+    fn serve(&mut self, routes: Routes, daemon: Daemon<'_>, role: Role) -> u16 {
+        let _context = self.runtime.enter();
+        let (server, listener) = (Server::new(routes), TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap());
+        let port = listener.local_addr().unwrap().port();
+        server.listen_local(&self.conf_file(), daemon).unwrap();
+        server.listen_tls(listener, &credentials(self.folder.path(), role)).unwrap();
+        self.servers.push(server);
+        port
+    }
+
+    fn channel(&self, from: Role, to: Role, port: u16) -> Channel {
+        let _context = self.runtime.enter();
+        sluice_rpc::channel(&credentials(self.folder.path(), from), to, "127.0.0.1", port).unwrap()
+    }
+
+    /// Returns the relay's port.
+    fn relay(&mut self, daemon: Daemon<'_>, role: Role) -> u16 {
+        let routes = Routes::new(relay::accounting(self.channel(role, Role::Accounting, self.port)));
+        self.serve(routes, daemon, role)
+    }
+
+    fn client(&self, daemon: Daemon<'_>) -> Client {
+        Client::at(&self.sockets.socket(daemon)).unwrap()
+    }
+
+    fn deliver(&self, channel: Channel) -> Result<(), Status> {
+        self.runtime.block_on(services::accounting_client(channel).deliver(pb::Delivery::default())).map(drop)
+    }
+
+    fn callers(&self) -> Vec<(Uid, Witness)> {
+        self.recorder.callers.lock().unwrap().drain(..).map(|caller| (caller.uid, caller.witness)).collect()
+    }
+}
+
+impl Drop for Rig {
+    fn drop(&mut self) {
+        self.sockets.remove().unwrap();
+    }
+}
+
+fn me() -> Uid {
+    Uid(geteuid().as_raw())
+}
+
+/// A request that says it is from a user other than ours.
+fn forged() -> Request<pb::Empty> {
+    let mut request = Request::new(pb::Empty {});
+    for header in ["sluice-uid", "sluice-gid"] {
+        request.metadata_mut().insert(header, (me().0 + 1).into());
+    }
+    request
+}
+
+fn ping(client: &mut Client, patience: Patience) -> Result<(), CallError> {
+    client.accounting(patience, async |mut accounting| accounting.ping(forged()).await.map(drop))
+}
+
+#[test]
+fn a_caller_is_who_the_kernel_says_on_the_word_of_the_host_that_relays() {
+    let mut rig = Rig::new();
+    rig.relay(Daemon::Agent("login"), Role::Login);
+    rig.relay(Daemon::Agent("compute"), Role::Compute);
+    for daemon in [Daemon::Accounting, Daemon::Agent("login"), Daemon::Agent("compute")] {
+        ping(&mut rig.client(daemon), Patience::Restart).unwrap();
+    }
+    let of_node = Witness::ComputeNode { node: "host".into(), has_job: false };
+    assert_eq!(rig.callers(), [(me(), Witness::Trusted), (me(), Witness::Trusted), (me(), of_node)]);
+}
+
+#[test]
+fn a_relay_lends_its_certificate_to_no_user_and_no_other_host() {
+    let mut rig = Rig::new();
+    let relay = rig.relay(Daemon::Controller, Role::Controller);
+    rig.deliver(rig.channel(Role::Controller, Role::Accounting, rig.port)).unwrap();
+
+    let deliver = async |mut accounting: sluice_rpc::client::Accounting| {
+        accounting.deliver(pb::Delivery::default()).await
+    };
+    let by_user = rig.client(Daemon::Controller).accounting(Patience::Restart, deliver);
+    assert!(matches!(by_user, Err(CallError::Rejected(why)) if why.kind == RejectionKind::AccessDenied));
+
+    let mut node = services::accounting_client(rig.channel(Role::Compute, Role::Controller, relay));
+    let by_node = rig.runtime.block_on(node.ping(forged())).unwrap_err();
+    assert_eq!(status::rejection(&by_node).unwrap().kind, RejectionKind::AccessDenied);
+    assert_eq!(rig.callers(), []);
+}
+
+#[test]
+fn a_peer_without_the_clusters_certificate_gets_nothing() {
+    let (rig, strangers) = (Rig::new(), tempfile::tempdir().unwrap());
+    let identity = |folder: &Path| {
+        credentials(folder, Role::Controller);
+        let pem = std::fs::read(key_file(folder, Role::Controller, "host")).unwrap();
+        Identity::from_pem(&pem, &pem)
+    };
+    let authority =
+        Certificate::from_pem(std::fs::read(rig.folder.path().join(AUTHORITY_CERTIFICATE)).unwrap());
+    let tls = ClientTlsConfig::new().ca_certificate(authority).domain_name("accounting.sluice.invalid");
+    let endpoint = |scheme| Endpoint::from_shared(format!("{scheme}://127.0.0.1:{}", rig.port)).unwrap();
+    let is_served =
+        |endpoint: Endpoint| rig.deliver(rig.runtime.block_on(async { endpoint.connect_lazy() })).is_ok();
+    let with = |tls| endpoint("https").tls_config(tls).unwrap();
+
+    assert!(is_served(with(tls.clone().identity(identity(rig.folder.path())))));
+    assert!(!is_served(with(tls.clone().identity(identity(strangers.path())))));
+    assert!(!is_served(with(tls)));
+    assert!(!is_served(endpoint("http")));
+}
+
+#[test]
+fn a_compute_node_cannot_pose_as_the_controller() {
+    let mut rig = Rig::new();
+    let routes = Routes::new(services::accounting_server(rig.recorder.clone()));
+    let impostor = rig.serve(routes, Daemon::Agent("n1"), Role::Compute);
+    rig.deliver(rig.channel(Role::Login, Role::Compute, impostor)).unwrap();
+    let refusal = rig.deliver(rig.channel(Role::Login, Role::Controller, impostor)).unwrap_err();
+    assert!(sluice_rpc::client::causes(&refusal).contains("certificate not valid for name"), "{refusal:?}");
+}
+
+#[test]
+fn a_stream_that_breaks_off_is_read_again_from_its_start() {
+    let mut rig = Rig::new();
+    rig.relay(Daemon::Agent("login"), Role::Login);
+    rig.recorder.broken_streams.store(2, Ordering::SeqCst);
+    let mut tries = 0;
+    let pages = rig.client(Daemon::Agent("login")).accounting(Patience::Restart, async |mut accounting| {
+        tries += 1;
+        read_all(accounting.history(pb::HistoryQuery::default()).await?).await
+    });
+    assert_eq!((pages.unwrap().len(), tries), (2, 3));
+}
+
+#[test]
+fn a_command_waits_for_its_daemon_and_never_falls_to_an_agent() {
+    let mut rig = Rig::new();
+    rig.relay(Daemon::Agent("n1"), Role::Compute);
+    rig.relay(Daemon::Controller, Role::Controller);
+    std::fs::remove_file(rig.sockets.socket(Daemon::Accounting)).unwrap();
+    let mut client = Client::new("test", &rig.conf_file()).unwrap();
+    ping(&mut client, Patience::Restart).unwrap();
+
+    rig.runtime.block_on(rig.servers.pop().unwrap().stop());
+    assert!(matches!(ping(&mut client, Patience::Once), Err(CallError::Unreachable { .. })));
+    std::thread::scope(|scope| {
+        let waiting = scope.spawn(|| ping(&mut client, Patience::Restart));
+        rig.relay(Daemon::Controller, Role::Controller);
+        waiting.join().unwrap().unwrap();
+    });
+    assert_eq!(rig.callers(), [(me(), Witness::Trusted), (me(), Witness::Trusted)]);
+}
+
+#[test]
+fn a_second_daemon_cannot_take_a_socket_that_is_served() {
+    let rig = Rig::new();
+    let _context = rig.runtime.enter();
+    let second = Server::new(Routes::default()).listen_local(&rig.conf_file(), Daemon::Accounting);
+    assert!(second.unwrap_err().to_string().contains("already running"));
+    assert!(rig.sockets.claim().is_err());
+}
