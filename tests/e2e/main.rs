@@ -1,9 +1,12 @@
 //! The end-to-end tests: the built programs, driven as their users drive them.
 
 mod conformance;
+mod hosts;
+mod security;
 mod submit;
+mod up;
 
 fn main() -> std::process::ExitCode {
-    let modules = [conformance::tests(), submit::tests()];
+    let modules = [conformance::tests(), hosts::tests(), security::tests(), submit::tests(), up::tests()];
     sluice_tests::harness::run(env!("CARGO_BIN_EXE_sluice"), modules.into_iter().flatten())
 }

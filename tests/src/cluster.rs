@@ -40,6 +40,7 @@ const LOG_LINES_ON_FAILURE: usize = 15;
 pub struct Setup {
     files: Files,
     variables: Vec<(String, String)>,
+    descriptors: Option<usize>,
 }
 
 impl Setup {
@@ -67,6 +68,11 @@ impl Setup {
         self
     }
 
+    /// The most files that each daemon may have open.
+    pub fn descriptors(self, limit: usize) -> Self {
+        Self { descriptors: Some(limit), ..self }
+    }
+
     pub fn start(self) -> Cluster {
         let root = open_folder();
         let (work, etc) = (root.path().join("work"), root.path().join("etc"));
@@ -76,7 +82,7 @@ impl Setup {
         let shell =
             Shell::new(&work, &root.path().join("state/bin")).with("SLURM_CONF", etc.join("slurm.conf"));
         let shell = self.variables.iter().fold(shell, |shell, (name, value)| shell.with(name, value));
-        let mut cluster = Cluster { shell, files: self.files, up: None, root };
+        let mut cluster = Cluster { shell, files: self.files, descriptors: self.descriptors, up: None, root };
         cluster.resume();
         cluster
     }
@@ -86,6 +92,7 @@ impl Setup {
 pub struct Cluster {
     shell: Shell,
     files: Files,
+    descriptors: Option<usize>,
     up: Option<Child>,
     root: TempDir,
 }
@@ -96,7 +103,7 @@ impl Cluster {
     }
 
     pub fn setup() -> Setup {
-        Setup { files: Files::new(SLURM_CONF, GRES_CONF), variables: Vec::new() }
+        Setup { files: Files::new(SLURM_CONF, GRES_CONF), variables: Vec::new(), descriptors: None }
     }
 
     /// A file beside slurm.conf.
@@ -145,7 +152,8 @@ impl Cluster {
 
     /// Starts a stopped cluster, and returns when it is ready.
     pub fn resume(&mut self) {
-        let mut up = self.command(program("sluice"));
+        let mut up = self.command("prlimit");
+        up.args(self.descriptors.map(|limit| format!("--nofile={limit}"))).arg(program("sluice"));
         up.args(["up", "--quiet", "--config"]).arg(self.etc("slurm.conf")).arg("--state").arg(self.state(""));
         up.args(["--", "sh", "-c", "echo ready; exec cat"]).stdin(Stdio::piped()).stdout(Stdio::piped());
         let output = self.up.insert(up.spawn().unwrap()).stdout.take().unwrap();
