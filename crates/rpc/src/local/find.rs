@@ -43,8 +43,11 @@ fn serving(conf_file: &Path) -> Option<Folder> {
     roots().map(|root| root.join(&name)).find(|path| path.is_dir()).map(|path| Folder { path })
 }
 
+/// The folders on this host, but for those left by a cluster whose files are gone.
 fn all() -> impl Iterator<Item = Folder> {
-    roots().flat_map(fs::read_dir).flatten().flatten().map(|entry| Folder { path: entry.path() })
+    let folders =
+        roots().flat_map(fs::read_dir).flatten().flatten().map(|entry| Folder { path: entry.path() });
+    folders.filter(|folder| folder.conf_file().exists())
 }
 
 fn only(mut folders: impl Iterator<Item = Folder>) -> Option<Folder> {
