@@ -1,9 +1,13 @@
 //! Entries held against the table of keys, and their values read by type.
 
+use std::collections::HashSet;
+
 use crate::keys::{self, Class, Key, Section, Words};
 use crate::problems::{Place, Report, excerpt};
 use crate::syntax::Entry;
 use crate::values::{self, Parsed};
+
+const MAX_REPEATS: usize = 64;
 
 /// The settings of a file or of one record, in the table's spelling. Unknown and unsupported ones have
 /// been reported and are gone.
@@ -17,20 +21,34 @@ pub(crate) struct Fields<'a> {
 impl<'a> Fields<'a> {
     pub fn new(section: &Section, entries: impl IntoIterator<Item = Entry>, report: &'a Report) -> Self {
         let mut fields = Self { keys: section.keys, entries: Vec::new(), report };
+        let mut known = Vec::new();
         for entry in entries {
             match keys::find(section.keys, &entry.key) {
                 // Outside a record, `Key=` says nothing.
                 Some(_) if entry.value.is_empty() && !section.is_record => {}
-                Some(key) => fields.admit(key, entry),
+                Some(key) => known.push((key, entry)),
                 None => report.error(&entry.place, keys::describe_unknown(section, &entry.key)),
+            }
+        }
+        let written: HashSet<_> = known.iter().map(|(key, _)| key.name).collect();
+        for (key, entry) in known {
+            match key.stands_for.and_then(|name| keys::find(section.keys, name)) {
+                Some(real) if written.contains(real.name) => {
+                    report.warn(&entry.place, format!("{} has no effect beside {}", key.name, real.name));
+                }
+                real => fields.admit(real.unwrap_or(key), entry),
             }
         }
         fields
     }
 
     fn admit(&mut self, key: &'static Key, entry: Entry) {
-        let key = key.stands_for.and_then(|name| keys::find(self.keys, name)).unwrap_or(key);
-        if let Some(earlier) = self.entries.iter().position(|known| known.is(key.name) && !key.repeats) {
+        if key.repeats && self.all(key.name).count() == MAX_REPEATS {
+            return self
+                .report
+                .error(&entry.place, format!("{} is set more than {MAX_REPEATS} times", key.name));
+        }
+        if let Some(earlier) = self.entries.iter().position(|known| !key.repeats && known.is(key.name)) {
             let earlier = self.entries.remove(earlier).place;
             let advice =
                 if matches!(key.words, Words::Options(_)) { "; write one comma-separated line" } else { "" };

@@ -41,7 +41,7 @@ pub(crate) fn read(
             continue;
         }
         partition.name = name;
-        check(&partition, &mut partitions, &fields);
+        check(&mut partition, &mut partitions, &fields);
         if !features.is_empty() {
             added.push(AddedFeatures { nodes: partition.nodes.clone(), features });
         }
@@ -50,7 +50,7 @@ pub(crate) fn read(
     (partitions, added)
 }
 
-fn check(partition: &Partition, earlier: &mut [Partition], fields: &Fields) {
+fn check(partition: &mut Partition, earlier: &mut [Partition], fields: &Fields) {
     let name = &partition.name;
     let warn = |message: String| fields.warn("PartitionName", message);
     for other in earlier {
@@ -62,7 +62,8 @@ fn check(partition: &Partition, earlier: &mut [Partition], fields: &Fields) {
         }
     }
     if partition.default_limit() > partition.max_time {
-        warn(format!("DefaultTime is above MaxTime, so a job in {name} cannot start without --time"));
+        warn("DefaultTime is above MaxTime and has no effect".into());
+        partition.default_time = None;
     }
     if partition.max_nodes.is_some_and(|most| most < partition.min_nodes) {
         warn(format!("MinNodes is above MaxNodes, so no job in {name} can start"));

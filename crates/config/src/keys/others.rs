@@ -132,7 +132,6 @@ pub const GRES: &[Key] = &[
     alias("Files", "File"),
     honoured("Flags").list_of(GRES_FLAGS),
     unsupported("Links", "GPUs are chosen without regard to the links between them"),
-    alias("Link", "Links"),
     honoured("MultipleFiles"),
     honoured("Name").note("`gpu` only; a line for another resource is passed over with a warning"),
     honoured("NodeName"),

@@ -32,7 +32,10 @@ fn processors(fields: &Fields) -> Hardware {
             on_boards
         }
         (Some(sockets), _) | (None, Some(sockets)) => sockets,
-        (None, None) => cpus.map_or(0, |cpus| cpus / (cores_per_socket * threads_per_core)).max(boards),
+        (None, None) => {
+            let per_socket = cores_per_socket * threads_per_core;
+            cpus.filter(|cpus| cpus % per_socket == 0).map_or(boards, |cpus| cpus / per_socket)
+        }
     };
     let described = Hardware { sockets, cores_per_socket, threads_per_core, ..Hardware::default() };
     if described.cpus() > MAX_CPUS_PER_NODE {
@@ -43,7 +46,6 @@ fn processors(fields: &Fields) -> Hardware {
         None => described,
         Some(cpus) if cpus == described.cpus() => described,
         Some(cpus) if cpus == described.cores() => Hardware { threads_per_core: 1, ..described },
-        Some(cpus) if cpus == sockets => Hardware { cores_per_socket: 1, threads_per_core: 1, ..described },
         Some(cpus) => {
             let shape = format!(
                 "Sockets={sockets} CoresPerSocket={cores_per_socket} ThreadsPerCore={threads_per_core}"

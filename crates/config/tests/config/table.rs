@@ -1,0 +1,133 @@
+//! Holds the table of keys to what it says.
+
+use std::collections::HashSet;
+
+use sluice_config::Config;
+use sluice_config::keys::{Class, Key, SECTIONS, Words};
+
+use crate::Site;
+
+/// Values of every form; each honoured key must respond to one.
+const VALUES: &[&str] = &[
+    "2",
+    "8",
+    "0",
+    "EXCLUSIVE",
+    "YES",
+    "NO",
+    "/x",
+    "n1",
+    "gpu",
+    "gpu:a",
+    "CPU=2",
+    "CORE",
+    "DOWN",
+    "f",
+    "sqlite:///x",
+];
+
+/// Words that only restate what holds without them.
+const DEFAULTS: &[&str] = &[
+    "accounting_storage/none",
+    "autodetect",
+    "CR_Core_Memory",
+    "CR_CPU_Memory",
+    "CR_GPU",
+    "CR_Memory",
+    "DOWN",
+    "IDLE",
+    "jobacct_gather/none",
+    "NO",
+    "priority/multifactor",
+    "proctrack/cgroup",
+    "sched/backfill",
+    "select/cons_res",
+    "select/cons_tres",
+    "task/none",
+    "UNKNOWN",
+];
+
+/// Where a setting of each section goes: the file, and the text before it.
+fn context(section: &str) -> (&str, &'static str) {
+    match section {
+        "NodeName lines" => ("slurm.conf", "NodeName=DEFAULT RealMemory=9 CoresPerSocket=4\nNodeName=n2 "),
+        "NodeSet lines" => ("slurm.conf", "NodeSet=s "),
+        "DownNodes lines" => ("slurm.conf", "DownNodes=n0 "),
+        "PartitionName lines" => ("slurm.conf", "PartitionName=p Nodes=n0 "),
+        "gres.conf" => (section, "Name=gpu "),
+        _ => (section, ""),
+    }
+}
+
+/// What the daemons would work from, with this setting added.
+fn load(site: &Site, section: &str, setting: &str) -> Option<Config> {
+    let (file, before) = context(section);
+    let added = format!("{before}{setting}");
+    let tracking = if section == "cgroup.conf" { "ProctrackType=linuxproc" } else { "" };
+    let in_slurm_conf = if file == "slurm.conf" { &added } else { tracking };
+    let write = |name: &str, text: &str| std::fs::write(site.0.path().join(name), text).unwrap();
+    write(file, &added);
+    write(
+        "slurm.conf",
+        &format!("NodeName=n[0-1] Features=f\nClusterName=c\n{in_slurm_conf}\nControlMachine=h"),
+    );
+    Some(Config { shown: Vec::new(), ..Config::load(&site.source()).ok()?.config })
+}
+
+fn is_acted_on(key: &Key) -> bool {
+    matches!(key.class, Class::Honoured | Class::Alias | Class::Extension(_))
+}
+
+#[test]
+fn every_honoured_key_and_word_changes_the_configuration() {
+    let mut idle = Vec::new();
+    for section in SECTIONS {
+        let site = Site::new("");
+        let plain = load(&site, section.title, "").unwrap();
+        let quote = if section.title == "sluice.toml" { "'" } else { "" };
+        let changes =
+            |setting: &str| load(&site, section.title, setting).is_some_and(|config| config != plain);
+        let responds =
+            |name: &str| VALUES.iter().any(|value| changes(&format!("{name}={quote}{value}{quote}")));
+        for key in section.keys.iter().filter(|key| is_acted_on(key)) {
+            if key.words.known().is_empty() && !responds(key.name) {
+                idle.push(key.name.to_string());
+            }
+            for word in
+                key.words.known().iter().filter(|word| is_acted_on(word) && !DEFAULTS.contains(&word.name))
+            {
+                let setting = format!("{}={}", key.name, word.name);
+                if !(changes(&setting) || matches!(key.words, Words::Options(_)) && responds(&setting)) {
+                    idle.push(setting);
+                }
+            }
+        }
+    }
+    assert_eq!(idle, [""; 0]);
+}
+
+#[test]
+fn every_name_is_declared_once_and_every_alias_leads_somewhere() {
+    let words = SECTIONS.iter().flat_map(|section| section.keys).map(|key| key.words.known());
+    for table in SECTIONS.iter().map(|section| section.keys).chain(words) {
+        let mut names = HashSet::new();
+        for key in table {
+            assert!(names.insert(key.name.to_lowercase()), "{} is declared twice", key.name);
+            let target = key.stands_for.map(|name| table.iter().find(|other| other.name == name).unwrap());
+            assert!(target.is_none_or(|target| target.class != Class::Alias), "{}", key.name);
+        }
+    }
+}
+
+#[test]
+fn every_unsupported_key_and_word_is_a_warning() {
+    let keys = SECTIONS[0].keys.iter();
+    let is_unsupported = |key: &&Key| matches!(key.class, Class::Unsupported(_));
+    let whole = keys.clone().filter(is_unsupported).map(|key| format!("{}=77", key.name));
+    let words = keys.flat_map(|key| {
+        key.words.known().iter().filter(is_unsupported).map(|word| format!("{}={}", key.name, word.name))
+    });
+    for line in whole.chain(words) {
+        Site::new(&line).expect(&["slurm.conf:1: warning: ...is not supported: "]);
+    }
+}
