@@ -1,5 +1,6 @@
 //! The end-to-end tests: the built programs, driven as their users drive them.
 
+mod check;
 mod conformance;
 mod hosts;
 mod security;
@@ -7,6 +8,13 @@ mod submit;
 mod up;
 
 fn main() -> std::process::ExitCode {
-    let modules = [conformance::tests(), hosts::tests(), security::tests(), submit::tests(), up::tests()];
+    let modules = [
+        check::tests(),
+        conformance::tests(),
+        hosts::tests(),
+        security::tests(),
+        submit::tests(),
+        up::tests(),
+    ];
     sluice_tests::harness::run(env!("CARGO_BIN_EXE_sluice"), modules.into_iter().flatten())
 }

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use clap::Parser;
 use sluice_cli::{COMMANDS, Command};
 
-use crate::{init, link, tell, up};
+use crate::{check, compatibility, init, link, tell, up};
 
 /// A Slurm-compatible scheduler for GPU clusters
 #[derive(Parser)]
@@ -16,6 +16,10 @@ use crate::{init, link, tell, up};
 enum Subcommand {
     /// Run a whole cluster on this machine, for as long as a shell or a command runs
     Up(up::Options),
+    /// Report everything in the configuration that is wrong or unsupported
+    Check(check::Options),
+    /// Print what Sluice does with each of Slurm's options and configuration keys
+    Compatibility(compatibility::Options),
     /// Make the cluster's certificate authority and each host's key
     Init(init::Options),
     /// Put links named sbatch, squeue and so on in a folder
@@ -41,6 +45,8 @@ pub fn main() -> ExitCode {
     }
     let outcome = match Subcommand::parse_from(arguments) {
         Subcommand::Up(options) => Ok(up::run(&options)),
+        Subcommand::Check(options) => check::run(&options),
+        Subcommand::Compatibility(options) => compatibility::run(&options),
         Subcommand::Init(options) => init::run(&options),
         Subcommand::Link(options) => link::run(&options),
         Subcommand::HardwareCheck(options) => {

@@ -1,0 +1,60 @@
+//! `sluice check` and `sluice compatibility`.
+
+use std::fs;
+
+use serde_json::{Value, json};
+use sluice_tests::{Shell, Test, open_folder, programs_for_anyone, tests};
+use tempfile::TempDir;
+
+pub fn tests() -> Vec<Test> {
+    tests![
+        warnings_alone_do_not_fail_a_check,
+        errors_in_all_files_are_listed_by_line,
+        the_compatibility_tables_come_as_json,
+    ]
+}
+
+/// A shell without a cluster, in a folder with a slurm.conf that starts with these lines.
+fn beside(lines: &str) -> (Shell, TempDir) {
+    let scratch = open_folder();
+    let shell = Shell::new(scratch.path(), &programs_for_anyone(scratch.path()));
+    let rest = "ClusterName=c\nSlurmctldHost=head\nNodeName=n[1-2]\nPartitionName=p Nodes=ALL\n";
+    fs::write(shell.path("slurm.conf"), format!("{lines}\n{rest}")).unwrap();
+    (shell, scratch)
+}
+
+fn warnings_alone_do_not_fail_a_check() {
+    let (shell, _scratch) = beside("Licenses=matlab:2");
+    for command in ["sluice check slurm.conf", "sluice check .", "SLURM_CONF=slurm.conf sluice check"] {
+        let output = shell.run(command);
+        assert!(output.contains("slurm.conf:1: warning: Licenses=matlab:2 is not supported"), "{output}");
+        assert!(output.contains("2 nodes, 0 GPUs, 1 partition, 0 errors, 1 warning"), "{output}");
+    }
+}
+
+fn errors_in_all_files_are_listed_by_line() {
+    let (shell, _scratch) = beside("Licenses=matlab:2\nKilWait=3");
+    fs::write(shell.path("cgroup.conf"), "ConstrainCores=perhaps\n").unwrap();
+    let output = shell.run("sluice check --json cgroup.conf >findings || echo status $?");
+    assert_eq!(output.trim(), "status 1");
+
+    let findings: Value = serde_json::from_slice(&fs::read(shell.path("findings")).unwrap()).unwrap();
+    let brief = |problem: &Value| {
+        json!([problem["file"].as_str().unwrap().rsplit('/').next(), problem["line"], problem["severity"]])
+    };
+    let problems: Value = findings["problems"].as_array().unwrap().iter().map(brief).collect();
+    assert_eq!(
+        problems,
+        json!([["cgroup.conf", 1, "error"], ["slurm.conf", 1, "warning"], ["slurm.conf", 2, "error"]])
+    );
+    assert_eq!((&findings["errors"], &findings["cluster"]), (&json!(2), &Value::Null));
+}
+
+fn the_compatibility_tables_come_as_json() {
+    let (shell, _scratch) = beside("");
+    let tables: Value = serde_json::from_str(&shell.run("sluice compatibility --json")).unwrap();
+    let items = tables["configuration"][0]["items"].as_array().unwrap();
+    let class =
+        |name: &str| items.iter().find(|item| item["name"] == name).unwrap()["class"].as_str().unwrap();
+    assert_eq!(["KillWait", "AuthType", "Licenses"].map(class), ["honoured", "not_needed", "unsupported"]);
+}
