@@ -13,7 +13,7 @@ use crate::fields::Fields;
 use crate::problems::excerpt;
 use crate::settings::*;
 use crate::sluice_toml;
-use crate::values::{self, Parsed, absolute_path, is_any_of};
+use crate::values::{self, Parsed, absolute_path, host_address, is_any_of};
 
 /// Slurm's `PrologEpilogTimeout` for no timeout.
 const NO_SCRIPT_TIMEOUT: &str = "65534";
@@ -210,14 +210,6 @@ fn log_level(text: &str) -> Parsed<LogLevel> {
         Some(_) => Ok(LogLevel::Debug),
         None => Err(format!("expected one of {}", NAMES.join(", "))),
     }
-}
-
-/// A host name, or an IPv4 or IPv6 address.
-pub(crate) fn host_address(text: &str) -> Parsed<String> {
-    if text.parse::<std::net::IpAddr>().is_ok() {
-        return Ok(text.into());
-    }
-    values::name(text).map_err(|_| "expected a host name or an IP address".into())
 }
 
 fn first_port(text: &str) -> Parsed<u16> {

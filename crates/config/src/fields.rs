@@ -8,6 +8,7 @@ use crate::syntax::Entry;
 use crate::values::{self, Parsed};
 
 const MAX_REPEATS: usize = 64;
+const MAX_WORDS: usize = 256;
 
 /// The settings of a file or of one record, in the table's spelling. Unknown and unsupported ones have
 /// been reported and are gone.
@@ -24,9 +25,15 @@ impl<'a> Fields<'a> {
         let mut known = Vec::new();
         for entry in entries {
             match keys::find(section.keys, &entry.key) {
-                // Outside a record, `Key=` says nothing.
-                Some(_) if entry.value.is_empty() && !section.is_record => {}
+                // In a record, an empty value undoes the DEFAULT line's.
+                Some(key) if entry.value.is_empty() && !section.is_record => {
+                    if key.default.is_some_and(|default| !default.is_empty()) {
+                        report
+                            .warn(&entry.place, format!("{} has no value, so its default applies", key.name));
+                    }
+                }
                 Some(key) => known.push((key, entry)),
+                None if report.is_full() => {}
                 None => report.error(&entry.place, keys::describe_unknown(section, &entry.key)),
             }
         }
@@ -67,6 +74,9 @@ impl<'a> Fields<'a> {
             Words::OneOf(_) => vec![&*entry.value],
             Words::ListOf(_) | Words::Options(_) => values::items(&entry.value).collect(),
         };
+        if words.len() > MAX_WORDS {
+            return self.report.error(&entry.place, format!("{} has more than {MAX_WORDS} items", key.name));
+        }
         let kept: Vec<_> =
             words.into_iter().filter_map(|word| self.admit_word(key, word, &entry.place)).collect();
         if !kept.is_empty() {

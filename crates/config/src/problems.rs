@@ -112,6 +112,11 @@ impl Report {
         listed.insert(Problem { place: place.clone(), severity, message });
     }
 
+    /// Whether further errors would go unlisted.
+    pub fn is_full(&self) -> bool {
+        self.errors.borrow().len() > MAX_LISTED
+    }
+
     pub fn has_errors(&self) -> bool {
         !self.errors.borrow().is_empty()
     }

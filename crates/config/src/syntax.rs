@@ -10,6 +10,7 @@ const MAX_INCLUDE_DEPTH: usize = 16;
 const MAX_FILES: usize = 20_000;
 const MAX_TOTAL_BYTES: usize = 2 * text_file::MAX_FILE_BYTES;
 const MAX_ENTRIES: usize = 1 << 20;
+const MAX_ENTRIES_ON_A_LINE: usize = 256;
 
 /// `KEY=VALUE`, without quotes.
 #[derive(Debug, Clone)]
@@ -200,10 +201,14 @@ impl Joined {
     fn entries(&self, file: &Place, report: &Report) -> Vec<Entry> {
         let mut entries = Vec::new();
         let mut rest = self.text.trim_start();
-        while !rest.is_empty() && entries.len() <= MAX_ENTRIES {
+        while !rest.is_empty() {
             let offset = self.text.len() - rest.len();
             let place = file.at(self.first_number + self.breaks.partition_point(|start| *start <= offset));
             match split_entry(rest) {
+                Ok(_) if entries.len() == MAX_ENTRIES_ON_A_LINE => {
+                    report.error(&place, format!("this line has more than {MAX_ENTRIES_ON_A_LINE} settings"));
+                    break;
+                }
                 Ok((key, value, tail)) => {
                     entries.push(Entry::new(key, &value, &place));
                     rest = tail.trim_start();

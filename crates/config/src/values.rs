@@ -1,6 +1,7 @@
 //! The forms that values take. Each parser says in its error what it expected.
 
 use std::fmt::Display;
+use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -38,6 +39,12 @@ pub(crate) fn name(text: &str) -> Parsed<String> {
         1..=255 if text.chars().all(allowed) && !text.starts_with('.') => Ok(text.into()),
         _ => Err("a name has 1 to 255 letters, digits and - _ . + @, and does not start with a dot".into()),
     }
+}
+
+/// A host name, or an IPv4 or IPv6 address.
+pub(crate) fn host_address(text: &str) -> Parsed<String> {
+    let is_valid = text.parse::<IpAddr>().is_ok() || (text.is_ascii() && name(text).is_ok());
+    if is_valid { Ok(text.into()) } else { Err("expected a host name in ASCII, or an IP address".into()) }
 }
 
 /// Any of the model's text forms.

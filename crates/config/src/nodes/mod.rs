@@ -8,7 +8,6 @@ use sluice_model::gres::{GPU, Gres, MAX_GPU_KINDS_PER_NODE, MAX_GPUS_PER_NODE};
 use sluice_model::hostlist::sort_key;
 use sluice_model::node::{InitialState, NodeSpec};
 
-use crate::daemons::host_address;
 use crate::fields::Fields;
 use crate::node_names::{NameBudget, NodeNames, in_name_order};
 use crate::problems::{Place, Report, excerpt};
@@ -69,7 +68,7 @@ pub(crate) fn read(
 
 fn read_line(fields: &Fields, default_port: u16, room: usize, budget: &NameBudget) -> Vec<NodeSpec> {
     let names = fields.value("NodeName", |text| node_names(text, room, budget));
-    let hosts = |text: &str| budget.expand(text)?.iter().map(|host| host_address(host)).collect();
+    let hosts = |text: &str| budget.expand(text)?.iter().map(|host| values::host_address(host)).collect();
     let hostnames = one_each(fields, "NodeHostname", names.len(), hosts);
     let addresses = one_each(fields, "NodeAddr", names.len(), hosts);
     let ports = one_each(fields, "Port", names.len(), |text| {
@@ -111,6 +110,8 @@ fn node_names(text: &str, room: usize, budget: &NameBudget) -> Parsed<Vec<String
 fn record_name(text: &str) -> Parsed<String> {
     if values::is_any_of(text, &["all", "default"]) {
         Err(format!("the name {text} is reserved"))
+    } else if !text.is_ascii() {
+        Err("expected a name in ASCII".into())
     } else {
         values::name(text)
     }

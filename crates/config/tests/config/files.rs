@@ -54,6 +54,13 @@ fn every_mistake_in_every_file_is_reported_at_once() {
 }
 
 #[test]
+fn a_missing_value_does_not_pass_for_the_default() {
+    Site::new("MailDomain=")
+        .with("cgroup.conf", "ConstrainDevices=")
+        .expect(&["cgroup.conf:1: warning: ConstrainDevices has no value, so its default applies"]);
+}
+
+#[test]
 fn the_name_and_the_controller_are_required() {
     Site::bare("")
         .expect(&["slurm.conf: error: ClusterName is missing", "slurm.conf: error: SlurmctldHost is"]);

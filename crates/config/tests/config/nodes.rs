@@ -75,6 +75,7 @@ fn impossible_nodes_are_refused() {
         ("n[1-2],n2", "already defined at slurm.conf:1"),
         ("../n", "a name has"),
         ("ALL", "reserved"),
+        ("\u{ff4e}1", "in ASCII"),
         ("n Port=70000", "from 1 to 65535"),
         ("n Sockets=8192 CoresPerSocket=8192 ThreadsPerCore=8192", "at most 8192 CPUs"),
         ("n Sockets=0", "from 1 to 8192"),
