@@ -35,7 +35,8 @@ impl Engine {
     pub(crate) fn reader_settings(self) -> &'static str {
         match self {
             Self::Sqlite => "PRAGMA busy_timeout = 5000; PRAGMA query_only = ON",
-            Self::Postgres => "SET default_transaction_read_only = on",
+            // Compiling a plan takes longer than the short queries that daemons make.
+            Self::Postgres => "SET default_transaction_read_only = on; SET jit = off",
         }
     }
 
