@@ -1,5 +1,6 @@
 //! The end-to-end tests: the built programs, driven as their users drive them.
 
+mod accounting;
 mod check;
 mod conformance;
 mod hosts;
@@ -9,6 +10,7 @@ mod up;
 
 fn main() -> std::process::ExitCode {
     let modules = [
+        accounting::tests(),
         check::tests(),
         conformance::tests(),
         hosts::tests(),
