@@ -46,6 +46,8 @@ pub enum Action<'a> {
     /// See what every user sees: the queue, nodes, partitions and history.
     ReadPublic,
     SubmitAs(Uid),
+    /// Give a job a group other than the one that the caller runs with.
+    ChooseGroup,
     /// Cancel, signal, hold, requeue or change a job of this owner, or read its script.
     ControlJobOf(Uid),
     /// Do to a job what its owner may not: suspend it, raise its priority, extend its limit.
@@ -67,6 +69,7 @@ impl Caller {
             Action::SubmitAs(owner) => {
                 (is_vouched_for && owner == self.uid) || (is_administrator && self.uid == Uid::ROOT)
             }
+            Action::ChooseGroup => is_administrator && self.uid == Uid::ROOT,
             Action::ControlJobOf(owner) => is_administrator || (is_vouched_for && owner == self.uid),
             Action::ChangeNode(name) => match &self.witness {
                 Witness::ComputeNode { node, .. } => self.uid == Uid::ROOT && node == name,
@@ -85,7 +88,9 @@ impl Caller {
             (Witness::ComputeNode { node, has_job: false }, _) => {
                 format!("compute node {node} speaks only for users with a job on it; use a login host")
             }
-            (_, Action::SubmitAs(_)) => "only root may submit as another user".into(),
+            (_, Action::SubmitAs(_) | Action::ChooseGroup) => {
+                "only root may submit as another user or group".into()
+            }
             (_, Action::ControlJobOf(_)) => "the job belongs to another user".into(),
             _ => "only an administrator may do that".into(),
         }))

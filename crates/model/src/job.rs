@@ -89,6 +89,13 @@ impl ArrayPart {
         }
     }
 
+    pub fn first_index(&self) -> u32 {
+        match &self.tasks {
+            ArrayTasks::One(index) => *index,
+            ArrayTasks::Folded(indexes) => indexes.first().unwrap_or(0),
+        }
+    }
+
     pub fn indexes(&self) -> IndexSet {
         match &self.tasks {
             ArrayTasks::One(index) => (*index).into(),

@@ -57,8 +57,6 @@ pub struct JobView {
     /// What follows the reason's name, such as `, UnavailableNodes:dgx03`.
     pub reason_suffix: String,
     pub priority: u32,
-    /// The highest `PriorityTier` of its partitions, which orders jobs before their priority does.
-    pub priority_tier: u32,
     pub time_limit: TimeLimit,
     /// Without time spent suspended.
     pub run_seconds: u64,

@@ -117,7 +117,7 @@ wire_message!(view::JobFilter <=> pb::JobFilter {
 });
 wire_message!(view::JobQuery <=> pb::JobQuery { filter, all_partitions, detail });
 wire_message!(view::JobView <=> pb::JobView {
-    id, array, name, uid, user, partition, state, reason, reason_suffix, priority, priority_tier,
+    id, array, name, uid, user, partition, state, reason, reason_suffix, priority,
     time_limit, run_seconds, submitted, start, end, node_list, node_count, cpu_count, detail,
 });
 wire_message!(view::JobDetail <=> pb::JobDetail {

@@ -9,8 +9,8 @@ use crate::pb::agents_client::AgentsClient;
 use crate::pb::agents_server::{Agents, AgentsServer};
 use crate::pb::controller_server::{Controller, ControllerServer};
 
-pub fn controller_server<T: Controller>(service: T) -> ControllerServer<T> {
-    ControllerServer::new(service).max_decoding_message_size(MAX_MESSAGE_BYTES)
+pub fn controller_server<T: Controller>(service: impl Into<std::sync::Arc<T>>) -> ControllerServer<T> {
+    ControllerServer::from_arc(service.into()).max_decoding_message_size(MAX_MESSAGE_BYTES)
 }
 
 pub fn agents_server<T: Agents>(service: T) -> AgentsServer<T> {

@@ -43,7 +43,6 @@ pub fn waiting(id: u32) -> JobView {
         reason: Reason::JobHeldUser,
         reason_suffix: String::new(),
         priority: 0,
-        priority_tier: 1,
         time_limit: TimeLimit(90),
         run_seconds: 0,
         submitted: TIME,

@@ -1,0 +1,63 @@
+//! How the services reach the engine: messages go in, snapshots come out.
+
+use std::sync::Arc;
+
+use sluice_model::agent::{Registration, Report};
+use sluice_model::command::JobEnding;
+use sluice_model::ids::JobId;
+use sluice_model::rejection::{Rejection, RejectionKind};
+use sluice_rpc::pb;
+use tokio::sync::{mpsc, oneshot, watch};
+
+use crate::machine::Machine;
+use crate::state::Snapshot;
+
+/// Runs once the batch is durable. If the batch cannot be stored, it is dropped.
+pub type Reply = Box<dyn FnOnce() + Send>;
+pub type Orders = mpsc::Sender<Result<pb::Order, tonic::Status>>;
+
+/// Names one stream of a node's, so that the last words of an old one are not taken for the new one's.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct LinkId {
+    pub node: Arc<str>,
+    pub number: u64,
+}
+
+pub enum Message {
+    Call(Box<dyn FnOnce(&mut Machine) -> Reply + Send>),
+    Attach { link: LinkId, registration: Box<Registration>, orders: Orders },
+    Report(LinkId, Report),
+    Detach(LinkId),
+    AwaitJob(JobId, oneshot::Sender<Result<JobEnding, Rejection>>),
+}
+
+#[derive(Clone)]
+pub struct Handle {
+    pub messages: mpsc::Sender<Message>,
+    pub snapshots: watch::Receiver<Arc<Snapshot>>,
+    pub roster: watch::Receiver<()>,
+    /// The sequence numbers of the last entry in the outbox, and of the last that dbd has.
+    pub ledger_written: watch::Receiver<u64>,
+    pub ledger_delivered: watch::Receiver<u64>,
+}
+
+impl Handle {
+    /// The state as of the last commit, which includes every change that has been answered.
+    pub fn snapshot(&self) -> Arc<Snapshot> {
+        self.snapshots.borrow().clone()
+    }
+
+    /// Runs a function on the machine, and returns its result once all that it changed is durable.
+    pub async fn call<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Machine) -> T + Send + 'static,
+    ) -> Result<T, Rejection> {
+        let (answer, answered) = oneshot::channel();
+        let call = move |machine: &mut Machine| -> Reply {
+            let result = work(machine);
+            Box::new(move || drop(answer.send(result)))
+        };
+        let _ = self.messages.send(Message::Call(Box::new(call))).await;
+        answered.await.map_err(|_| RejectionKind::StorageFailed.because("the controller's log has the cause"))
+    }
+}

@@ -1,0 +1,237 @@
+//! Checks a job's options, when it is submitted and when they are changed.
+
+use sluice_config::EnforcePartitionLimits;
+use sluice_model::access::{Action, Caller};
+use sluice_model::ids::Uid;
+use sluice_model::job::Owner;
+use sluice_model::partition::{Partition, PartitionState};
+use sluice_model::rejection::{Rejection, RejectionKind};
+use sluice_model::resources::Resources;
+use sluice_model::spec::{JobSpec, MAX_TEXT_BYTES, MailEvent};
+use sluice_model::tres::MAX_MEGABYTES;
+
+use super::Machine;
+
+/// The one QOS there is.
+pub(super) const NORMAL_QOS: &str = "normal";
+const MAX_PARTITIONS: usize = 256;
+const MAX_GRES_TERMS: usize = 32;
+
+pub(super) fn check_length(what: &str, text: &str) -> Result<(), Rejection> {
+    if text.len() > MAX_TEXT_BYTES {
+        return Err(RejectionKind::TooLarge.because(format!("{what} is longer than {MAX_TEXT_BYTES} bytes")));
+    }
+    if text.contains('\0') {
+        return Err(RejectionKind::InvalidRequest.because(format!("{what} holds a NUL byte")));
+    }
+    Ok(())
+}
+
+/// The checks that need no knowledge of the cluster.
+pub(super) fn check_form(spec: &JobSpec) -> Result<(), Rejection> {
+    let resources = &spec.resources;
+    let gres =
+        || resources.gres_per_node.iter().chain(&resources.gres_per_job).chain(&resources.gres_per_task);
+    let texts = [
+        ("the job name", Some(&spec.name)),
+        ("the working directory", Some(&spec.work_dir)),
+        ("the command line", Some(&spec.submit_line)),
+        ("the submitting host's name", Some(&spec.submit_host)),
+        ("the script's path", spec.command.as_ref()),
+        ("the account", spec.account.as_ref()),
+        ("the QOS", spec.qos.as_ref()),
+        ("the wckey", spec.wckey.as_ref()),
+        ("the comment", spec.comment.as_ref()),
+        ("the administrator's comment", spec.admin_comment.as_ref()),
+        ("the mail address", spec.mail_user.as_ref()),
+        ("the input file", spec.stdin.as_ref()),
+        ("the output file", spec.stdout.as_ref()),
+        ("the error file", spec.stderr.as_ref()),
+    ];
+    let gres_texts = gres()
+        .flat_map(|gres| [Some(&gres.name), gres.kind.as_ref()])
+        .map(|text| ("a resource's name", text));
+    texts
+        .into_iter()
+        .chain(gres_texts)
+        .try_for_each(|(what, text)| text.map_or(Ok(()), |text| check_length(what, text)))?;
+
+    let invalid = |why: &str| Err(RejectionKind::InvalidRequest.because(why));
+    if spec.partitions.len() > MAX_PARTITIONS
+        || gres().count() > MAX_GRES_TERMS
+        || spec.mail_events.len() > 4 * MailEvent::ALL.len()
+    {
+        return invalid("a list of partitions, generic resources or mail types is too long");
+    }
+    if !spec.work_dir.starts_with('/') {
+        return invalid("the working directory must be an absolute path");
+    }
+    // MailProg gets the address as an argument.
+    if spec
+        .mail_user
+        .as_ref()
+        .is_some_and(|address| address.starts_with('-') || address.contains(char::is_control))
+    {
+        return invalid("the mail address may not start with - or hold control characters");
+    }
+    if spec.warning.is_some_and(|warning| !(1..=64).contains(&warning.signal.0)) {
+        return invalid("the warning signal does not exist");
+    }
+    if resources.memory.is_some_and(|memory| memory.megabytes > MAX_MEGABYTES) {
+        return Err(RejectionKind::InvalidMemory.because("no node has that much"));
+    }
+    if spec.time_min.zip(spec.time_limit).is_some_and(|(least, limit)| least > limit) {
+        return Err(RejectionKind::InvalidTimeLimit.because("--time-min is longer than the time limit"));
+    }
+    Ok(())
+}
+
+/// How a job stands with one of its partitions.
+enum Fit {
+    Fits,
+    /// It would wait until the partition's limits change.
+    BeyondLimits(Rejection),
+    Never(Rejection),
+}
+
+impl Machine {
+    /// The options that only an administrator may set, given what they were.
+    pub(super) fn check_privileges(
+        &self,
+        caller: &Caller,
+        spec: &JobSpec,
+        before: &JobSpec,
+    ) -> Result<(), Rejection> {
+        let raised = [
+            ("make a job's nice value negative", spec.nice < before.nice.min(0)),
+            ("set a job's priority", spec.priority != before.priority),
+            ("set AdminComment", spec.admin_comment != before.admin_comment),
+        ];
+        match raised.into_iter().find(|(_, is_raised)| *is_raised && !self.may(caller, Action::OverrideJob)) {
+            Some((what, _)) => {
+                Err(RejectionKind::AccessDenied.because(format!("only an administrator may {what}")))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Checks that a job can run, dropping those of its partitions that it can never use. `closed` names
+    /// the partitions that its owner's groups may not use. Returns warnings.
+    pub(super) fn admit(
+        &mut self,
+        spec: &mut JobSpec,
+        owner: &Owner,
+        closed: &[String],
+    ) -> Result<Vec<String>, Rejection> {
+        if spec.partitions.is_empty() {
+            let default = self.state.partitions.iter().find(|partition| partition.is_default);
+            spec.partitions.push(default.ok_or(RejectionKind::NoDefaultPartition)?.name.clone());
+        }
+        self.check_features(&spec.resources)?;
+        let enforcement = self.state.config.jobs.enforce_partition_limits;
+        let partitions = self.state.partitions.clone();
+        let (mut kept, mut limits, mut refusal) = (Vec::new(), Vec::new(), None);
+        for name in &spec.partitions {
+            let partition = partitions.iter().find(|partition| partition.name == *name);
+            let partition = partition.ok_or_else(|| {
+                RejectionKind::InvalidPartition.because(format!("no partition is named {name}"))
+            })?;
+            match self
+                .check_access(partition, spec, owner, closed)
+                .map_or_else(Fit::Never, |()| self.fit(spec, partition))
+            {
+                _ if kept.contains(name) => continue,
+                Fit::Never(why) | Fit::BeyondLimits(why) if enforcement == EnforcePartitionLimits::All => {
+                    return Err(why);
+                }
+                Fit::Never(why) => {
+                    refusal.get_or_insert(why);
+                    continue;
+                }
+                Fit::BeyondLimits(why) => limits.push(why),
+                Fit::Fits => {}
+            }
+            kept.push(name.clone());
+        }
+        if let Some(refusal) = refusal.filter(|_| kept.is_empty()) {
+            return Err(refusal);
+        }
+        let must_wait = limits.len() == kept.len();
+        spec.partitions = kept;
+        match limits.into_iter().next().filter(|_| must_wait) {
+            Some(why) if enforcement == EnforcePartitionLimits::Any => Err(why),
+            limit => Ok(limit
+                .map(|why| format!("the job will wait until a limit changes: {}", why.detail))
+                .into_iter()
+                .collect()),
+        }
+    }
+
+    fn check_features(&self, resources: &Resources) -> Result<(), Rejection> {
+        let mut named = [&resources.constraint, &resources.prefer]
+            .into_iter()
+            .flatten()
+            .flat_map(|constraint| constraint.features());
+        let exists = |feature: &str| {
+            self.state.nodes.iter().any(|node| node.available_features().iter().any(|known| known == feature))
+        };
+        match named.find(|feature| !exists(feature)) {
+            Some(feature) => {
+                Err(RejectionKind::InvalidFeature.because(format!("no node has the feature {feature}")))
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn check_access(
+        &self,
+        partition: &Partition,
+        spec: &JobSpec,
+        owner: &Owner,
+        closed: &[String],
+    ) -> Result<(), Rejection> {
+        let name = &partition.name;
+        let is_root = owner.uid == Uid::ROOT;
+        let short = |host: &'_ str| host.split('.').next().map(str::to_owned);
+        let (kind, why) = if matches!(partition.state, PartitionState::Drain | PartitionState::Inactive) {
+            (RejectionKind::PartitionUnavailable, format!("partition {name} is {}", partition.state))
+        } else if closed.contains(name) {
+            (
+                RejectionKind::GroupNotPermitted,
+                format!("partition {name} is for {}", partition.allow_groups.join(", ")),
+            )
+        } else if partition.root_only && !is_root {
+            (RejectionKind::AccessDenied, format!("partition {name} is for root only"))
+        } else if is_root && partition.disable_root_jobs.unwrap_or(self.state.config.jobs.disable_root_jobs) {
+            (RejectionKind::InvalidUser, format!("partition {name} takes no jobs from root"))
+        } else if !partition.alloc_nodes.is_empty()
+            && !partition.alloc_nodes.iter().any(|host| short(host) == short(&spec.submit_host))
+        {
+            (
+                RejectionKind::AccessDenied,
+                format!("partition {name} takes no jobs from host {}", spec.submit_host),
+            )
+        } else {
+            return Ok(());
+        };
+        Err(kind.because(why))
+    }
+
+    fn fit(&mut self, spec: &JobSpec, partition: &Partition) -> Fit {
+        let obstacle =
+            self.scheduler.assess(&spec.resources, &partition.name).and_then(|assessed| assessed.obstacle);
+        match obstacle
+            .and_then(|obstacle| Some((obstacle.rejection(&partition.name)?, obstacle.is_partition_limit())))
+        {
+            Some((why, true)) => Fit::BeyondLimits(why),
+            Some((why, false)) => Fit::Never(why),
+            None => match spec.time_min.or(spec.time_limit).filter(|least| *least > partition.max_time) {
+                Some(least) => Fit::BeyondLimits(RejectionKind::InvalidTimeLimit.because(format!(
+                    "in partition {}, a job may run for {}, and this one asks for {least}",
+                    partition.name, partition.max_time
+                ))),
+                None => Fit::Fits,
+            },
+        }
+    }
+}

@@ -1,0 +1,269 @@
+//! scancel and scontrol on jobs: which records are meant, who may, and the simple actions.
+
+use sluice_model::access::{Action, Caller};
+use sluice_model::agent::{Notice, Order, SignalOrder, TerminationCause};
+use sluice_model::command::{JobAction, JobCommand, JobFailure, JobOutcomes, RequeueRequest, SignalRequest};
+use sluice_model::ids::{JobId, JobRef, StepId};
+use sluice_model::job::{ArrayTasks, JobState};
+use sluice_model::reason::Reason;
+use sluice_model::rejection::{Rejection, RejectionKind};
+use sluice_model::signal::{Signal, SignalScope};
+
+use super::Machine;
+use super::admission::check_length;
+use super::ending::Sequel;
+use crate::record::{Answer, Ending, Hold, JobRecord, Run};
+use crate::state::{Selected, matcher};
+
+/// The most failures that one answer lists.
+const MAX_FAILURES: usize = 1000;
+/// When more of an array's waiting tasks than this are named at once, they stay in one record.
+const MAX_SPLIT: u32 = 1000;
+
+fn reference_to(job: &JobRecord) -> JobRef {
+    match &job.array {
+        Some(part) => JobRef { id: part.array, tasks: Some(part.indexes()), step: None },
+        None => job.id.into(),
+    }
+}
+
+/// The attempt of a job that is running or suspended.
+fn running(job: &JobRecord) -> Result<&Run, Rejection> {
+    job.running().ok_or_else(|| {
+        if job.is_pending() { RejectionKind::JobPending } else { RejectionKind::AlreadyDone }.into()
+    })
+}
+
+impl Machine {
+    /// `closed` names the partitions that the caller's groups may not use.
+    pub fn command(&mut self, caller: &Caller, closed: &[String], command: &JobCommand) -> JobOutcomes {
+        if let Some(Answer::Commanded(earlier)) = self.receipts.answer_to(caller.uid, command.request) {
+            return earlier.clone();
+        }
+        let mut outcomes = JobOutcomes::default();
+        let mut note = |job: JobRef, result: Result<(), Rejection>| match result {
+            Ok(()) => outcomes.succeeded += 1,
+            Err(rejection) if outcomes.failures.len() < MAX_FAILURES => {
+                outcomes.failures.push(JobFailure { job, rejection })
+            }
+            Err(_) => {}
+        };
+        let filter = &command.filter;
+        if filter.jobs.is_empty() {
+            for selected in self.state.select(filter) {
+                let Some(job) = self.job(selected.id).filter(|job| job.ending.is_none()) else { continue };
+                // A filter that names no user means the caller's own jobs, unless they may touch all.
+                if !filter.users.is_empty() || self.may(caller, Action::ControlJobOf(job.owner.uid)) {
+                    note(reference_to(&job), self.act_on(caller, closed, &selected, &command.action));
+                }
+            }
+        }
+        let matches = matcher(filter);
+        for reference in &filter.jobs {
+            match self.targets(reference, &command.action) {
+                Err(rejection) => note(reference.clone(), Err(rejection)),
+                Ok(targets) => {
+                    for selected in targets {
+                        let Some(job) = self.job(selected.id).filter(|job| matches(job)) else { continue };
+                        let name =
+                            if selected.tasks.is_some() { reference.clone() } else { reference_to(&job) };
+                        note(name, self.act_on(caller, closed, &selected, &command.action));
+                    }
+                }
+            }
+        }
+        if outcomes.succeeded > 0 {
+            self.keep_receipt(caller.uid, command.request, Answer::Commanded(outcomes.clone()));
+        }
+        outcomes
+    }
+
+    /// The records to act on. Of a whole array, those that the action does not suit are left out, unless all are.
+    fn targets(&self, reference: &JobRef, action: &JobAction) -> Result<Vec<Selected>, Rejection> {
+        let mut targets = self.state.resolve(reference);
+        if targets.is_empty() || reference.step.is_some_and(|step| step != StepId::Batch) {
+            return Err(RejectionKind::InvalidJobId.into());
+        }
+        let suits = |selected: &Selected| {
+            let job = &self.state.jobs[&selected.id];
+            match action {
+                JobAction::Requeue(_) => !job.is_pending(),
+                JobAction::Signal(_) | JobAction::Notify(_) | JobAction::Suspend | JobAction::Resume => {
+                    job.running().is_some()
+                }
+                _ => job.ending.is_none(),
+            }
+        };
+        if targets.iter().any(suits) {
+            targets.retain(suits)
+        } else {
+            targets.truncate(1)
+        }
+        Ok(targets)
+    }
+
+    fn act_on(
+        &mut self,
+        caller: &Caller,
+        closed: &[String],
+        selected: &Selected,
+        action: &JobAction,
+    ) -> Result<(), Rejection> {
+        let job = self.job(selected.id).ok_or(RejectionKind::InvalidJobId)?;
+        self.check(caller, Action::ControlJobOf(job.owner.uid))?;
+        let changes_waiting_tasks = job.is_pending()
+            && matches!(
+                action,
+                JobAction::Cancel
+                    | JobAction::Hold
+                    | JobAction::UserHold
+                    | JobAction::Release
+                    | JobAction::Update(_)
+            );
+        let ids = match selected.tasks.clone().filter(|_| changes_waiting_tasks) {
+            Some(tasks) if tasks.len() > MAX_SPLIT || (tasks.len() > 1 && *action == JobAction::Cancel) => {
+                vec![self.split(job.id, ArrayTasks::Folded(tasks))]
+            }
+            Some(tasks) => self.split_each(job.id, &tasks),
+            None => vec![job.id],
+        };
+        ids.into_iter().try_for_each(|id| self.act(caller, closed, id, action))
+    }
+
+    fn act(
+        &mut self,
+        caller: &Caller,
+        closed: &[String],
+        id: JobId,
+        action: &JobAction,
+    ) -> Result<(), Rejection> {
+        let job = self.job(id).ok_or(RejectionKind::InvalidJobId)?;
+        match action {
+            JobAction::Cancel => self.cancel(caller, &job),
+            JobAction::Signal(SignalRequest {
+                signal: Signal::KILL,
+                scope: SignalScope::Steps | SignalScope::Full,
+            }) => self.cancel(caller, &job),
+            JobAction::Signal(SignalRequest { signal, scope }) => {
+                running(&job)?;
+                self.order_all(
+                    &job,
+                    &Order::Signal(SignalOrder { attempt: job.attempt(), signal: *signal, scope: *scope }),
+                );
+                Ok(())
+            }
+            JobAction::Hold => self.hold(
+                caller,
+                &job,
+                if self.may(caller, Action::OverrideJob) { Hold::Administrator } else { Hold::User },
+            ),
+            JobAction::UserHold => self.hold(caller, &job, Hold::User),
+            JobAction::Release => self.release(caller, &job),
+            JobAction::Requeue(request) => self.requeue(&job, *request),
+            JobAction::Suspend => self.suspend(caller, &job),
+            JobAction::Resume => self.resume(caller, &job),
+            JobAction::Top => self.top(caller, &job),
+            JobAction::Notify(text) => {
+                check_length("the message", text)?;
+                let node = &running(&job)?.allocation.shares[0].node;
+                self.order(node, Order::Notify(Notice { attempt: job.attempt(), text: text.clone() }));
+                Ok(())
+            }
+            JobAction::Update(changes) => self.update(caller, closed, &job, changes),
+        }
+    }
+
+    fn cancel(&mut self, caller: &Caller, job: &JobRecord) -> Result<(), Rejection> {
+        if job.ending.is_some() {
+            return Err(RejectionKind::AlreadyDone.into());
+        }
+        self.end(
+            job.id,
+            Ending {
+                cancelled_by: Some(caller.uid),
+                ..Ending::new(JobState::Cancelled, Reason::None, self.now)
+            },
+        );
+        Ok(())
+    }
+
+    /// Checks that the job's hold, if any, is the caller's to change.
+    pub(super) fn check_hold(&self, caller: &Caller, job: &JobRecord) -> Result<(), Rejection> {
+        if job.ending.is_some() {
+            return Err(RejectionKind::AlreadyFinished.into());
+        }
+        if job.hold == Some(Hold::Administrator) && !self.may(caller, Action::OverrideJob) {
+            return Err(RejectionKind::AccessDenied.because("an administrator holds the job"));
+        }
+        Ok(())
+    }
+
+    /// A hold on a running job takes effect if it is requeued.
+    fn hold(&mut self, caller: &Caller, job: &JobRecord, hold: Hold) -> Result<(), Rejection> {
+        self.check_hold(caller, job)?;
+        self.edit_job(job.id, |job| job.hold = Some(hold));
+        Ok(())
+    }
+
+    fn release(&mut self, caller: &Caller, job: &JobRecord) -> Result<(), Rejection> {
+        self.check_hold(caller, job)?;
+        let unfixes_priority = job.spec.priority.is_some() && self.may(caller, Action::OverrideJob);
+        self.edit_job(job.id, |job| {
+            (job.hold, job.launch_failures) = (None, 0);
+            if unfixes_priority {
+                std::sync::Arc::make_mut(&mut job.spec).priority = None;
+            }
+        });
+        Ok(())
+    }
+
+    fn requeue(&mut self, job: &crate::state::Job, request: RequeueRequest) -> Result<(), Rejection> {
+        let hold =
+            request.special_exit.then_some(Hold::SpecialExit).or(request.hold.then_some(Hold::Requeued));
+        // An administrator's hold is not the owner's to replace.
+        let hold = hold.filter(|_| job.hold != Some(Hold::Administrator));
+        if job.spec.requeue == Some(false) {
+            return Err(
+                RejectionKind::Disabled.because("the job may not be requeued; see its Requeue setting")
+            );
+        }
+        match job.attempt_state() {
+            JobState::Pending if request.hold => self.edit_job(job.id, |job| job.hold = hold.or(job.hold)),
+            JobState::Pending => return Err(RejectionKind::JobPending.into()),
+            JobState::Completed if request.only_incomplete => return Err(RejectionKind::AlreadyDone.into()),
+            JobState::Running | JobState::Suspended => {
+                let ending = Ending::new(JobState::Requeued, Reason::None, self.now);
+                self.end_attempt(job.id, ending, TerminationCause::Requeued, Sequel::Requeued(hold));
+            }
+            _ => {
+                // The attempt may have ended within this very batch.
+                self.changes
+                    .attempts
+                    .push(self.state.attempt_record(job, job.run.as_ref().map_or(0, |run| run.priority)));
+                self.queue_again(job.record.clone(), hold);
+            }
+        }
+        Ok(())
+    }
+
+    fn suspend(&mut self, caller: &Caller, job: &JobRecord) -> Result<(), Rejection> {
+        self.check(caller, Action::OverrideJob)?;
+        if running(job)?.suspended_at.is_none() {
+            let now = self.now;
+            self.edit_run(job.id, |run| run.suspended_at = Some(now));
+            self.order_all(job, &Order::Suspend(job.attempt()));
+        }
+        Ok(())
+    }
+
+    /// As in Slurm, the job takes its cores back even if another has them by now.
+    fn resume(&mut self, caller: &Caller, job: &JobRecord) -> Result<(), Rejection> {
+        self.check(caller, Action::OverrideJob)?;
+        let since = running(job)?.suspended_at.ok_or(RejectionKind::JobNotSuspended)?;
+        // Never zero, which is how a node that was away is known to need telling.
+        let length = (self.now.since(since).as_millis() as u64).max(1);
+        self.edit_run(job.id, |run| (run.suspended_at, run.suspended_ms) = (None, run.suspended_ms + length));
+        self.order_all(job, &Order::Resume(job.attempt()));
+        Ok(())
+    }
+}

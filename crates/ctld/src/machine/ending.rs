@@ -1,0 +1,255 @@
+//! How attempts end, are cleaned up, and are requeued.
+
+use sluice_model::agent::{Order, StepEnded, StepOutcome, Termination, TerminationCause};
+use sluice_model::ids::{AttemptId, JobId, StepId};
+use sluice_model::job::JobState;
+use sluice_model::reason::Reason;
+use sluice_model::signal::ExitStatus;
+use sluice_model::spec::MailEvent;
+use sluice_model::time::Timestamp;
+
+use super::{HookKind, Machine};
+use crate::record::{Cleanup, Ending, Hold, JobRecord};
+use crate::state::Job;
+
+/// What becomes of a job after an attempt.
+#[derive(Clone, Copy)]
+pub(super) enum Sequel {
+    Ends,
+    Requeued(Option<Hold>),
+}
+
+impl Machine {
+    /// Ends a job that has not ended.
+    pub(super) fn end(&mut self, id: JobId, ending: Ending) {
+        let cause = match ending.state {
+            JobState::Timeout | JobState::Deadline => TerminationCause::TimeLimit,
+            _ => TerminationCause::Cancelled,
+        };
+        self.end_attempt(id, ending, cause, Sequel::Ends);
+    }
+
+    pub(super) fn end_attempt(
+        &mut self,
+        id: JobId,
+        mut ending: Ending,
+        cause: TerminationCause,
+        sequel: Sequel,
+    ) {
+        let Some(before) = self.job(id).filter(|job| job.ending.is_none()) else { return };
+        let mut job = before.record.clone();
+        if let Some(run) = &mut job.run {
+            ending.at = ending.at.clamp(run.start.min(self.now), self.now);
+            run.suspended_ms +=
+                run.suspended_at.take().map_or(0, |since| ending.at.since(since).as_millis() as u64);
+            let in_controller_epilog = !self.state.config.controller.epilog.is_empty();
+            let (allocation, nodes) = (run.allocation.clone(), run.nodes.clone());
+            job.cleanup = Some(
+                Cleanup { attempt: before.attempt(), cause, allocation, nodes, in_controller_epilog }.into(),
+            );
+        }
+        let failed = ending.state != JobState::Completed;
+        let event =
+            if failed && ending.state != JobState::Cancelled { MailEvent::Fail } else { MailEvent::End };
+        job.ending = Some(ending.into());
+        if before.run.is_some() {
+            // A node whose script has ended terminates the attempt without being told.
+            let told =
+                job.shares().filter(|(position, _)| *position > 0 || cause != TerminationCause::Finished);
+            told.for_each(|(_, share)| {
+                self.order(&share.node, Order::Terminate(Termination { attempt: job.attempt(), cause }))
+            });
+            if !self.state.config.controller.epilog.is_empty() {
+                self.run_hook(HookKind::Epilog, &job);
+            }
+        }
+        match sequel {
+            Sequel::Ends => {
+                self.mail(&job, event);
+                self.put_job(job);
+            }
+            Sequel::Requeued(hold) => {
+                let priority = job.run.as_ref().map_or(0, |run| run.priority);
+                self.changes.attempts.push(
+                    self.state.attempt_record(&Job { record: job.clone(), ..Job::clone(&before) }, priority),
+                );
+                self.mail(&job, MailEvent::Requeue);
+                self.queue_again(job, hold);
+            }
+        }
+    }
+
+    /// Begins the next attempt of a job whose last has ended and is in the ledger.
+    pub(super) fn queue_again(&mut self, job: JobRecord, hold: Option<Hold>) {
+        let delay = self.state.config.jobs.requeue_delay;
+        self.put_job(JobRecord {
+            restarts: job.restarts.saturating_add(1),
+            submitted: self.now,
+            begin: (!delay.is_zero()).then(|| self.now + delay),
+            eligible: None,
+            hold: hold.or(job.hold),
+            dependency: Default::default(),
+            waited_for: Reason::None,
+            run: None,
+            ending: None,
+            ..job
+        });
+    }
+
+    /// Notes progress in cleaning up after an attempt.
+    pub(super) fn clean_up(&mut self, attempt: AttemptId, progress: impl FnOnce(&mut Cleanup)) {
+        let Some(mut job) = self.job(attempt.job).map(|job| job.record.clone()) else { return };
+        let Some(cleanup) = job.cleanup.as_deref_mut().filter(|cleanup| cleanup.attempt == attempt) else {
+            return;
+        };
+        progress(cleanup);
+        if cleanup.nodes.is_empty() && !cleanup.in_controller_epilog {
+            job.cleanup = None;
+            for mut step in std::mem::take(&mut job.steps) {
+                step.state =
+                    if step.step == StepId::Extern { JobState::Completed } else { JobState::Cancelled };
+                step.end = Some(self.now.max(step.start));
+                self.changes.steps.push(step);
+            }
+        }
+        self.put_job(job);
+    }
+
+    pub(super) fn step_ended(&mut self, node: &str, report: &StepEnded) {
+        let Some(job) = self.job(report.attempt.job) else { return };
+        let is_open = job.steps.iter().position(|step| step.step == report.step);
+        let is_its_node = report.step == StepId::Batch && job.position_on(report.attempt, node) == Some(0);
+        let Some(at) = is_open.filter(|_| is_its_node) else { return };
+
+        let (state, reason, exit) = verdict(&report.outcome);
+        let mut record = job.record.clone();
+        let mut step = record.steps.remove(at);
+        let was_stopped = job.running().is_none();
+        step.state = if was_stopped && exit.signal != 0 && state == JobState::Failed {
+            JobState::Cancelled
+        } else {
+            state
+        };
+        (step.exit, step.usage) = (exit, report.usage);
+        step.end = Some(report.ended.clamp(step.start.min(self.now), self.now));
+        self.changes.steps.push(step);
+        record.ending.iter_mut().for_each(|ending| ending.exit = exit);
+        self.put_job(record);
+        if was_stopped {
+            return;
+        }
+        match &report.outcome {
+            StepOutcome::Lost => return self.lose_node(job.id, node),
+            StepOutcome::NodeFault(why) => {
+                self.drain(node, why);
+                return self.launch_failed(&job, format!("{node}: {why}"), None);
+            }
+            StepOutcome::JobFault(why) => self.set_note(job.id, why),
+            StepOutcome::Exited(_) | StepOutcome::OutOfMemory => {}
+        }
+        let sequel = self.sequel_of_exit(&job, exit);
+        let state = if matches!(sequel, Sequel::Ends) { state } else { JobState::Requeued };
+        self.end_attempt(
+            job.id,
+            Ending { exit, ..Ending::new(state, reason, report.ended) },
+            TerminationCause::Finished,
+            sequel,
+        );
+    }
+
+    /// `RequeueExit` and `RequeueExitHold`
+    fn sequel_of_exit(&self, job: &JobRecord, exit: ExitStatus) -> Sequel {
+        let settings = &self.state.config.jobs;
+        match exit {
+            ExitStatus { signal: 1.., .. } => Sequel::Ends,
+            _ if job.spec.requeue == Some(false) => Sequel::Ends,
+            _ if settings.requeue_exit_hold.contains(exit.code) => Sequel::Requeued(Some(Hold::SpecialExit)),
+            _ if settings.requeue_exit.contains(exit.code) => Sequel::Requeued(None),
+            _ => Sequel::Ends,
+        }
+    }
+
+    fn set_note(&mut self, id: JobId, note: &str) {
+        let note = &note[..note.floor_char_boundary(sluice_model::spec::MAX_TEXT_BYTES)];
+        self.edit_job(id, |job| job.note = Some(note.into()));
+    }
+
+    pub(super) fn prolog_failed(&mut self, job: &JobRecord, why: String) {
+        let config = &self.state.config;
+        let holds = !config.agent.prolog_flags.force_requeue_on_fail && !config.jobs.no_hold_on_prolog_fail;
+        self.launch_failed(job, why, holds.then_some(Hold::LaunchFailed));
+    }
+
+    /// The script never ran, through no fault of the job's.
+    fn launch_failed(&mut self, job: &JobRecord, why: String, hold: Option<Hold>) {
+        let config = self.state.config.clone();
+        let failures = job.launch_failures.saturating_add(1);
+        self.edit_job(job.id, |job| job.launch_failures = failures);
+        self.set_note(job.id, &why);
+        let hold = hold.or((failures > config.jobs.max_batch_requeue).then_some(Hold::TooManyFailures));
+        let (state, sequel) =
+            match job.spec.requeue != Some(false) || config.agent.prolog_flags.force_requeue_on_fail {
+                true => (JobState::Requeued, Sequel::Requeued(hold)),
+                false => (JobState::Failed, Sequel::Ends),
+            };
+        self.end_attempt(job.id, not_launched(state, self.now), TerminationCause::Requeued, sequel);
+    }
+
+    /// The attempt's script or environment is missing from the store.
+    pub fn cannot_launch(&mut self, attempt: AttemptId, why: &str) {
+        if self.running_attempt(attempt).is_some() {
+            self.set_note(attempt.job, why);
+            self.end(attempt.job, not_launched(JobState::Failed, self.now));
+        }
+    }
+
+    /// A job can no longer count on one of its nodes. Whatever of it may be left there becomes a stray.
+    pub(super) fn lose_node(&mut self, id: JobId, node: &str) {
+        let Some(job) = self.job(id) else { return };
+        let Some((attempt, position)) =
+            job.occupation().and_then(|held| Some((held.0, job.position_on(held.0, node)?)))
+        else {
+            return;
+        };
+        let lost = position.into();
+        if job.running().is_some() {
+            self.set_note(id, &format!("node {node} failed"));
+            if job.spec.no_kill && position > 0 {
+                self.abandon(node, attempt, TerminationCause::NodeFailure);
+                self.edit_run(id, |run| {
+                    (run.nodes, run.in_prolog) =
+                        (run.nodes.difference(&lost), run.in_prolog.difference(&lost))
+                });
+                self.running_attempt(attempt).inspect(|job| self.launch_script_if_ready(job));
+                return;
+            }
+            let ending = Ending {
+                failed_node: Some(node.into()),
+                ..Ending::new(JobState::NodeFail, Reason::NodeDown, self.now)
+            };
+            let sequel = if job.spec.requeue == Some(false) { Sequel::Ends } else { Sequel::Requeued(None) };
+            self.end_attempt(id, ending, TerminationCause::NodeFailure, sequel);
+        }
+        self.abandon(node, attempt, TerminationCause::NodeFailure);
+        self.clean_up(attempt, |cleanup| cleanup.nodes = cleanup.nodes.difference(&lost));
+    }
+}
+
+fn not_launched(state: JobState, at: Timestamp) -> Ending {
+    Ending { exit: ExitStatus::NOT_LAUNCHED, ..Ending::new(state, Reason::JobLaunchFailure, at) }
+}
+
+fn verdict(outcome: &StepOutcome) -> (JobState, Reason, ExitStatus) {
+    match *outcome {
+        StepOutcome::Exited(ExitStatus::SUCCESS) => (JobState::Completed, Reason::None, ExitStatus::SUCCESS),
+        StepOutcome::Exited(exit @ ExitStatus { signal: 0, .. }) => {
+            (JobState::Failed, Reason::NonZeroExitCode, exit)
+        }
+        StepOutcome::Exited(exit) => (JobState::Failed, Reason::RaisedSignal, exit),
+        StepOutcome::OutOfMemory => (JobState::OutOfMemory, Reason::OutOfMemory, ExitStatus::OUT_OF_MEMORY),
+        StepOutcome::JobFault(_) | StepOutcome::NodeFault(_) => {
+            (JobState::Failed, Reason::JobLaunchFailure, ExitStatus::NOT_LAUNCHED)
+        }
+        StepOutcome::Lost => (JobState::Cancelled, Reason::NodeDown, ExitStatus::SUCCESS),
+    }
+}

@@ -1,0 +1,201 @@
+//! From the scheduler's decision to a running script: prologs, grants and the launch.
+
+use std::sync::Arc;
+
+use sluice_model::accounting::StepRecord;
+use sluice_model::agent::{Grant, Order, PrologEnded};
+use sluice_model::allocation::NodeShare;
+use sluice_model::ids::{AttemptId, JobId, StepId};
+use sluice_model::index_set::IndexSet;
+use sluice_model::job::{ArrayTasks, JobState};
+use sluice_model::signal::ExitStatus;
+use sluice_model::spec::MailEvent;
+use sluice_model::time::{TimeLimit, Timestamp};
+use sluice_model::tres::Tres;
+use sluice_sched::Start;
+
+use super::{Effect, Hook, HookKind, Machine};
+use crate::record::{JobRecord, Run};
+
+impl Machine {
+    pub(super) fn start(&mut self, start: Start) {
+        let folded = self.job(start.job).and_then(|job| Some(job.array.as_ref()?.first_index()));
+        let id = folded.map_or(start.job, |index| self.split(start.job, ArrayTasks::One(index)));
+        let Some(mut job) = self.job(id).map(|job| job.record.clone()) else { return };
+        let run = self.new_run(&job, start);
+        let mut steps = vec![step(&job, StepId::Batch, &run.allocation.shares[..1], self.now)];
+        if self.state.config.agent.prolog_flags.contain {
+            steps.push(StepRecord {
+                allocated: run.allocated.clone(),
+                ..step(&job, StepId::Extern, &run.allocation.shares, self.now)
+            });
+        }
+        self.changes.steps.extend_from_slice(&steps);
+        (job.run, job.steps, job.note) = (Some(run.into()), steps, None);
+        self.put_job(job.clone());
+        self.mail(&job, MailEvent::Begin);
+        self.launch(&job);
+    }
+
+    fn new_run(&self, job: &JobRecord, start: Start) -> Run {
+        let config = &self.state.config;
+        let mut allocated = Tres::default();
+        start.allocation.shares.iter().for_each(|share| allocated.add(&share.tres()));
+        allocated.billing = self
+            .state
+            .partition(&start.partition)
+            .map_or(allocated.cpus, |partition| partition.billing(&allocated));
+        let node_count = start.allocation.shares.len() as u32;
+        let prolog_nodes = match config.agent.prolog.is_empty() {
+            false if config.agent.prolog_flags.alloc => node_count,
+            false => 1,
+            // The report of a prolog, even of none, also tells when a launch is over.
+            true => config.scheduling.max_gpu_launches.is_some().into(),
+        };
+        let until_deadline = job.spec.deadline.map(|deadline| deadline.since(self.now).as_secs() / 60);
+        Run {
+            partition: start.partition,
+            start: self.now,
+            limit: start.limit.min(TimeLimit(
+                until_deadline.and_then(|minutes| minutes.try_into().ok()).unwrap_or(u32::MAX),
+            )),
+            priority: start.priority,
+            memory: start.size.memory,
+            exclusive_user: start.size.exclusive_user,
+            allocation: Arc::new(start.allocation),
+            nodes: IndexSet::below(node_count),
+            allocated,
+            in_controller_prolog: !config.controller.prolog.is_empty(),
+            in_prolog: IndexSet::below(prolog_nodes),
+            suspended_at: None,
+            suspended_ms: 0,
+            was_warned: false,
+            time_mails_sent: Vec::new(),
+        }
+    }
+
+    pub(super) fn edit_run(&mut self, id: JobId, edit: impl FnOnce(&mut Run)) {
+        self.edit_job(id, |job| job.run.as_deref_mut().map_or((), edit));
+    }
+
+    /// The job, if this attempt of it is running or suspended.
+    pub(super) fn running_attempt(&self, attempt: AttemptId) -> Option<JobRecord> {
+        let job = self.state.jobs.get(&attempt.job)?;
+        (job.attempt() == attempt && job.running().is_some()).then(|| job.record.clone())
+    }
+
+    pub(super) fn launch(&mut self, job: &JobRecord) {
+        let Some(run) = job.running() else { return };
+        if run.in_controller_prolog {
+            return self.run_hook(HookKind::Prolog, job);
+        }
+        let node_list = run.allocation.node_list();
+        run.nodes.iter().for_each(|position| self.grant(job, position, &node_list));
+    }
+
+    /// Tells one node all that it should know of a running attempt.
+    pub(super) fn grant(&mut self, job: &JobRecord, position: u32, node_list: &str) {
+        let Some(run) = job.running().filter(|run| !run.in_controller_prolog) else { return };
+        let share = &run.allocation.shares[position as usize];
+        let array = job.array.as_deref().cloned();
+        let grant = Grant {
+            attempt: job.attempt(),
+            owner: (*job.owner).clone(),
+            spec: job.spec.clone(),
+            array_shape: array
+                .as_ref()
+                .and_then(|part| self.state.arrays.get(&part.array))
+                .map(|array| array.record.shape),
+            array,
+            partition: run.partition.clone(),
+            start: run.start,
+            end: Some(run.limit_end()).filter(|end| *end != Timestamp::NEVER),
+            memory: run.memory,
+            share: share.clone(),
+            node_list: node_list.into(),
+            node_count: run.allocation.shares.len() as u32,
+            run_prolog: run.in_prolog.contains(position),
+        };
+        self.order(&share.node, Order::Allocate(grant.into()));
+        if position == 0 {
+            self.launch_script_if_ready(job);
+        }
+    }
+
+    /// The first node waits for its own prolog; the controller waits for the others'.
+    pub(super) fn launch_script_if_ready(&mut self, job: &JobRecord) {
+        let Some(run) = job.running().filter(|run| !run.in_controller_prolog) else { return };
+        let others_are_ready =
+            run.in_prolog.last().is_none_or(|last| last == 0) || self.state.config.agent.prolog_flags.no_hold;
+        let node = &run.allocation.shares[0].node;
+        if others_are_ready && self.state.node_named(node).is_some_and(|node| node.is_connected) {
+            let (node, allocation) = (node.clone(), run.allocation.clone());
+            self.effects.push(Effect::Launch {
+                node,
+                attempt: job.attempt(),
+                allocation,
+                script: job.script,
+                context: job.context,
+            });
+        }
+    }
+
+    pub(super) fn prolog_ended(&mut self, node: &str, report: &PrologEnded) {
+        let Some(job) = self.running_attempt(report.attempt) else { return };
+        let awaited = |position: &u32| job.running().is_some_and(|run| run.in_prolog.contains(*position));
+        let Some(position) = job.position_on(report.attempt, node).filter(awaited) else { return };
+        if !report.succeeded {
+            self.drain(node, "Prolog error");
+            return self.prolog_failed(&job, format!("the prolog failed on {node}"));
+        }
+        self.edit_run(job.id, |run| run.in_prolog = run.in_prolog.difference(&position.into()));
+        if let Some(job) = self
+            .running_attempt(report.attempt)
+            .filter(|_| position > 0 && !self.state.config.agent.prolog_flags.no_hold)
+        {
+            self.launch_script_if_ready(&job);
+        }
+    }
+
+    pub(super) fn run_hook(&mut self, kind: HookKind, job: &JobRecord) {
+        let mut environment = self.script_environment(job);
+        let context = if kind == HookKind::Prolog { "prolog_slurmctld" } else { "epilog_slurmctld" };
+        environment.push(("SLURM_SCRIPT_CONTEXT", context.into()));
+        let attempt = job.occupation().map_or(job.attempt(), |occupation| occupation.0);
+        self.effects.push(Effect::Hook(Hook { kind, attempt, environment }));
+    }
+
+    pub fn hook_ended(&mut self, kind: HookKind, attempt: AttemptId, succeeded: bool) {
+        if kind == HookKind::Epilog {
+            return self.clean_up(attempt, |cleanup| cleanup.in_controller_epilog = false);
+        }
+        let Some(job) = self
+            .running_attempt(attempt)
+            .filter(|job| job.running().is_some_and(|run| run.in_controller_prolog))
+        else {
+            return;
+        };
+        if !succeeded {
+            return self.prolog_failed(&job, "PrologSlurmctld failed".into());
+        }
+        self.edit_run(job.id, |run| run.in_controller_prolog = false);
+        self.running_attempt(attempt).inspect(|job| self.launch(job));
+    }
+}
+
+fn step(job: &JobRecord, step: StepId, shares: &[NodeShare], start: Timestamp) -> StepRecord {
+    StepRecord {
+        attempt: job.attempt(),
+        created: job.created,
+        step,
+        name: step.to_string(),
+        state: JobState::Running,
+        exit: ExitStatus::SUCCESS,
+        start,
+        end: None,
+        node_list: sluice_model::hostlist::fold(&shares.iter().map(|share| &share.node).collect::<Vec<_>>()),
+        tasks: shares.len() as u32,
+        allocated: shares[0].tres(),
+        usage: None,
+    }
+}

@@ -1,0 +1,156 @@
+//! The controller's state machine. It has one owner, does no I/O and reads no clock.
+//!
+//! The owner calls [`Machine::advance`] with the time, then a method for each request or report, then
+//! [`Machine::finish_batch`]. The batch's changes must be durable before its effects are carried out,
+//! its snapshot is shown, or any of its requests is answered.
+
+mod admission;
+mod agents;
+mod arrays;
+mod commands;
+mod dependencies;
+mod ending;
+mod indexes;
+mod launch;
+mod mail;
+mod nodes;
+mod output;
+mod partitions;
+mod receipts;
+mod script_environment;
+mod setup;
+mod submit;
+mod timers;
+mod update;
+
+use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::sync::Arc;
+
+use sluice_model::access::{Action, Caller};
+use sluice_model::agent::Order;
+use sluice_model::ids::JobId;
+use sluice_model::rejection::Rejection;
+use sluice_model::time::Timestamp;
+use sluice_sched::Scheduler;
+
+pub use self::output::{Batch, Changes, Effect, Hook, HookKind, Mail};
+use self::receipts::Receipts;
+pub use self::submit::Applicant;
+use self::timers::Timer;
+use crate::record::{BlobId, JobRecord};
+use crate::state::{Job, Snapshot, State};
+
+/// The most jobs started in one batch, so that the first need not wait for thousands more.
+const STARTS_PER_BATCH: usize = 256;
+
+pub struct Machine {
+    now: Timestamp,
+    state: State,
+    scheduler: Scheduler,
+    receipts: Receipts,
+    timers: BTreeSet<(Timestamp, Timer)>,
+    /// Pairs of a job or array, and a pending job that depends on it.
+    dependents: BTreeSet<(JobId, JobId)>,
+    /// Unfinished jobs by a hash of their owner and name, for `singleton`.
+    namesakes: BTreeSet<(u64, JobId)>,
+    /// How many job records use each script and process context.
+    blob_users: HashMap<BlobId, u32>,
+    /// Jobs and array tasks that have not finished, which `MaxJobCount` limits.
+    unfinished: u64,
+    /// Jobs with GPUs that have started but whose script has not.
+    gpu_launches: u32,
+    /// Jobs to look at again, because something that they wait for has happened.
+    unsettled: VecDeque<JobId>,
+    /// The last batch stopped starting jobs before it had to.
+    has_more_to_start: bool,
+    changes: Changes,
+    effects: Vec<Effect>,
+}
+
+impl Machine {
+    /// Moves the clock, and does what has fallen due.
+    pub fn advance(&mut self, now: Timestamp) {
+        self.now = now;
+        self.fire_timers();
+    }
+
+    /// Starts what can start, and hands over all that has happened since the last batch.
+    pub fn finish_batch(&mut self) -> Batch {
+        self.has_more_to_start = (0..STARTS_PER_BATCH).all(|_| {
+            self.settle();
+            self.scheduler.next_start(self.now).map(|start| self.start(start)).is_some()
+        });
+        self.settle();
+        let snapshot = self.snapshot();
+        let mut changes = std::mem::take(&mut self.changes);
+        changes.close_ledger(&snapshot);
+        Batch { snapshot, changes, effects: std::mem::take(&mut self.effects) }
+    }
+
+    /// Spends idle time on expected starts. Returns a new snapshot if they changed; nothing needs storing.
+    pub fn plan_ahead(&mut self) -> Option<Snapshot> {
+        self.scheduler.plan_ahead(self.now).then(|| self.snapshot())
+    }
+
+    /// When the machine next has work without any input.
+    pub fn next_wakeup(&self) -> Option<Timestamp> {
+        let timer = self.timers.first().map(|timer| timer.0);
+        let has_work = self.has_more_to_start || self.has_output();
+        [timer, self.scheduler.next_wakeup(self.now), has_work.then_some(self.now)]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    /// Whether something has happened that the next batch will hand over.
+    pub fn has_output(&self) -> bool {
+        !self.changes.is_empty() || !self.effects.is_empty()
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        Snapshot { state: self.state.clone(), outlook: self.scheduler.outlook() }
+    }
+
+    pub fn state(&self) -> &State {
+        &self.state
+    }
+
+    fn may(&self, caller: &Caller, action: Action<'_>) -> bool {
+        caller.may(action, self.state.config.slurm_user)
+    }
+
+    fn check(&self, caller: &Caller, action: Action<'_>) -> Result<(), Rejection> {
+        caller.check(action, self.state.config.slurm_user)
+    }
+
+    fn job(&self, id: JobId) -> Option<Arc<Job>> {
+        self.state.jobs.get(&id).cloned()
+    }
+
+    fn edit_job(&mut self, id: JobId, edit: impl FnOnce(&mut JobRecord)) {
+        if let Some(mut record) = self.state.jobs.get(&id).map(|job| job.record.clone()) {
+            edit(&mut record);
+            self.put_job(record);
+        }
+    }
+
+    /// A node that is not connected misses the order, and is brought up to date when it registers.
+    fn order(&mut self, node: &str, order: Order) {
+        if self.state.node_named(node).is_some_and(|node| node.is_connected) {
+            self.effects.push(Effect::Order { node: node.into(), order });
+        }
+    }
+
+    fn order_all(&mut self, job: &JobRecord, order: &Order) {
+        job.shares().for_each(|(_, share)| self.order(&share.node, order.clone()));
+    }
+
+    fn settle(&mut self) {
+        while let Some(id) = self.unsettled.pop_front() {
+            self.review(id);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,106 @@
+//! What comes out of the machine: changes to store, and effects to carry out once they are stored.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use sluice_model::accounting::{AttemptRecord, StepRecord};
+use sluice_model::agent::Order;
+use sluice_model::allocation::Allocation;
+use sluice_model::ids::{AttemptId, JobId};
+
+use crate::record::{BlobId, Receipt};
+use crate::state::Snapshot;
+
+pub struct Batch {
+    pub snapshot: Snapshot,
+    pub changes: Changes,
+    pub effects: Vec<Effect>,
+}
+
+/// Names the records that changed. One that the snapshot lacks was deleted.
+#[derive(Debug, Default)]
+pub struct Changes {
+    pub header: bool,
+    pub jobs: BTreeSet<JobId>,
+    pub arrays: BTreeSet<JobId>,
+    pub nodes: BTreeSet<String>,
+    /// `None` deletes.
+    pub blobs: BTreeMap<BlobId, Option<Bytes>>,
+    pub receipts: Vec<Receipt>,
+    /// Receipts up to this number have expired.
+    pub expired_receipts: Option<u64>,
+    /// For accounting.
+    pub attempts: Vec<AttemptRecord>,
+    pub steps: Vec<StepRecord>,
+    /// Jobs whose present attempt joins `attempts` when the batch ends, once however often it changed.
+    pub(super) accounted_jobs: BTreeSet<JobId>,
+}
+
+impl Changes {
+    pub(super) fn close_ledger(&mut self, snapshot: &Snapshot) {
+        let state = &snapshot.state;
+        if !state.config.accounting.enabled {
+            (self.attempts, self.steps) = Default::default();
+            return;
+        }
+        let jobs = self.accounted_jobs.iter().filter_map(|id| state.jobs.get(id));
+        self.attempts.extend(jobs.map(|job| state.attempt_record(job, snapshot.priority(job))));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        // Blobs and the ledger change only along with jobs, and old receipts can wait for company.
+        !self.header
+            && self.jobs.is_empty()
+            && self.arrays.is_empty()
+            && self.nodes.is_empty()
+            && self.receipts.is_empty()
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Effect {
+    Order {
+        node: String,
+        order: Order,
+    },
+    /// An [`Order::LaunchBatch`] whose script and context have yet to be fetched.
+    Launch {
+        node: String,
+        attempt: AttemptId,
+        allocation: Arc<Allocation>,
+        script: BlobId,
+        context: BlobId,
+    },
+    /// Close a node's stream.
+    Disconnect(String),
+    /// The set of nodes, or of connected ones, changed.
+    RosterChanged,
+    /// A job, or a whole array, has finished.
+    Finished(JobId),
+    Mail(Mail),
+    Hook(Hook),
+}
+
+pub type Environment = Vec<(&'static str, String)>;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Mail {
+    pub to: String,
+    pub subject: String,
+    pub environment: Environment,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum HookKind {
+    Prolog,
+    Epilog,
+}
+
+/// Run `PrologSlurmctld` or `EpilogSlurmctld`, then call [`super::Machine::hook_ended`].
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Hook {
+    pub kind: HookKind,
+    pub attempt: AttemptId,
+    pub environment: Environment,
+}

@@ -1,0 +1,216 @@
+//! Builds the machine from its records and a configuration: at start, and again when that changes.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use sluice_config::Config;
+use sluice_model::access::{Action, Caller};
+use sluice_model::agent::Order;
+use sluice_model::ids::JobId;
+use sluice_model::node::InitialState;
+use sluice_model::rejection::Rejection;
+use sluice_model::time::Timestamp;
+use sluice_sched::{NodeIndex, Policy, PriorityPolicy, Scheduler};
+
+use super::{Effect, HookKind, Machine, partitions};
+use crate::record::{Header, JobRecord, NodeRecord, Outage, Records};
+use crate::state::{Array, Node, State};
+
+fn policy(config: &Config) -> Policy {
+    let (scheduling, jobs, priority) = (&config.scheduling, &config.jobs, &config.priority);
+    Policy {
+        backfill: scheduling.backfill,
+        backfill_window: scheduling.backfill_window,
+        backfill_depth: scheduling.backfill_depth,
+        backfill_interval: scheduling.backfill_interval,
+        memory_is_consumed: scheduling.memory_is_consumed,
+        whole_nodes: scheduling.whole_nodes,
+        least_loaded: scheduling.least_loaded,
+        one_task_per_core: scheduling.one_task_per_core,
+        max_tasks_per_node: jobs.max_tasks_per_node,
+        default_memory: jobs.default_memory,
+        max_memory: jobs.max_memory,
+        default_cpus_per_gpu: jobs.default_cpus_per_gpu,
+        default_memory_per_gpu_mb: jobs.default_memory_per_gpu_mb,
+        priority: priority.multifactor.then(|| PriorityPolicy {
+            age_weight: priority.age_weight,
+            job_size_weight: priority.job_size_weight,
+            partition_weight: priority.partition_weight,
+            tres_weights: priority.tres_weights.clone(),
+            max_age: priority.max_age,
+            calculation_period: priority.calculation_period,
+            favor_small: priority.favor_small,
+            small_relative_to_time: priority.small_relative_to_time,
+            normalize_partition: priority.normalize_partition,
+            normalize_tres: priority.normalize_tres,
+        }),
+    }
+}
+
+impl Machine {
+    /// Takes up where the records leave off, with no node connected.
+    pub fn new(config: Arc<Config>, records: Records, now: Timestamp) -> Self {
+        let stored: Vec<_> = records.nodes.iter().map(|record| record.name.clone()).collect();
+        let known = records
+            .nodes
+            .into_iter()
+            .map(|record| (record.name.clone(), Node::new(Default::default(), record, now)));
+        let mut machine = Self::without_jobs(config, records.header, known.collect(), now);
+        records.receipts.into_iter().for_each(|receipt| machine.receipts.push(receipt));
+        let arrays = records
+            .arrays
+            .into_iter()
+            .map(|record| (record.id, Array { record: record.into(), ..Array::default() }));
+        machine.state.arrays = arrays.collect();
+        // Each owner is stored with each job, but kept once.
+        let mut owners = HashSet::new();
+        let jobs = records.jobs.into_iter().map(|mut job| {
+            owners.insert(job.owner.clone());
+            job.owner = owners.get(&job.owner).cloned().unwrap_or(job.owner);
+            job
+        });
+        machine.take_in(jobs, stored);
+        for job in machine.state.jobs.clone().values() {
+            if job.running().is_some_and(|run| run.in_controller_prolog) {
+                machine.run_hook(HookKind::Prolog, job);
+            } else if job.cleanup.as_ref().is_some_and(|cleanup| cleanup.in_controller_epilog) {
+                machine.run_hook(HookKind::Epilog, job);
+            }
+        }
+        machine
+    }
+
+    fn without_jobs(
+        config: Arc<Config>,
+        header: Header,
+        mut known: HashMap<String, Node>,
+        now: Timestamp,
+    ) -> Self {
+        let in_service = config.nodes.iter().filter(|spec| spec.state != InitialState::Future);
+        let nodes: imbl::Vector<_> = in_service
+            .map(|spec| match known.remove(&spec.name) {
+                Some(node) => Node { spec: spec.clone().into(), jobs: Default::default(), due: None, ..node },
+                None => Node::new(
+                    spec.clone(),
+                    NodeRecord { name: spec.name.clone(), ..NodeRecord::default() },
+                    now,
+                ),
+            })
+            .map(Arc::new)
+            .collect();
+        let partitions = partitions::edited(&config, &header.partition_edits);
+        let setups = nodes.iter().map(|node| node.setup()).collect();
+        Self {
+            now,
+            scheduler: Scheduler::new(policy(&config), setups, partitions.clone(), now),
+            state: State {
+                node_indexes: Arc::new(
+                    nodes.iter().zip(0..).map(|(node, index)| (node.spec.name.clone(), index)).collect(),
+                ),
+                config,
+                configured_at: now,
+                header,
+                partitions: partitions.into(),
+                jobs: Default::default(),
+                arrays: Default::default(),
+                nodes,
+            },
+            receipts: Default::default(),
+            timers: Default::default(),
+            dependents: Default::default(),
+            namesakes: Default::default(),
+            blob_users: Default::default(),
+            unfinished: 0,
+            gpu_launches: 0,
+            unsettled: Default::default(),
+            has_more_to_start: false,
+            changes: Default::default(),
+            effects: Vec::new(),
+        }
+    }
+
+    /// Indexes the jobs, then deals with what the configuration has changed beneath them.
+    fn take_in(&mut self, jobs: impl Iterator<Item = JobRecord>, former_nodes: Vec<String>) {
+        (0..self.state.nodes.len()).for_each(|index| self.edit_node(index, |_| {}));
+        let mut orphaned: Vec<(JobId, String)> = Vec::new();
+        for record in jobs {
+            let (_, job) = self.index_job(record);
+            let gone = job.shares().filter(|(_, share)| !self.state.node_indexes.contains_key(&share.node));
+            orphaned.extend(gone.map(|(_, share)| (job.id, share.node.clone())));
+            if job.is_pending() && !job.dependency.is_empty() {
+                self.unsettled.push_back(job.id);
+            }
+        }
+        orphaned.iter().for_each(|(id, node)| self.lose_node(*id, node));
+        (0..self.state.nodes.len()).for_each(|index| self.apply_configured_state(index));
+        for name in former_nodes.into_iter().filter(|name| !self.state.node_indexes.contains_key(name)) {
+            self.changes.nodes.insert(name.clone());
+            self.effects.push(Effect::Disconnect(name));
+        }
+        self.effects.push(Effect::RosterChanged);
+    }
+
+    /// A `State=` in slurm.conf acts when it first appears, so that resuming the node is not undone.
+    fn apply_configured_state(&mut self, index: NodeIndex) {
+        let node = self.state.nodes[index].clone();
+        let state = node.spec.state;
+        if state == node.record.configured_state {
+            return;
+        }
+        let reason = self.own_reason(node.spec.reason.as_deref().unwrap_or("Set in slurm.conf"));
+        self.edit_node(index, |node| {
+            let record = node.record_mut();
+            record.configured_state = state;
+            record.drain |= state == InitialState::Drain;
+            record.fail |= state == InitialState::Fail;
+            if matches!(state, InitialState::Drain | InitialState::Fail) {
+                record.reason = Some(reason.clone());
+            }
+        });
+        if state == InitialState::Down {
+            self.take_down(index, Outage::Ordered, reason);
+        }
+    }
+
+    /// Derives everything afresh, keeping the records, the nodes' connections and the batch so far.
+    pub(super) fn rebuild(&mut self, config: Arc<Config>) {
+        let old = self.state.clone();
+        let known = old.nodes.iter().map(|node| (node.spec.name.clone(), Node::clone(node)));
+        let mut rebuilt = Self::without_jobs(config, old.header, known.collect(), self.now);
+        let arrays = old
+            .arrays
+            .iter()
+            .map(|(id, array)| (*id, Array { record: array.record.clone(), ..Array::default() }));
+        rebuilt.state.arrays = arrays.collect();
+        rebuilt.receipts = std::mem::take(&mut self.receipts);
+        rebuilt.changes = std::mem::take(&mut self.changes);
+        rebuilt.effects = std::mem::take(&mut self.effects);
+        rebuilt.take_in(
+            old.jobs.values().map(|job| job.record.clone()),
+            old.node_indexes.keys().cloned().collect(),
+        );
+        *self = rebuilt;
+    }
+
+    /// Goes over to a configuration that has been read and checked.
+    pub fn reconfigure(&mut self, caller: &Caller, config: Arc<Config>) -> Result<(), Rejection> {
+        self.check(caller, Action::Administer)?;
+        if !config.controller.keep_partition_edits {
+            self.state.header.partition_edits.clear();
+            self.changes.header = true;
+        }
+        for index in 0..self.state.nodes.len() {
+            let now = self.now;
+            self.edit_node(index, |node| {
+                // A shorter SlurmdTimeout counts from now.
+                node.heard = if node.is_silent { node.heard } else { now };
+                let record = node.record_mut();
+                (record.available_features, record.active_features, record.weight) = (None, None, None);
+            });
+        }
+        // Before the rebuild, so that the agent of a node that is being removed hears of it too.
+        self.order_every_node(&Order::Reconfigure);
+        self.rebuild(config);
+        Ok(())
+    }
+}

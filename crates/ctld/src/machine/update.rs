@@ -1,0 +1,238 @@
+//! `scontrol update job` and `scontrol top`.
+
+use std::sync::Arc;
+
+use sluice_model::access::{Action, Caller};
+use sluice_model::command::{JobChanges, Replacement};
+use sluice_model::rejection::{Rejection, RejectionKind};
+use sluice_model::resources::Resources;
+use sluice_model::spec::JobSpec;
+use sluice_model::time::TimeLimit;
+
+use super::Machine;
+use super::admission::{NORMAL_QOS, check_form};
+use crate::record::{Hold, JobRecord};
+use crate::state::Job;
+
+fn set<T: Clone>(value: &mut T, new: &Option<T>) {
+    new.iter().for_each(|new| value.clone_from(new));
+}
+
+fn set_some<T: Copy>(value: &mut Option<T>, new: Option<T>) {
+    *value = new.or(*value);
+}
+
+fn set_text(value: &mut Option<String>, new: &Option<String>) {
+    set(value, &new.as_ref().map(|new| Some(new.clone()).filter(|new| !new.is_empty())));
+}
+
+fn set_list<T: Clone>(value: &mut Vec<T>, new: &Option<Replacement<T>>) {
+    new.iter().for_each(|new| value.clone_from(&new.items));
+}
+
+/// What may change while a job runs.
+fn change_labels(spec: &mut JobSpec, changes: &JobChanges) {
+    set(&mut spec.name, &changes.name);
+    set(&mut spec.nice, &changes.nice);
+    set_text(&mut spec.comment, &changes.comment);
+    set_text(&mut spec.admin_comment, &changes.admin_comment);
+    set_text(&mut spec.mail_user, &changes.mail_user);
+    set_list(&mut spec.mail_events, &changes.mail_events);
+    set_some(&mut spec.requeue, changes.requeue);
+    set_some(&mut spec.priority, changes.priority.filter(|priority| *priority > 0));
+}
+
+/// What may change only while it waits.
+fn change_request(spec: &mut JobSpec, changes: &JobChanges) {
+    set_text(&mut spec.account, &changes.account);
+    set_text(&mut spec.wckey, &changes.wckey);
+    set_list(&mut spec.partitions, &changes.partitions);
+    set_some(&mut spec.time_min, changes.time_min);
+    set_some(&mut spec.deadline, changes.deadline);
+    set(&mut spec.work_dir, &changes.work_dir);
+    set_text(&mut spec.stdin, &changes.stdin);
+    set_text(&mut spec.stdout, &changes.stdout);
+    set_text(&mut spec.stderr, &changes.stderr);
+    change_resources(Arc::make_mut(&mut spec.resources), changes);
+}
+
+fn change_resources(resources: &mut Resources, changes: &JobChanges) {
+    set_some(&mut resources.cpus_per_task, changes.cpus_per_task);
+    let tasks_for_cpus = changes.cpus.map(|cpus| cpus.div_ceil(resources.cpus_per_task.unwrap_or(1).max(1)));
+    set_some(&mut resources.tasks, changes.tasks.or(tasks_for_cpus));
+    if let Some(nodes) = changes.min_nodes {
+        (resources.min_nodes, resources.max_nodes) = (Some(nodes), changes.max_nodes);
+        // Or the nodes without a task would be dropped again.
+        resources.tasks = resources.tasks.map(|tasks| tasks.max(nodes));
+    }
+    set_some(&mut resources.tasks_per_node, changes.tasks_per_node);
+    set_some(&mut resources.min_cpus_per_node, changes.min_cpus_per_node);
+    set_some(&mut resources.memory, changes.memory);
+    set(&mut resources.tmp_disk_mb, &changes.tmp_disk_mb);
+    set(&mut resources.sharing, &changes.sharing);
+    set(&mut resources.contiguous, &changes.contiguous);
+    set_list(&mut resources.gres_per_node, &changes.gres_per_node);
+    set_list(&mut resources.gres_per_job, &changes.gres_per_job);
+    set_list(&mut resources.gres_per_task, &changes.gres_per_task);
+    set_list(&mut resources.required_nodes, &changes.required_nodes);
+    set_list(&mut resources.excluded_nodes, &changes.excluded_nodes);
+    for (constraint, new) in
+        [(&mut resources.constraint, &changes.constraint), (&mut resources.prefer, &changes.prefer)]
+    {
+        set(constraint, &new.as_ref().map(|new| new.items.first().cloned().map(Box::new)));
+    }
+}
+
+impl Machine {
+    /// Applies all of the changes or none.
+    pub(super) fn update(
+        &mut self,
+        caller: &Caller,
+        closed: &[String],
+        job: &Job,
+        changes: &JobChanges,
+    ) -> Result<(), Rejection> {
+        if job.ending.is_some() {
+            return Err(RejectionKind::AlreadyFinished.into());
+        }
+        if let Some(qos) =
+            changes.qos.as_ref().filter(|qos| !qos.is_empty() && !qos.eq_ignore_ascii_case(NORMAL_QOS))
+        {
+            return Err(RejectionKind::InvalidQos.because(format!("there is no QOS named {qos}")));
+        }
+        let mut record = job.record.clone();
+        let mut spec = JobSpec::clone(&job.spec);
+        change_request(&mut spec, changes);
+        if !job.is_pending() && (spec != *job.spec || changes.begin.is_some() || changes.dependency.is_some())
+        {
+            return Err(RejectionKind::JobNotPending.into());
+        }
+        change_labels(&mut spec, changes);
+        if let Some(limit) = self.new_limit(caller, job, changes)? {
+            spec.time_limit = Some(limit);
+            spec.time_min = spec.time_min.map(|least| least.min(limit));
+            if let Some(run) = &mut record.run {
+                run.was_warned &= limit <= run.limit;
+                run.limit = limit;
+            }
+        }
+        check_form(&spec)?;
+        self.check_privileges(caller, &spec, &job.spec)?;
+        if spec.resources != job.spec.resources || spec.partitions != job.spec.partitions {
+            self.admit(&mut spec, &job.owner, closed)?;
+        }
+        if let Some(priority) = changes.priority {
+            self.check_hold(caller, job)?;
+            let hold = if self.may(caller, Action::OverrideJob) { Hold::Administrator } else { Hold::User };
+            record.hold = (priority == 0).then_some(hold);
+        }
+        if let Some(dependency) = &changes.dependency {
+            record.dependency = self.admit_dependency(dependency.clone(), Some(job))?;
+        }
+        if changes.begin.is_some() {
+            (record.begin, record.eligible) = (changes.begin, None);
+        }
+        let array = job.array.as_ref().map(|part| (part.array, part.throttle));
+        if changes.array_throttle.is_some() && array.is_none() {
+            return Err(RejectionKind::InvalidArray.because("the job is not an array"));
+        }
+        self.put_job(JobRecord { spec: spec.into(), ..record });
+        let throttle = changes.array_throttle.map(|throttle| Some(throttle).filter(|throttle| *throttle > 0));
+        if let Some(((array, _), throttle)) = array.zip(throttle).filter(|((_, old), new)| old != new) {
+            self.set_throttle(array, throttle);
+        }
+        self.unsettled.push_back(job.id);
+        self.settle();
+        Ok(())
+    }
+
+    fn new_limit(
+        &self,
+        caller: &Caller,
+        job: &Job,
+        changes: &JobChanges,
+    ) -> Result<Option<TimeLimit>, Rejection> {
+        let invalid = |why: &str| RejectionKind::InvalidTimeLimit.because(why);
+        let old = self.state.time_limit(job);
+        let minutes = match (changes.time_limit, changes.add_minutes, changes.end) {
+            (Some(TimeLimit(0) | TimeLimit::UNLIMITED), ..) => i64::from(u32::MAX),
+            (Some(limit), ..) => limit.0.into(),
+            (None, Some(more), _) => {
+                i64::from(old.minutes().ok_or_else(|| invalid("the job has no limit to change"))?)
+                    + i64::from(more)
+            }
+            (None, None, Some(end)) => {
+                let run = job.running().ok_or(RejectionKind::JobNotRunning)?;
+                end.whole_seconds_since(run.time_after(Default::default())).div_ceil(60) as i64
+            }
+            (None, None, None) => return Ok(None),
+        };
+        let limit = u32::try_from(minutes).ok().filter(|minutes| *minutes > 0).map(TimeLimit);
+        let limit = limit.ok_or_else(|| invalid("the limit must be at least a minute"))?;
+        if limit > old && !self.may(caller, Action::OverrideJob) {
+            if !job.is_pending() {
+                return Err(
+                    RejectionKind::AccessDenied.because("only an administrator may extend a running job")
+                );
+            }
+            let names = changes.partitions.as_ref().map_or(job.partitions(), |new| &new.items);
+            let most = names
+                .iter()
+                .filter_map(|name| self.state.partition(name))
+                .map(|partition| partition.max_time)
+                .max();
+            if let Some(most) = most.filter(|most| limit > *most) {
+                return Err(invalid(&format!("the partition allows {most}")));
+            }
+        }
+        Ok(Some(limit))
+    }
+
+    /// An administrator's job moves up. A user's other jobs move down, so that nobody else is overtaken.
+    pub(super) fn top(&mut self, caller: &Caller, job: &Job) -> Result<(), Rejection> {
+        let is_administrator = self.may(caller, Action::OverrideJob);
+        if !is_administrator && !self.state.config.jobs.users_may_top {
+            return Err(RejectionKind::AccessDenied.because("SchedulerParameters lacks enable_user_top"));
+        }
+        if !job.is_pending() || job.hold.is_some() {
+            return Err(
+                RejectionKind::JobNotPending.because("only a job that is waiting its turn can be moved")
+            );
+        }
+        let snapshot = self.snapshot();
+        let own = snapshot.priority(job);
+        let is_rival = |other: &&Arc<Job>| {
+            other.id != job.id
+                && other.is_pending()
+                && other.owner.uid == job.owner.uid
+                && other.partitions() == job.partitions()
+        };
+        let leads = snapshot.state.jobs.values().filter(is_rival).filter_map(|other| {
+            Some((
+                other.id,
+                i32::try_from(snapshot.priority(other).checked_sub(own)?)
+                    .unwrap_or(i32::MAX)
+                    .saturating_add(1),
+            ))
+        });
+        let mut moves: Vec<_> = leads.collect();
+        if is_administrator {
+            // From the floor of 1, the nice value that sank it there has to go as well.
+            let sunk = if own == 1 { job.spec.nice.max(0).saturating_add(1) } else { 0 };
+            moves = moves
+                .iter()
+                .map(|lead| lead.1)
+                .max()
+                .map(|lead| (job.id, -lead.saturating_add(sunk)))
+                .into_iter()
+                .collect();
+        } else if own == 1 && !moves.is_empty() {
+            return Err(RejectionKind::Disabled
+                .because("the job has the lowest priority, so no job can be put behind it"));
+        }
+        for (id, nicer) in moves {
+            self.edit_job(id, |job| Arc::make_mut(&mut job.spec).nice = job.spec.nice.saturating_add(nicer));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,215 @@
+//! The record of a job, or of an array's tasks that have yet to start.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use sluice_model::accounting::StepRecord;
+use sluice_model::agent::TerminationCause;
+use sluice_model::allocation::{Allocation, NodeShare};
+use sluice_model::dependency::Dependency;
+use sluice_model::ids::{AttemptId, JobId, Uid};
+use sluice_model::index_set::IndexSet;
+use sluice_model::job::{ArrayPart, JobState, Owner};
+use sluice_model::reason::Reason;
+use sluice_model::resources::Memory;
+use sluice_model::signal::ExitStatus;
+use sluice_model::spec::{JobSpec, MailEvent};
+use sluice_model::time::{TimeLimit, Timestamp};
+use sluice_model::tres::Tres;
+
+use super::BlobId;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Hold {
+    User,
+    Administrator,
+    Requeued,
+    SpecialExit,
+    LaunchFailed,
+    TooManyFailures,
+}
+
+impl Hold {
+    pub fn reason(self) -> Reason {
+        match self {
+            Self::User | Self::SpecialExit => Reason::JobHeldUser,
+            Self::Administrator => Reason::JobHeldAdmin,
+            Self::Requeued => Reason::RequeuedHeld,
+            Self::LaunchFailed => Reason::LaunchFailedHeld,
+            Self::TooManyFailures => Reason::JobHoldMaxRequeue,
+        }
+    }
+}
+
+/// The present attempt, from its start on. Nodes are named by their position in the allocation.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Run {
+    pub partition: String,
+    pub start: Timestamp,
+    pub limit: TimeLimit,
+    pub priority: u32,
+    /// The memory request that applied.
+    pub memory: Option<Memory>,
+    pub exclusive_user: bool,
+    pub allocation: Arc<Allocation>,
+    /// All of them, unless a `--no-kill` job has lost some.
+    pub nodes: IndexSet,
+    pub allocated: Tres,
+    /// `PrologSlurmctld` has yet to succeed, and the nodes have not been told.
+    pub in_controller_prolog: bool,
+    /// Nodes whose prolog has yet to succeed.
+    pub in_prolog: IndexSet,
+    pub suspended_at: Option<Timestamp>,
+    /// The suspensions that are over.
+    pub suspended_ms: u64,
+    pub was_warned: bool,
+    pub time_mails_sent: Vec<MailEvent>,
+}
+
+impl Run {
+    /// When it will have run for `length`, if it is not suspended again.
+    pub fn time_after(&self, length: Duration) -> Timestamp {
+        self.start + Duration::from_millis(self.suspended_ms) + length
+    }
+
+    pub fn limit_end(&self) -> Timestamp {
+        self.limit.duration().map_or(Timestamp::NEVER, |length| self.time_after(length))
+    }
+
+    /// How long it has run by `time`, without suspensions.
+    pub fn seconds_by(&self, time: Timestamp) -> u64 {
+        self.suspended_at
+            .unwrap_or(time)
+            .whole_seconds_since(self.start)
+            .saturating_sub(self.suspended_ms / 1000)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Ending {
+    pub state: JobState,
+    pub reason: Reason,
+    pub exit: ExitStatus,
+    pub at: Timestamp,
+    pub cancelled_by: Option<Uid>,
+    pub failed_node: Option<String>,
+}
+
+impl Ending {
+    pub fn new(state: JobState, reason: Reason, at: Timestamp) -> Self {
+        Self { state, reason, exit: ExitStatus::SUCCESS, at, cancelled_by: None, failed_node: None }
+    }
+}
+
+/// An attempt that is over, but still holds resources. The job may already be queued again.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Cleanup {
+    pub attempt: AttemptId,
+    pub cause: TerminationCause,
+    pub allocation: Arc<Allocation>,
+    /// Positions in the allocation of the nodes that have yet to release it.
+    pub nodes: IndexSet,
+    pub in_controller_epilog: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct JobRecord {
+    pub id: JobId,
+    pub created: Timestamp,
+    pub owner: Arc<Owner>,
+    pub spec: Arc<JobSpec>,
+    pub script: BlobId,
+    pub context: BlobId,
+    pub array: Option<Box<ArrayPart>>,
+    /// How many times it has been requeued.
+    pub restarts: u32,
+    pub launch_failures: u32,
+    /// When the present attempt entered the queue.
+    pub submitted: Timestamp,
+    pub begin: Option<Timestamp>,
+    pub eligible: Option<Timestamp>,
+    pub hold: Option<Hold>,
+    pub dependency: Dependency,
+    /// The last thing it waited for, other than its turn.
+    pub waited_for: Reason,
+    /// Why it could not be launched, or which node failed.
+    pub note: Option<String>,
+    pub run: Option<Box<Run>>,
+    pub ending: Option<Box<Ending>>,
+    pub cleanup: Option<Box<Cleanup>>,
+    /// Those that have not ended.
+    pub steps: Vec<StepRecord>,
+}
+
+impl JobRecord {
+    pub fn attempt(&self) -> AttemptId {
+        AttemptId { job: self.id, number: self.restarts }
+    }
+
+    pub fn is_pending(&self) -> bool {
+        self.run.is_none() && self.ending.is_none()
+    }
+
+    /// The attempt that is running or suspended.
+    pub fn running(&self) -> Option<&Run> {
+        self.run.as_deref().filter(|_| self.ending.is_none())
+    }
+
+    /// Whether it holds resources.
+    pub fn is_active(&self) -> bool {
+        self.running().is_some() || self.cleanup.is_some()
+    }
+
+    /// How it ended, once nothing of it is left on any node.
+    pub fn finished(&self) -> Option<&Ending> {
+        self.ending.as_deref().filter(|_| self.cleanup.is_none())
+    }
+
+    /// The state of the present attempt, whatever is being cleaned up.
+    pub fn attempt_state(&self) -> JobState {
+        match (&self.ending, &self.run) {
+            (Some(ending), _) => ending.state,
+            (None, Some(run)) if run.suspended_at.is_some() => JobState::Suspended,
+            (None, Some(_)) => JobState::Running,
+            (None, None) => JobState::Pending,
+        }
+    }
+
+    pub fn state(&self) -> JobState {
+        match self.attempt_state() {
+            _ if self.cleanup.is_some() => JobState::Completing,
+            JobState::Pending if self.hold == Some(Hold::SpecialExit) => JobState::SpecialExit,
+            state => state,
+        }
+    }
+
+    /// The one that it ran in, or else all that it may run in.
+    pub fn partitions(&self) -> &[String] {
+        self.run.as_ref().map_or(&self.spec.partitions, |run| std::slice::from_ref(&run.partition))
+    }
+
+    /// How many jobs the record stands for.
+    pub fn task_count(&self) -> u32 {
+        self.array.as_ref().map_or(1, |part| part.indexes().len())
+    }
+
+    /// The attempt that holds resources, its allocation, and the positions of the nodes that it is on.
+    pub fn occupation(&self) -> Option<(AttemptId, &Arc<Allocation>, &IndexSet)> {
+        let cleaning =
+            self.cleanup.as_ref().map(|cleanup| (cleanup.attempt, &cleanup.allocation, &cleanup.nodes));
+        self.running().map(|run| (self.attempt(), &run.allocation, &run.nodes)).or(cleaning)
+    }
+
+    /// What it holds now, with each share's position.
+    pub fn shares(&self) -> impl Iterator<Item = (u32, &NodeShare)> {
+        self.occupation().into_iter().flat_map(|(_, allocation, nodes)| {
+            nodes.iter().filter_map(|position| Some((position, allocation.shares.get(position as usize)?)))
+        })
+    }
+
+    /// The position of a node that this attempt holds.
+    pub fn position_on(&self, attempt: AttemptId, node: &str) -> Option<u32> {
+        self.occupation().filter(|occupation| occupation.0 == attempt)?;
+        self.shares().find(|(_, share)| share.node == node).map(|(position, _)| position)
+    }
+}

@@ -1,0 +1,131 @@
+//! What the controller stores. Everything else it knows is derived from these records, the
+//! configuration, and what the nodes say.
+
+mod job;
+mod wire;
+
+use sluice_model::command::{JobOutcomes, PartitionEdit, Replacement, Submitted};
+use sluice_model::ids::{JobId, RequestId, StoreId, Uid};
+use sluice_model::index_set::IndexSet;
+use sluice_model::job::{ArrayShape, JobState};
+use sluice_model::node::{Gpu, InitialState, NodeReason};
+use sluice_model::signal::ExitStatus;
+use sluice_model::time::Timestamp;
+
+pub use self::job::{Cleanup, Ending, Hold, JobRecord, Run};
+
+/// The SHA-256 of a script or a process context, under which it is stored once.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct BlobId(pub [u8; 32]);
+
+/// A script or process context, as it is stored.
+#[derive(Debug, Clone)]
+pub struct Blob {
+    pub id: BlobId,
+    pub bytes: bytes::Bytes,
+}
+
+impl Blob {
+    pub fn new(bytes: Vec<u8>) -> Self {
+        let mut id = BlobId::default();
+        id.0.copy_from_slice(ring::digest::digest(&ring::digest::SHA256, &bytes).as_ref());
+        Self { id, bytes: bytes.into() }
+    }
+}
+
+/// How far an array has come. It outlives the records of its first tasks.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct ArrayRecord {
+    pub id: JobId,
+    pub shape: ArrayShape,
+    pub indexes: IndexSet,
+    /// Started, or ended without starting, and when the last of them did.
+    pub left_queue: IndexSet,
+    pub last_left_queue: Timestamp,
+    pub finished: IndexSet,
+    /// Finished in any state but `COMPLETED`.
+    pub failed: IndexSet,
+    /// The distinct states that tasks finished in.
+    pub states: Vec<JobState>,
+    pub least_exit_code: Option<u32>,
+    pub worst_exit: ExitStatus,
+    pub has_begun: bool,
+}
+
+impl ArrayRecord {
+    pub fn is_finished(&self) -> bool {
+        self.finished == self.indexes
+    }
+}
+
+/// What took a node down, which decides whether it comes back by itself.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Outage {
+    Ordered,
+    Unresponsive,
+    Rebooted,
+}
+
+/// What an administrator or the node itself has said of a node.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct NodeRecord {
+    pub name: String,
+    pub down: Option<Outage>,
+    pub drain: bool,
+    pub fail: bool,
+    /// It registered with less than is configured.
+    pub invalid: bool,
+    pub reason: Option<NodeReason>,
+    pub resume_at: Option<Timestamp>,
+    pub available_features: Option<Replacement<String>>,
+    pub active_features: Option<Replacement<String>>,
+    pub weight: Option<u32>,
+    pub comment: Option<String>,
+    pub extra: Option<String>,
+    /// These three are from its last registration.
+    pub gpus: Vec<Gpu>,
+    pub incarnation: Option<u64>,
+    pub booted: Timestamp,
+    /// The `State=` of its line in slurm.conf, when that was last applied.
+    pub configured_state: InitialState,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Answer {
+    Submitted(Submitted),
+    Commanded(JobOutcomes),
+}
+
+/// The answer to a request, kept for a while in case the client missed it and asks again.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Receipt {
+    pub number: u64,
+    pub user: Uid,
+    pub request: RequestId,
+    pub at: Timestamp,
+    pub answer: Answer,
+}
+
+/// The one record of the store as a whole.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Header {
+    pub cluster: String,
+    pub store: StoreId,
+    /// Counts the controller's starts.
+    pub epoch: u64,
+    pub next_job: JobId,
+    /// The number of the last entry put in the accounting outbox.
+    pub ledger_sequence: u64,
+    pub partition_edits: Vec<PartitionEdit>,
+}
+
+/// A store's contents, less its blobs and outbox.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Records {
+    pub header: Header,
+    pub jobs: Vec<JobRecord>,
+    pub arrays: Vec<ArrayRecord>,
+    pub nodes: Vec<NodeRecord>,
+    /// In number order.
+    pub receipts: Vec<Receipt>,
+}

@@ -1,0 +1,314 @@
+//! The service that the commands call.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use sluice_config::Source;
+use sluice_model::access::{Action, Caller, Witness};
+use sluice_model::command::{JobCommand, NodeChanges, PartitionEdit, SubmitRequest};
+use sluice_model::ids::{JobId, JobRef};
+use sluice_model::rejection::{Rejection, RejectionKind};
+use sluice_model::spec::Submission;
+use sluice_model::time::Timestamp;
+use sluice_model::view::{ConfigView, JobFilter, JobQuery};
+use sluice_rpc::pb::controller_server::Controller;
+use sluice_rpc::status::rejected;
+use sluice_rpc::{FromWire, ToWire, pb};
+use tokio::sync::{Notify, oneshot};
+use tokio_stream::StreamExt;
+use tokio_stream::wrappers::WatchStream;
+use tonic::{Request, Response, Status};
+
+use super::Stream;
+use super::submission::take_blobs;
+use crate::directory::Directory;
+use crate::engine::now;
+use crate::handle::{Handle, Message};
+use crate::machine::{Applicant, Machine};
+use crate::state::{Selected, Snapshot};
+use crate::storage::Storage;
+
+/// Jobs in one message of a listing.
+const PAGE: usize = 256;
+/// The most entries in any list of a filter but its nodes.
+const MAX_FILTER_ENTRIES: usize = 100_000;
+/// How long `sbatch --wait` also waits for dbd, so that the sacct after it finds the job ended.
+const ACCOUNTING_WAIT: Duration = Duration::from_secs(1);
+
+type Answer<T> = Result<Response<T>, Status>;
+
+fn answer<T: ToWire<W>, W>(result: Result<T, Rejection>) -> Answer<W> {
+    result.map(|value| Response::new(value.to_wire())).map_err(rejected)
+}
+
+fn done(result: Result<(), Rejection>) -> Answer<pb::Empty> {
+    result.map(|()| Response::new(pb::Empty {})).map_err(rejected)
+}
+
+fn check_filter(filter: &JobFilter) -> Result<(), Status> {
+    let texts =
+        [&filter.partitions, &filter.names, &filter.accounts, &filter.qos, &filter.wckeys].map(Vec::len);
+    if filter.jobs.len() > MAX_FILTER_ENTRIES
+        || [filter.users.len(), filter.except_users.len(), filter.states.len()]
+            .iter()
+            .chain(&texts)
+            .any(|length| *length > MAX_FILTER_ENTRIES / 100)
+    {
+        let why = format!(
+            "a filter may list {MAX_FILTER_ENTRIES} jobs, and {} of anything else",
+            MAX_FILTER_ENTRIES / 100
+        );
+        return Err(rejected(RejectionKind::TooLarge.because(why)));
+    }
+    Ok(())
+}
+
+pub struct ClientService {
+    pub handle: Handle,
+    pub storage: Arc<Storage>,
+    pub source: Source,
+    pub directory: Directory,
+    pub booted: Timestamp,
+    pub shutdown: Notify,
+}
+
+impl ClientService {
+    /// Who calls, and what they say. A compute node's word counts only for a user with a job on it.
+    fn open<T: FromWire<W>, W>(&self, request: Request<W>) -> Result<(Caller, T), Status> {
+        Ok((self.caller(&request)?, T::from_wire(request.into_inner())?))
+    }
+
+    fn caller<W>(&self, request: &Request<W>) -> Result<Caller, Status> {
+        let mut caller = sluice_rpc::caller(request)?;
+        if let Witness::ComputeNode { node, has_job } = &mut caller.witness {
+            let state = &self.handle.snapshot().state;
+            let jobs = state
+                .node_named(node)
+                .into_iter()
+                .flat_map(|node| &node.jobs)
+                .filter_map(|id| state.jobs.get(id));
+            let groups: Vec<_> =
+                jobs.filter(|job| job.owner.uid == caller.uid).map(|job| job.owner.gid).collect();
+            *has_job = !groups.is_empty();
+            // Nor can the node lend the user a group that none of those jobs has.
+            caller.gid =
+                groups.first().filter(|_| !groups.contains(&caller.gid)).copied().unwrap_or(caller.gid);
+        }
+        Ok(caller)
+    }
+
+    /// The partitions that the caller's groups may not use; `None` for an administrator, to whom all are open.
+    async fn closed_to(&self, caller: &Caller, snapshot: &Snapshot) -> Option<Vec<String>> {
+        let state = &snapshot.state;
+        if caller.may(Action::Administer, state.config.slurm_user) {
+            return None;
+        }
+        if state.partitions.iter().all(|partition| partition.allow_groups.is_empty()) {
+            return Some(Vec::new());
+        }
+        let owner = self.directory.owner(caller.uid, Some(caller.gid)).await.unwrap_or_default();
+        Some(self.directory.closed_partitions(&owner, &state.partitions).await)
+    }
+
+    async fn applicant(&self, caller: Caller, submission: &Submission) -> Result<Applicant, Rejection> {
+        let snapshot = self.handle.snapshot();
+        let slurm_user = snapshot.state.config.slurm_user;
+        let uid = submission.as_user.unwrap_or(caller.uid);
+        let gid = submission.as_group.or((uid == caller.uid).then_some(caller.gid));
+        caller.check(Action::SubmitAs(uid), slurm_user)?;
+        if gid != Some(caller.gid) {
+            caller.check(Action::ChooseGroup, slurm_user)?;
+        }
+        let owner = self.directory.owner(uid, gid).await;
+        let owner =
+            owner.ok_or_else(|| RejectionKind::InvalidUser.because(format!("no user has the id {uid}")))?;
+        let as_owner = Caller { uid, gid: owner.gid, witness: caller.witness.clone() };
+        Ok(Applicant {
+            closed: self.closed_to(&as_owner, &snapshot).await.unwrap_or_default(),
+            caller,
+            owner,
+        })
+    }
+
+    /// For a request with a receipt. A commit that seemed to fail may have succeeded; asking again tells.
+    async fn call_twice<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Machine) -> T + Clone + Send + 'static,
+    ) -> Result<T, Rejection> {
+        match self.handle.call(work.clone()).await {
+            Err(_) => self.handle.call(work).await,
+            result => result,
+        }
+    }
+
+    async fn visible_jobs(
+        &self,
+        caller: &Caller,
+        query: &JobQuery,
+        snapshot: &Snapshot,
+    ) -> Result<Vec<Selected>, Rejection> {
+        let state = &snapshot.state;
+        if let [only] = query.filter.jobs.as_slice()
+            && !state.jobs.contains_key(&only.id)
+            && !state.arrays.contains_key(&only.id)
+        {
+            return Err(RejectionKind::InvalidJobId.into());
+        }
+        let mut selected = state.select(&query.filter);
+        let sees_all =
+            query.all_partitions || !query.filter.jobs.is_empty() || !query.filter.partitions.is_empty();
+        if let Some(mut unseen) = self.closed_to(caller, snapshot).await.filter(|_| !sees_all) {
+            unseen.extend(
+                state
+                    .partitions
+                    .iter()
+                    .filter(|partition| partition.hidden)
+                    .map(|partition| partition.name.clone()),
+            );
+            selected.retain(|job| {
+                unseen.is_empty()
+                    || !state.jobs[&job.id].partitions().iter().all(|name| unseen.contains(name))
+            });
+        }
+        Ok(selected)
+    }
+}
+
+#[tonic::async_trait]
+impl Controller for ClientService {
+    type ListJobsStream = Stream<pb::JobPage>;
+    type WatchNodesStream = Stream<pb::Roster>;
+
+    async fn ping(&self, request: Request<pb::Empty>) -> Answer<pb::Pong> {
+        self.caller(&request)?;
+        let config = &self.handle.snapshot().state.config;
+        Ok(Response::new(pb::Pong {
+            cluster: config.cluster_name.clone(),
+            host: config.controller.endpoint.host.clone(),
+        }))
+    }
+
+    async fn submit(&self, request: Request<pb::SubmitRequest>) -> Answer<pb::Submitted> {
+        let (caller, SubmitRequest { request, mut submission }) = self.open(request)?;
+        let submit = async {
+            let applicant = self.applicant(caller, &submission).await?;
+            let [script, context] = take_blobs(&mut submission, &self.handle.snapshot().state.config)?;
+            self.call_twice(move |machine| machine.submit(&applicant, request, submission, script, context))
+                .await?
+        };
+        answer(submit.await)
+    }
+
+    async fn test_submit(&self, request: Request<pb::Submission>) -> Answer<pb::Forecast> {
+        let (caller, mut submission) = self.open(request)?;
+        let test = async {
+            let applicant = self.applicant(caller, &submission).await?;
+            take_blobs(&mut submission, &self.handle.snapshot().state.config)?;
+            self.handle.call(move |machine| machine.test_submit(&applicant, submission)).await?
+        };
+        answer(test.await)
+    }
+
+    async fn list_jobs(&self, request: Request<pb::JobQuery>) -> Answer<Self::ListJobsStream> {
+        let (caller, query): (_, JobQuery) = self.open(request)?;
+        check_filter(&query.filter)?;
+        let (snapshot, now) = (self.handle.snapshot(), now());
+        let selected = self.visible_jobs(&caller, &query, &snapshot).await.map_err(rejected)?;
+        // Each page is made when the client is ready for it.
+        let pages = (0..selected.len()).step_by(PAGE).map(move |first| {
+            let views = selected[first..]
+                .iter()
+                .take(PAGE)
+                .filter_map(|job| snapshot.job_view(job, query.detail, now));
+            Ok(pb::JobPage { jobs: views.map(|view| view.to_wire()).collect() })
+        });
+        Ok(Response::new(Box::pin(tokio_stream::iter(pages))))
+    }
+
+    async fn await_job(&self, request: Request<pb::JobNumber>) -> Answer<pb::JobEnding> {
+        self.caller(&request)?;
+        let (sender, ended) = oneshot::channel();
+        let _ = self.handle.messages.send(Message::AwaitJob(JobId(request.get_ref().id), sender)).await;
+        let ending = ended.await.map_err(|_| Status::unavailable("the controller is reloading its state"))?;
+        let (written, mut delivered) =
+            (*self.handle.ledger_written.borrow(), self.handle.ledger_delivered.clone());
+        let _ = tokio::time::timeout(ACCOUNTING_WAIT, delivered.wait_for(|delivered| *delivered >= written))
+            .await;
+        answer(ending)
+    }
+
+    async fn command_jobs(&self, request: Request<pb::JobCommand>) -> Answer<pb::JobOutcomes> {
+        let (caller, command): (_, JobCommand) = self.open(request)?;
+        check_filter(&command.filter)?;
+        let closed = self.closed_to(&caller, &self.handle.snapshot()).await.unwrap_or_default();
+        answer(self.call_twice(move |machine| machine.command(&caller, &closed, &command)).await)
+    }
+
+    async fn get_script(&self, request: Request<pb::JobRef>) -> Answer<pb::Script> {
+        let (caller, reference): (_, JobRef) = self.open(request)?;
+        let snapshot = self.handle.snapshot();
+        let state = &snapshot.state;
+        let job = state.resolve(&reference).first().map(|selected| &state.jobs[&selected.id]);
+        let job = job.ok_or_else(|| rejected(RejectionKind::InvalidJobId.into()))?;
+        caller.check(Action::ControlJobOf(job.owner.uid), state.config.slurm_user).map_err(rejected)?;
+        let text =
+            self.storage.blob(job.script).await.map_err(|error| Status::unavailable(format!("{error:#}")))?;
+        Ok(Response::new(pb::Script {
+            text: text.ok_or_else(|| rejected(RejectionKind::InvalidJobId.into()))?,
+        }))
+    }
+
+    async fn show_cluster(&self, request: Request<pb::Empty>) -> Answer<pb::ClusterView> {
+        let (caller, snapshot) = (self.caller(&request)?, self.handle.snapshot());
+        answer(Ok(snapshot.cluster_view(self.closed_to(&caller, &snapshot).await.as_deref())))
+    }
+
+    async fn show_config(&self, request: Request<pb::Empty>) -> Answer<pb::ConfigView> {
+        self.caller(&request)?;
+        let state = &self.handle.snapshot().state;
+        let next_job_id = state.header.next_job.max(state.config.jobs.first_id);
+        answer(Ok(ConfigView {
+            settings: state.config.shown.clone(),
+            loaded: state.configured_at,
+            booted: self.booted,
+            next_job_id,
+        }))
+    }
+
+    async fn watch_nodes(&self, request: Request<pb::Empty>) -> Answer<Self::WatchNodesStream> {
+        self.caller(&request)?;
+        let handle = self.handle.clone();
+        let rosters = WatchStream::new(handle.roster.clone()).map(move |()| {
+            let nodes = &handle.snapshot().state.nodes;
+            let names = |connected_only: bool| {
+                nodes
+                    .iter()
+                    .filter(|node| node.is_connected || !connected_only)
+                    .map(|node| node.spec.name.clone())
+                    .collect()
+            };
+            Ok(pb::Roster { configured: names(false), connected: names(true) })
+        });
+        Ok(Response::new(Box::pin(rosters)))
+    }
+
+    async fn update_nodes(&self, request: Request<pb::NodeChanges>) -> Answer<pb::Empty> {
+        let (caller, changes): (_, NodeChanges) = self.open(request)?;
+        done(self.handle.call(move |machine| machine.update_nodes(&caller, &changes)).await.flatten())
+    }
+
+    async fn edit_partition(&self, request: Request<pb::PartitionEdit>) -> Answer<pb::Empty> {
+        let (caller, edit): (_, PartitionEdit) = self.open(request)?;
+        done(self.handle.call(move |machine| machine.edit_partition(&caller, edit)).await.flatten())
+    }
+
+    async fn reconfigure(&self, request: Request<pb::Empty>) -> Answer<pb::Reconfigured> {
+        answer(self.reconfigure_as(self.caller(&request)?).await)
+    }
+
+    async fn shutdown(&self, request: Request<pb::ShutdownRequest>) -> Answer<pb::Empty> {
+        let (caller, agents) = (self.caller(&request)?, request.get_ref().agents);
+        let allowed = self.handle.call(move |machine| machine.shut_down(&caller, agents)).await.flatten();
+        done(allowed.inspect(|()| self.shutdown.notify_one()))
+    }
+}

@@ -1,0 +1,43 @@
+//! The checks and hashing of a submission that need not hold up the machine.
+
+use prost::Message;
+use sluice_config::Config;
+use sluice_model::dependency::MAX_CONDITIONS;
+use sluice_model::rejection::{Rejection, RejectionKind};
+use sluice_model::spec::{LimitKind, MAX_ENVIRONMENT_BYTES, Submission};
+use sluice_rpc::{ToWire, pb};
+
+use crate::record::Blob;
+
+/// Takes the script and the process context out of a submission, in the form that is stored.
+pub fn take_blobs(submission: &mut Submission, config: &Config) -> Result<[Blob; 2], Rejection> {
+    let too_large = |what: &str, limit: usize, unit: &str| {
+        Err(RejectionKind::TooLarge.because(format!("{what} may have {limit} {unit}")))
+    };
+    let (script, context) = (std::mem::take(&mut submission.script), std::mem::take(&mut submission.context));
+    let texts = || context.environment.iter().chain(&context.arguments);
+    let resources = &submission.spec.resources;
+    if script.len() > config.jobs.max_script_bytes {
+        return too_large("by max_script_size, a script", config.jobs.max_script_bytes, "bytes");
+    }
+    if texts().map(|text| text.len() + 1).sum::<usize>() > MAX_ENVIRONMENT_BYTES {
+        return too_large("a job's environment and arguments", MAX_ENVIRONMENT_BYTES, "bytes");
+    }
+    if submission.dependency.conditions.len() > MAX_CONDITIONS {
+        return too_large("a dependency", MAX_CONDITIONS, "conditions");
+    }
+    if resources.required_nodes.len().max(resources.excluded_nodes.len()) > sluice_model::hostlist::MAX_HOSTS
+    {
+        return too_large("a list of nodes", sluice_model::hostlist::MAX_HOSTS, "names");
+    }
+    let propagated = context.propagate.as_ref().map_or(0, |choice| choice.kinds.len());
+    if context.limits.len().max(propagated) > 4 * LimitKind::ALL.len() {
+        return too_large("a list of resource limits", 4 * LimitKind::ALL.len(), "entries");
+    }
+    if !script.starts_with(b"#!") || texts().any(|text| text.contains(&0)) {
+        return Err(RejectionKind::InvalidRequest
+            .because("a script starts with #!, and its environment holds no NUL"));
+    }
+    let context: pb::ProcessContext = context.to_wire();
+    Ok([Blob::new(script.to_vec()), Blob::new(context.encode_to_vec())])
+}

@@ -1,0 +1,145 @@
+//! Jobs as clients see them. Priority, reason and expected start are worked out here, on reading.
+
+use sluice_model::allocation::Allocation;
+use sluice_model::hostlist;
+use sluice_model::job::{ArrayPart, ArrayTasks};
+use sluice_model::reason::Reason;
+use sluice_model::time::Timestamp;
+use sluice_model::tres::Tres;
+use sluice_model::view::{JobDetail, JobView};
+use sluice_sched::{Obstacle, Wait};
+
+use super::{Job, Selected, Snapshot};
+
+impl Snapshot {
+    pub fn priority(&self, job: &Job) -> u32 {
+        let computed = || {
+            let standing = self.state.standing(job);
+            job.partitions().iter().filter_map(|name| self.outlook.priority(&standing, &job.size, name)).max()
+        };
+        match &job.run {
+            _ if job.hold.is_some() => 0,
+            Some(run) => run.priority,
+            None => computed().unwrap_or(1),
+        }
+    }
+
+    /// Slurm's `Reason`, and what follows its name.
+    fn reason(&self, job: &Job) -> (Reason, String) {
+        let reason = match (&job.ending, &job.run, job.gate) {
+            (Some(ending), ..) => ending.reason,
+            (None, Some(run), _) if run.in_controller_prolog || !run.in_prolog.is_empty() => Reason::Prolog,
+            (None, Some(_), _) => Reason::None,
+            (None, None, Some(gate)) => gate,
+            (None, None, None) => return self.queue_reason(job),
+        };
+        (reason, String::new())
+    }
+
+    /// The reason in the partition where the job fares best.
+    fn queue_reason(&self, job: &Job) -> (Reason, String) {
+        let standing = self.state.standing(job);
+        let wait = |name| self.outlook.wait(&standing, &job.spec.resources, &job.size, name);
+        let badness = |wait: &Wait<'_>| match wait {
+            Wait::Resources => 0,
+            Wait::Priority { .. } => 1,
+            Wait::Obstacle(_) => 2,
+        };
+        match self.state.open_partitions(job).filter_map(wait).min_by_key(badness) {
+            Some(Wait::Obstacle(obstacle @ Obstacle::RequiredNodesClosed { nodes })) => {
+                (obstacle.reason(), format!(", UnavailableNodes:{nodes}"))
+            }
+            Some(Wait::Obstacle(obstacle)) => (obstacle.reason(), String::new()),
+            Some(Wait::Priority { .. }) => (Reason::Priority, String::new()),
+            Some(Wait::Resources) | None => (Reason::Resources, String::new()),
+        }
+    }
+
+    fn start_and_end(&self, job: &Job, now: Timestamp) -> (Option<Timestamp>, Option<Timestamp>) {
+        let ended = job.ending.as_ref().map(|ending| ending.at);
+        let start = match &job.run {
+            Some(run) => {
+                return (
+                    Some(run.start),
+                    ended.or(Some(run.limit_end()).filter(|end| *end != Timestamp::NEVER)),
+                );
+            }
+            None if ended.is_some() => return (ended, ended),
+            None if job.gate == Some(Reason::BeginTime) => job.begin,
+            None => self.outlook.planned(job.id).map(|planned| planned.start.max(now)),
+        };
+        (
+            start,
+            start.map(|start| self.state.time_limit(job).end(start)).filter(|end| *end != Timestamp::NEVER),
+        )
+    }
+
+    pub fn job_view(&self, selected: &Selected, with_detail: bool, now: Timestamp) -> Option<JobView> {
+        let job = self.state.jobs.get(&selected.id)?;
+        let (reason, reason_suffix) = self.reason(job);
+        let (start, end) = self.start_and_end(job, now);
+        let nodes: Vec<&str> = match &job.run {
+            Some(run) if !job.is_active() => run.allocation.nodes().collect(),
+            _ => job.shares().map(|(_, share)| share.node.as_str()).collect(),
+        };
+        let tres = job.run.as_ref().map_or(&job.size.tres, |run| &run.allocated);
+        let narrowed = |part: &ArrayPart| match &selected.tasks {
+            Some(tasks) => ArrayPart { tasks: ArrayTasks::Folded(tasks.clone()), ..*part },
+            None => part.clone(),
+        };
+        Some(JobView {
+            id: job.id,
+            array: job.array.as_deref().map(narrowed),
+            name: job.spec.name.clone(),
+            uid: job.owner.uid,
+            user: job.owner.user.clone(),
+            partition: job.partitions().join(","),
+            state: job.state(),
+            reason,
+            reason_suffix,
+            priority: self.priority(job),
+            time_limit: self.state.time_limit(job),
+            run_seconds: job
+                .run
+                .as_ref()
+                .map_or(0, |run| run.seconds_by(job.ending.as_ref().map_or(now, |ending| ending.at))),
+            submitted: job.submitted,
+            start,
+            end,
+            node_list: hostlist::fold(&nodes),
+            node_count: if nodes.is_empty() { tres.nodes as u32 } else { nodes.len() as u32 },
+            cpu_count: tres.cpus as u32,
+            detail: with_detail.then(|| self.job_detail(job).into()),
+        })
+    }
+
+    fn job_detail(&self, job: &Job) -> JobDetail {
+        let run = job.run.as_deref();
+        let planned = self.outlook.planned(job.id).filter(|_| job.is_pending());
+        JobDetail {
+            owner: (*job.owner).clone(),
+            spec: job.spec.clone(),
+            dependency: job.dependency.clone(),
+            eligible: job.eligible,
+            suspended_at: run.and_then(|run| run.suspended_at),
+            seconds_before_suspend: run.and_then(|run| Some(run.seconds_by(run.suspended_at?))).unwrap_or(0),
+            restarts: job.restarts,
+            exit: job.ending.as_ref().map(|ending| ending.exit).unwrap_or_default(),
+            tasks: job.size.tasks,
+            memory: run.map_or(job.size.memory, |run| run.memory),
+            whole_nodes: job.size.whole_nodes,
+            requested: self.tracked(job.size.tres.clone()),
+            allocated: run.map(|run| self.tracked(run.allocated.clone())).unwrap_or_default(),
+            allocation: run.map(|run| Allocation::clone(&run.allocation)).unwrap_or_default(),
+            planned_nodes: planned.map(|planned| planned.nodes.clone()).unwrap_or_default(),
+            system_comment: job.note.clone(),
+        }
+    }
+
+    /// Leaves out what `AccountingStorageTRES` does not name.
+    pub(super) fn tracked(&self, mut tres: Tres) -> Tres {
+        let tracked = &self.state.config.accounting.tracked_gres;
+        tres.named.retain(|entry| tracked.iter().any(|name| name.eq_ignore_ascii_case(&entry.name)));
+        tres
+    }
+}

@@ -1,0 +1,109 @@
+//! A node as the controller knows it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use sluice_model::gres::GPU;
+use sluice_model::ids::{AttemptId, JobId};
+use sluice_model::node::{Gpu, NodeSpec};
+use sluice_model::time::Timestamp;
+use sluice_model::view::AgentView;
+use sluice_sched::{Availability, NodeSetup};
+
+use crate::record::NodeRecord;
+
+#[derive(Debug, Clone)]
+pub struct Node {
+    pub spec: Arc<NodeSpec>,
+    pub record: Arc<NodeRecord>,
+    /// The jobs that hold part of it.
+    pub jobs: BTreeSet<JobId>,
+    pub last_busy: Timestamp,
+    pub is_connected: bool,
+    /// When its agent last spoke, or this controller began to listen.
+    pub heard: Timestamp,
+    /// It has missed several heartbeats.
+    pub is_silent: bool,
+    pub agent: Option<Arc<AgentView>>,
+    /// Attempts that were given up but may still run there. It takes no work until they are gone.
+    pub strays: BTreeSet<AttemptId>,
+    pub due: Option<Timestamp>,
+}
+
+impl Node {
+    pub fn new(spec: NodeSpec, record: NodeRecord, now: Timestamp) -> Self {
+        Self {
+            spec: spec.into(),
+            record: record.into(),
+            jobs: BTreeSet::new(),
+            last_busy: now,
+            is_connected: false,
+            heard: now,
+            is_silent: false,
+            agent: None,
+            strays: BTreeSet::new(),
+            due: None,
+        }
+    }
+
+    pub fn record_mut(&mut self) -> &mut NodeRecord {
+        Arc::make_mut(&mut self.record)
+    }
+
+    pub fn availability(&self) -> Availability {
+        let record = &self.record;
+        if record.down.is_some() || record.drain || record.fail || record.invalid || self.is_silent {
+            Availability::Closed
+        } else if !self.is_connected || !self.strays.is_empty() {
+            Availability::Away
+        } else {
+            Availability::Open
+        }
+    }
+
+    pub fn available_features(&self) -> &[String] {
+        self.record.available_features.as_ref().map_or(&self.spec.features, |list| &list.items)
+    }
+
+    pub fn active_features(&self) -> &[String] {
+        self.record.active_features.as_ref().map_or(self.available_features(), |list| &list.items)
+    }
+
+    /// How the GPUs that an agent found fall short of those configured.
+    pub fn gpu_shortfall(&self, found: &[Gpu]) -> Option<String> {
+        let configured = || self.spec.gres.iter().filter(|gres| gres.name == GPU);
+        let typed = configured().filter_map(|gres| {
+            let kind = gres.kind.as_ref()?;
+            let of_kind = found
+                .iter()
+                .filter(|gpu| gpu.kind.as_ref().is_some_and(|found| found.eq_ignore_ascii_case(kind)));
+            Some((format!("gres/gpu:{kind}"), of_kind.count() as u64, gres.count))
+        });
+        let total = ("gres/gpu".to_owned(), found.len() as u64, configured().map(|gres| gres.count).sum());
+        let (name, has, needs) = [total].into_iter().chain(typed).find(|(_, has, needs)| has < needs)?;
+        Some(format!("{name} count reported lower than configured ({has} < {needs})"))
+    }
+
+    /// Those it registered, or, until it has registered enough, those configured.
+    pub fn gpus(&self) -> Vec<Gpu> {
+        if self.gpu_shortfall(&self.record.gpus).is_none() {
+            return self.record.gpus.clone();
+        }
+        let configured = self.spec.gres.iter().filter(|gres| gres.name == GPU);
+        configured
+            .flat_map(|gres| vec![Gpu { kind: gres.kind.clone(), ..Gpu::default() }; gres.count as usize])
+            .collect()
+    }
+
+    pub fn setup(&self) -> NodeSetup {
+        NodeSetup {
+            name: self.spec.name.clone(),
+            hardware: self.spec.hardware,
+            reserved_cores: self.spec.reserved_cores.clone(),
+            reserved_memory_mb: self.spec.reserved_memory_mb,
+            gpus: self.gpus(),
+            features: self.active_features().to_vec(),
+            weight: self.record.weight.unwrap_or(self.spec.weight),
+        }
+    }
+}

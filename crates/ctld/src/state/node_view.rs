@@ -1,0 +1,93 @@
+//! Nodes and partitions as clients see them.
+
+use sluice_model::gres::Gres;
+use sluice_model::index_set::IndexSet;
+use sluice_model::node::{NodeBaseState, NodeFlag, NodeSpec};
+use sluice_model::partition::Partition;
+use sluice_model::tres::Tres;
+use sluice_model::view::{ClusterView, NodeView, PartitionView};
+
+use super::{Node, Snapshot};
+
+impl Snapshot {
+    /// `closed` names the partitions that the caller's groups may not use; with `None`, they see hidden ones too.
+    pub fn cluster_view(&self, closed: Option<&[String]>) -> ClusterView {
+        let state = &self.state;
+        let partition_view = |partition: &Partition| PartitionView {
+            partition: partition.clone(),
+            total: self.tracked(self.outlook.partition_total(&partition.name).cloned().unwrap_or_default()),
+            visible: closed.is_none_or(|closed| !partition.hidden && !closed.contains(&partition.name)),
+        };
+        let future = |spec: &NodeSpec| NodeView {
+            spec: spec.clone(),
+            state: NodeBaseState::Future,
+            ..NodeView::default()
+        };
+        let node_view = |spec: &NodeSpec| {
+            state.node_named(&spec.name).map_or_else(|| future(spec), |node| self.node_view(node))
+        };
+        ClusterView {
+            name: state.config.cluster_name.clone(),
+            nodes: state.config.nodes.iter().map(node_view).collect(),
+            partitions: state.partitions.iter().map(partition_view).collect(),
+        }
+    }
+
+    fn node_view(&self, node: &Node) -> NodeView {
+        let (mut allocated, mut gpus_in_use, mut completing) = (Tres::default(), IndexSet::default(), false);
+        for job in node.jobs.iter().filter_map(|id| self.state.jobs.get(id)) {
+            let Some((_, share)) = job.shares().find(|(_, share)| share.node == node.spec.name) else {
+                continue;
+            };
+            // As in Slurm, a job that is completing no longer counts as using the node.
+            let Some(run) = job.running() else {
+                completing = true;
+                continue;
+            };
+            let cpus = if run.suspended_at.is_some() { 0 } else { share.cpus.into() };
+            allocated.add(&Tres { cpus, nodes: 0, ..share.tres() });
+            gpus_in_use = gpus_in_use.union(&share.gpus);
+        }
+
+        let (record, setup) = (&node.record, node.setup());
+        let gres = Gres::count_gpus(setup.gpus.iter().map(|gpu| gpu.kind.as_deref()));
+        let hardware = setup.hardware;
+        let cpus =
+            (hardware.cores().saturating_sub(setup.reserved_cores.len()) * hardware.threads_per_core).into();
+        let mut configured = Tres { cpus, memory_mb: hardware.memory_mb, billing: cpus, ..Tres::default() };
+        gres.iter().for_each(|gres| configured.add_gpus(gres.kind.as_deref(), gres.count));
+        let flags = [
+            (NodeFlag::Completing, completing),
+            (NodeFlag::Drain, record.drain),
+            (NodeFlag::Fail, record.fail),
+            (NodeFlag::InvalidRegistration, record.invalid),
+            (NodeFlag::NotResponding, node.is_silent),
+        ];
+        NodeView {
+            spec: NodeSpec {
+                gres,
+                features: node.available_features().to_vec(),
+                weight: setup.weight,
+                ..(*node.spec).clone()
+            },
+            active_features: setup.features,
+            state: match allocated.cpus {
+                _ if record.down.is_some() => NodeBaseState::Down,
+                0 if record.incarnation.is_none() => NodeBaseState::Unknown,
+                0 => NodeBaseState::Idle,
+                used if used < cpus => NodeBaseState::Mixed,
+                _ => NodeBaseState::Allocated,
+            },
+            flags: flags.into_iter().filter_map(|(flag, is_set)| is_set.then_some(flag)).collect(),
+            reason: record.reason.clone(),
+            comment: record.comment.clone(),
+            extra: record.extra.clone(),
+            gpus: setup.gpus,
+            gpus_in_use,
+            configured: self.tracked(configured),
+            allocated: self.tracked(allocated),
+            agent: node.agent.as_deref().cloned(),
+            last_busy: Some(node.last_busy),
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! Finds the jobs that a filter means.
+
+use std::collections::{BTreeMap, HashSet};
+
+use sluice_model::ids::{JobId, JobRef};
+use sluice_model::index_set::IndexSet;
+use sluice_model::job::JobState;
+use sluice_model::view::JobFilter;
+
+use super::State;
+use crate::record::JobRecord;
+
+/// A job record, or some of the array tasks that are folded into it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Selected {
+    pub id: JobId,
+    pub tasks: Option<IndexSet>,
+}
+
+impl State {
+    /// The records that a reference names, in any state.
+    pub fn resolve(&self, reference: &JobRef) -> Vec<Selected> {
+        let Some(array) = self.arrays.get(&reference.id) else {
+            let known = reference.tasks.is_none() && self.jobs.contains_key(&reference.id);
+            return known.then_some(Selected { id: reference.id, tasks: None }).into_iter().collect();
+        };
+        let select = |&id: &JobId| {
+            let Some(wanted) = &reference.tasks else { return Some(Selected { id, tasks: None }) };
+            let part = self.jobs.get(&id)?.array.as_ref()?;
+            if let Some(index) = part.index() {
+                return wanted.contains(index).then_some(Selected { id, tasks: None });
+            }
+            Some(part.indexes().intersection(wanted))
+                .filter(|tasks| !tasks.is_empty())
+                .map(|tasks| Selected { id, tasks: Some(tasks) })
+        };
+        array.jobs.iter().filter_map(select).collect()
+    }
+
+    /// The records that match a filter, in id order.
+    pub fn select(&self, filter: &JobFilter) -> Vec<Selected> {
+        let matches = matcher(filter);
+        if filter.jobs.is_empty() {
+            let matching = self.jobs.values().filter(|job| matches(job));
+            return matching.map(|job| Selected { id: job.id, tasks: None }).collect();
+        }
+        let references =
+            merged(filter.jobs.iter().map(|job| Selected { id: job.id, tasks: job.tasks.clone() }));
+        let named =
+            references.flat_map(|Selected { id, tasks }| self.resolve(&JobRef { id, tasks, step: None }));
+        merged(named).filter(|selected| matches(&self.jobs[&selected.id])).collect()
+    }
+}
+
+/// One entry for each id, with all the tasks that any entry has.
+fn merged(all: impl Iterator<Item = Selected>) -> impl Iterator<Item = Selected> {
+    let mut by_id: BTreeMap<JobId, Option<IndexSet>> = BTreeMap::new();
+    for Selected { id, tasks } in all {
+        let known = by_id.entry(id).or_insert_with(|| tasks.clone());
+        *known = known.take().zip(tasks).map(|(known, more)| known.union(&more));
+    }
+    by_id.into_iter().map(|(id, tasks)| Selected { id, tasks })
+}
+
+/// Tests everything in a filter but its job ids.
+pub fn matcher(filter: &JobFilter) -> impl Fn(&JobRecord) -> bool + '_ {
+    let nodes: HashSet<&str> = filter.nodes.iter().map(String::as_str).collect();
+    let allows = |wanted: &[String], value: Option<&str>| {
+        wanted.is_empty()
+            || value.is_some_and(|value| wanted.iter().any(|wanted| wanted.eq_ignore_ascii_case(value)))
+    };
+    move |job| {
+        let spec = &job.spec;
+        // A job that is held for its exit code is also pending.
+        let has_state = |state: &JobState| {
+            *state == job.state() || (*state == job.attempt_state() && job.cleanup.is_none())
+        };
+        let is_on_a_node =
+            || job.run.as_ref().is_some_and(|run| run.allocation.nodes().any(|node| nodes.contains(node)));
+        (filter.users.is_empty() || filter.users.contains(&job.owner.uid))
+            && !filter.except_users.contains(&job.owner.uid)
+            && (filter.states.is_empty() || filter.states.iter().any(has_state))
+            && (filter.partitions.is_empty()
+                || job.partitions().iter().any(|name| filter.partitions.contains(name)))
+            && allows(&filter.names, Some(&spec.name))
+            && allows(&filter.accounts, spec.account.as_deref())
+            && allows(&filter.qos, spec.qos.as_deref())
+            && allows(&filter.wckeys, spec.wckey.as_deref())
+            && (nodes.is_empty() || is_on_a_node())
+    }
+}
