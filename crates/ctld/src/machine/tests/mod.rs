@@ -1,1 +1,5 @@
-//! Stories told to the machine.
+//! Stories told to the machine, on a pretend clock, with pretend agents and a store in memory.
+
+mod jobs;
+mod nodes;
+mod rig;
