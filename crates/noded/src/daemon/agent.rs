@@ -1,0 +1,198 @@
+//! A compute node's event loop: it feeds the machine, and carries out what the machine decides.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use sluice_config::Config;
+use sluice_model::agent::{Order, Registration, Report};
+use sluice_model::node::NodeSpec;
+use sluice_model::time::Timestamp;
+use tokio::time::{Interval, MissedTickBehavior};
+use tonic::transport::Channel;
+use tracing::{error, info, warn};
+
+use super::link::Link;
+use super::runner::Runner;
+use super::{Request, Signals};
+use crate::host;
+use crate::machine::{Effect, Event, Machine};
+use crate::node::Node;
+use crate::spool::{Record, Spool};
+
+const FIRST_RETRY: Duration = Duration::from_millis(10);
+const LONGEST_RETRY: Duration = Duration::from_secs(1);
+/// After a link that lasted this long, retries start from the shortest again.
+const STEADY_LINK: Duration = Duration::from_secs(3);
+const SHORTEST_HEARTBEAT: Duration = Duration::from_millis(10);
+
+pub struct Agent {
+    node: Node,
+    machine: Machine,
+    runner: Runner,
+    started: Timestamp,
+    channel: Channel,
+    link: Option<Link>,
+    link_opened: Instant,
+    retry: Duration,
+    heartbeat: Interval,
+    /// Logged once, however often a retry meets it.
+    link_error: Option<String>,
+}
+
+fn now() -> Timestamp {
+    SystemTime::now().into()
+}
+
+async fn survey(config: &Arc<Config>, spec: &NodeSpec, runner: &mut Runner) -> anyhow::Result<Node> {
+    let (config, spec, name) = (config.clone(), spec.clone(), runner.identity().cgroup_name.clone());
+    let node = tokio::task::spawn_blocking(move || Node::survey(config, spec, &name)).await??;
+    runner.prepare(&node)?;
+    Ok(node)
+}
+
+impl Agent {
+    pub async fn start(config: &Arc<Config>, spec: &NodeSpec, channel: Channel) -> anyhow::Result<Self> {
+        let (mut runner, held) = Runner::open(Spool::open(&config.agent.daemon.for_node(spec).state_dir)?)?;
+        let node = survey(config, spec, &mut runner).await?;
+        info!("{} has {} GPUs, and {} jobs from before", spec.name, node.gpus.registered().len(), held.len());
+        let (machine, effects) = Machine::recover(node.policy(), runner.identity().allegiance(), held, now());
+        let mut agent = Self {
+            node,
+            machine,
+            runner,
+            started: now(),
+            channel,
+            link: None,
+            link_opened: Instant::now(),
+            retry: Duration::ZERO,
+            heartbeat: tokio::time::interval(LONGEST_RETRY),
+            link_error: None,
+        };
+        agent.carry_out(effects);
+        Ok(agent)
+    }
+
+    /// Takes up a new configuration, and registers again once the orders that have arrived are obeyed.
+    pub async fn reconfigure(
+        &mut self,
+        config: &Arc<Config>,
+        spec: &NodeSpec,
+        channel: Channel,
+    ) -> anyhow::Result<()> {
+        let spool = |config: &Config, spec| config.agent.daemon.for_node(spec).state_dir;
+        if spool(config, spec) != spool(&self.node.config, &self.node.spec) {
+            warn!("the new SlurmdSpoolDir applies from the agent's next start");
+        }
+        self.node = survey(config, spec, &mut self.runner).await?;
+        self.handle(Event::Configured(self.node.policy()));
+        (self.channel, self.retry) = (channel, Duration::ZERO);
+        self.link.iter().for_each(Link::close);
+        Ok(())
+    }
+
+    pub fn leave(self) {
+        self.runner.leave();
+    }
+
+    pub async fn run(&mut self, signals: &mut Signals) -> anyhow::Result<Request> {
+        loop {
+            if self.link.is_none() && self.machine.may_register() {
+                self.link = Some(Link::open(self.channel.clone(), self.registration(), self.retry));
+                self.link_opened = Instant::now();
+            }
+            let link = self.link.as_mut();
+            tokio::select! {
+                request = signals.next() => return Ok(request),
+                ended = self.runner.next(&self.node) => {
+                    let (id, task, end) = ended?;
+                    self.handle(Event::TaskEnded(id, task, end));
+                }
+                Some(order) = async { Some(link?.next().await) } => match order {
+                    Some(Ok(Order::Reconfigure)) => return Ok(Request::Reconfigure),
+                    Some(Ok(Order::Shutdown)) => return Ok(Request::Stop),
+                    Some(Ok(order)) => self.obey(order),
+                    Some(Err(error)) => self.detach(Some(format!("no link to the controller: {error:#}"))),
+                    None => self.detach(None),
+                },
+                _ = self.heartbeat.tick(), if self.machine.is_welcomed() => self.send(&Report::Heartbeat(host::load())),
+            }
+        }
+    }
+
+    fn registration(&self) -> Registration {
+        Registration {
+            node: self.node.spec.name.clone(),
+            incarnation: self.runner.identity().incarnation,
+            store: self.machine.store(),
+            held: self.machine.held(),
+            hardware: self.node.hardware,
+            gpus: self.node.gpus.registered(),
+            problem: self.node.problem.clone(),
+            agent: host::agent_view(self.started),
+        }
+    }
+
+    fn obey(&mut self, order: Order) {
+        let Order::Welcome(welcome) = order else { return self.handle(Event::Order(order)) };
+        self.handle(Event::Order(order));
+        if self.machine.is_welcomed() {
+            info!("registered with the controller");
+            let period = Duration::from_millis(welcome.heartbeat_ms.into()).max(SHORTEST_HEARTBEAT);
+            self.heartbeat = tokio::time::interval_at(tokio::time::Instant::now() + period, period);
+            self.heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
+            self.link_error = None;
+        }
+    }
+
+    fn detach(&mut self, why: Option<String>) {
+        if let Some(why) = why {
+            let steady = self.link_opened.elapsed() > STEADY_LINK && self.link_error.is_none();
+            self.retry =
+                if steady { FIRST_RETRY } else { (self.retry * 3 / 2).clamp(FIRST_RETRY, LONGEST_RETRY) };
+            if self.link_error.as_ref() != Some(&why) {
+                warn!("{why}");
+            }
+            self.link_error = Some(why);
+        }
+        self.link = None;
+        self.handle(Event::Disconnected);
+    }
+
+    fn send(&self, report: &Report) {
+        self.link.iter().for_each(|link| link.send(report));
+    }
+
+    fn handle(&mut self, event: Event) {
+        let effects = self.machine.handle(event, now());
+        self.carry_out(effects);
+    }
+
+    fn carry_out(&mut self, effects: Vec<Effect>) {
+        for effect in effects {
+            if let Err(error) = self.apply(effect) {
+                error!("{error:#}");
+                if self.machine.is_welcomed() {
+                    self.send(&Report::Drain(format!("{error:#}")));
+                }
+            }
+        }
+    }
+
+    /// An error is the spool's.
+    fn apply(&mut self, effect: Effect) -> anyhow::Result<()> {
+        let spool = self.runner.spool();
+        match effect {
+            Effect::SaveGrant(grant) => spool.folder(grant.attempt).append(&Record::Granted(grant))?,
+            Effect::SaveTermination(order) => {
+                spool.folder(order.attempt).append(&Record::Terminating(order))?
+            }
+            Effect::Erase(id) => spool.folder(id).erase()?,
+            Effect::SaveAllegiance(allegiance) => self.runner.save_allegiance(allegiance)?,
+            Effect::Send(report) => self.send(&report),
+            Effect::Start(start) => self.runner.start(&self.node, start),
+            Effect::Tell(id, task, order) => self.runner.tell(id, task, order),
+            Effect::Detach(why) => self.detach(Some(why.into())),
+        }
+        Ok(())
+    }
+}

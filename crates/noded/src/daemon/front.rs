@@ -1,0 +1,59 @@
+//! The local socket, on which this host's commands reach the controller and accounting.
+
+use anyhow::Context;
+use sluice_config::{Config, Endpoint};
+use sluice_model::access::Role;
+use sluice_rpc::keys::Credentials;
+use sluice_rpc::local::Daemon;
+use sluice_rpc::{Server, relay};
+use tonic::service::Routes;
+use tonic::transport::Channel;
+
+/// Who this host is, and where the other daemons are.
+pub struct Contacts {
+    credentials: Credentials,
+    route: Route,
+}
+
+#[derive(PartialEq, Eq)]
+struct Route {
+    role: Role,
+    controller: Endpoint,
+    accounting: Endpoint,
+}
+
+impl Contacts {
+    /// A host that is not a node is a login host.
+    pub fn load(config: &Config, host: &str) -> anyhow::Result<Self> {
+        let role = if config.node(host).is_some() { Role::Compute } else { Role::Login };
+        let (controller, accounting) =
+            (config.controller.endpoint.clone(), config.accounting.endpoint.clone());
+        let credentials = Credentials::load(&config.keys, role, host)?;
+        Ok(Self { credentials, route: Route { role, controller, accounting } })
+    }
+
+    pub fn same_route(&self, other: &Self) -> bool {
+        self.route == other.route
+    }
+
+    fn channel(&self, role: Role, Endpoint { address, port, .. }: &Endpoint) -> anyhow::Result<Channel> {
+        sluice_rpc::channel(&self.credentials, role, address, *port)
+            .with_context(|| format!("{address}:{port}"))
+    }
+
+    /// Each is a connection of its own, so that a flood of commands does not hold up orders.
+    pub fn controller(&self) -> anyhow::Result<Channel> {
+        self.channel(Role::Controller, &self.route.controller)
+    }
+
+    pub fn relay(&self, config: &Config, host: &str) -> anyhow::Result<Server> {
+        let accounting = self.channel(Role::Accounting, &self.route.accounting)?;
+        let routes =
+            Routes::new(relay::controller(self.controller()?)).add_service(relay::accounting(accounting));
+        let server = Server::new(routes);
+        server
+            .listen_local(&config.file, Daemon::Agent(host))
+            .context("cannot listen for this host's commands")?;
+        Ok(server)
+    }
+}

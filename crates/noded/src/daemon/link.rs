@@ -1,0 +1,87 @@
+//! One stream to the controller, from a registration until either side ends it.
+
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use sluice_model::agent::{Order, Registration, Report};
+use sluice_rpc::{FromWire, ToWire, pb, services};
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::transport::Channel;
+
+/// Far above what a node's jobs can report at once. A full queue ends the stream.
+const MAX_QUEUED_REPORTS: usize = 1 << 16;
+/// A full queue holds the controller back.
+const MAX_QUEUED_ORDERS: usize = 256;
+const WELCOME_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub struct Link {
+    reports: mpsc::Sender<pb::Report>,
+    orders: mpsc::Receiver<anyhow::Result<Order>>,
+    carrier: JoinHandle<()>,
+}
+
+impl Link {
+    pub fn open(channel: Channel, registration: Registration, delay: Duration) -> Self {
+        let (reports, outgoing) = mpsc::channel(MAX_QUEUED_REPORTS);
+        let (incoming, orders) = mpsc::channel(MAX_QUEUED_ORDERS);
+        let carrier = tokio::spawn(async move {
+            tokio::time::sleep(delay).await;
+            if let Err(error) = carry(channel, outgoing, &incoming).await {
+                // Nobody is left to tell if this fails.
+                let _ = incoming.send(Err(error)).await;
+            }
+        });
+        let link = Self { reports, orders, carrier };
+        link.send(&Report::Register(Box::new(registration)));
+        link
+    }
+
+    /// A report that does not get through is repeated on the next link.
+    pub fn send(&self, report: &Report) {
+        if let Err(mpsc::error::TrySendError::Full(_)) = self.reports.try_send(report.to_wire()) {
+            self.close();
+        }
+    }
+
+    /// `None` once the link was closed from this side, and every order that had arrived was taken.
+    pub async fn next(&mut self) -> Option<anyhow::Result<Order>> {
+        self.orders.recv().await
+    }
+
+    pub fn close(&self) {
+        self.carrier.abort();
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
+async fn carry(
+    channel: Channel,
+    reports: mpsc::Receiver<pb::Report>,
+    orders: &mpsc::Sender<anyhow::Result<Order>>,
+) -> anyhow::Result<()> {
+    let explain = |status: tonic::Status| match std::error::Error::source(&status) {
+        Some(cause) => anyhow!(sluice_rpc::client::causes(cause)),
+        None => anyhow!(status.message().to_owned()),
+    };
+    let greeting = async {
+        let mut stream =
+            services::agents_client(channel).attach(ReceiverStream::new(reports)).await?.into_inner();
+        Ok((stream.message().await?, stream))
+    };
+    let greeted = tokio::time::timeout(WELCOME_TIMEOUT, greeting).await.context("it does not answer")?;
+    let (mut next, mut stream) = greeted.map_err(explain)?;
+    loop {
+        let order = Order::from_wire(next.context("it closed the stream")?)?;
+        if orders.send(Ok(order)).await.is_err() {
+            return Ok(());
+        }
+        next = stream.message().await.map_err(explain)?;
+    }
+}

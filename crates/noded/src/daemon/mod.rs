@@ -1,0 +1,147 @@
+//! The daemon's life: start, reconfiguration and exit.
+
+mod agent;
+mod front;
+mod link;
+mod runner;
+
+use std::os::fd::AsFd;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use sluice_config::{Config, Source};
+use sluice_model::agent::{Order, Termination, TerminationCause};
+use sluice_rpc::Server;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tracing::{error, info, warn};
+
+use self::agent::Agent;
+use self::front::Contacts;
+use crate::spool::{Identity, Spool};
+use crate::{cgroup, descriptors, supervisor};
+
+/// How long [`end_jobs`] waits for processes to die.
+const END_LIMIT: Duration = Duration::from_secs(10);
+
+/// Serves as the agent of `host` until told to stop. Its jobs keep running.
+pub fn run(source: Source, config: Config, host: &str) -> anyhow::Result<()> {
+    // Users must be able to pass through the spool's folders.
+    nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
+    supervisor::raise_own_limits();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(serve(&source, Arc::new(config), host));
+    // A directory server that does not answer must not hold up the exit.
+    runtime.shutdown_background();
+    result
+}
+
+enum Request {
+    Reconfigure,
+    Stop,
+}
+
+struct Signals {
+    hang_up: Signal,
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl Signals {
+    fn new() -> std::io::Result<Self> {
+        let (terminate, interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        Ok(Self { hang_up: signal(SignalKind::hangup())?, terminate, interrupt })
+    }
+
+    async fn next(&mut self) -> Request {
+        tokio::select! {
+            _ = self.hang_up.recv() => Request::Reconfigure,
+            _ = self.terminate.recv() => Request::Stop,
+            _ = self.interrupt.recv() => Request::Stop,
+        }
+    }
+}
+
+struct Daemon<'a> {
+    host: &'a str,
+    relay: Option<(Contacts, Server)>,
+    /// A login host has none.
+    agent: Option<Agent>,
+}
+
+async fn serve(source: &Source, config: Arc<Config>, host: &str) -> anyhow::Result<()> {
+    let mut signals = Signals::new()?;
+    let mut daemon = Daemon { host, relay: None, agent: None };
+    let served = async {
+        daemon.configure(config).await?;
+        loop {
+            let request = match &mut daemon.agent {
+                Some(agent) => agent.run(&mut signals).await?,
+                None => signals.next().await,
+            };
+            let Request::Reconfigure = request else { return Ok(()) };
+            if let Err(error) = daemon.reload(source).await {
+                error!("the new configuration is not in use: {error:#}");
+            }
+        }
+    };
+    let result = served.await;
+    daemon.agent.into_iter().for_each(Agent::leave);
+    if let Some((_, server)) = daemon.relay {
+        server.stop().await;
+    }
+    result
+}
+
+impl Daemon<'_> {
+    async fn reload(&mut self, source: &Source) -> anyhow::Result<()> {
+        info!("reading the configuration again");
+        let loaded = Config::load(source)?;
+        loaded.warnings.iter().for_each(|warning| warn!("{warning}"));
+        self.configure(Arc::new(loaded.config)).await
+    }
+
+    async fn configure(&mut self, config: Arc<Config>) -> anyhow::Result<()> {
+        let contacts = Contacts::load(&config, self.host)?;
+        match (config.node(self.host), &mut self.agent) {
+            (Some(spec), Some(agent)) => agent.reconfigure(&config, spec, contacts.controller()?).await?,
+            (Some(spec), None) => {
+                self.agent = Some(Agent::start(&config, spec, contacts.controller()?).await?)
+            }
+            (None, agent) => {
+                info!("{} is not a node, so it only relays its users' commands", self.host);
+                agent.take().into_iter().for_each(Agent::leave);
+            }
+        }
+        if let Some((_, outdated)) = self.relay.take_if(|(old, _)| !old.same_route(&contacts)) {
+            outdated.stop().await;
+        }
+        if self.relay.is_none() {
+            let server = contacts.relay(&config, self.host)?;
+            self.relay = Some((contacts, server));
+        }
+        Ok(())
+    }
+}
+
+/// Kills the jobs of an agent that has exited, and removes its cgroups.
+pub fn end_jobs(spool: &Path) -> anyhow::Result<()> {
+    let Some(identity) = Identity::read(spool)? else { return Ok(()) };
+    let (spool, deadline) = (Spool::open(spool)?, Instant::now() + END_LIMIT);
+    let mut steps = Vec::new();
+    for found in spool.scan()? {
+        let kill = Termination { attempt: found.id, cause: TerminationCause::Superseded };
+        for remote in found.alive.into_values() {
+            remote.send(Order::Terminate(kill))?;
+            steps.push(remote);
+        }
+    }
+    let ended = steps.iter().all(|remote| descriptors::wait([remote.as_fd()], Some(deadline)));
+    let emptied = cgroup::destroy(&identity.cgroup_roots(), Instant::now() + END_LIMIT);
+    anyhow::ensure!(
+        ended && emptied,
+        "a job, prolog or epilog of {} is still running",
+        spool.root().display()
+    );
+    Ok(())
+}

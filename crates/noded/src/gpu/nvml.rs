@@ -1,0 +1,124 @@
+//! Finds GPUs and MIG instances through NVML. The library is let go afterwards, as holding it open
+//! would block a GPU reset or a change of MIG layout.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use nvml_wrapper::Nvml;
+use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
+use nvml_wrapper_sys::bindings::NVML_DEVICE_MIG_ENABLE;
+use sluice_model::index_set::IndexSet;
+use sluice_model::node::MAX_CPUS_PER_NODE;
+
+use super::{Device, Found};
+
+/// In NVML's order, which is that of the PCI bus.
+pub fn discover(library: Option<&Path>, driver_root: &Path) -> anyhow::Result<Found> {
+    let mut builder = Nvml::builder();
+    if let Some(library) = library {
+        builder.lib_path(library.as_os_str());
+    }
+    let nvml = builder.init().map_err(|error| anyhow::anyhow!("cannot load NVML: {error}"))?;
+    let mut found = Found::default();
+    for index in 0..nvml.device_count().context("NVML cannot count the GPUs")? {
+        match devices_at(&nvml, index, driver_root) {
+            Ok((devices, is_partitioned)) => {
+                found.devices.extend(devices);
+                found.ordinals_mislead |= is_partitioned;
+            }
+            Err(error) => {
+                found.warnings.push(format!("GPU {index} is unusable: {error:#}"));
+                found.ordinals_mislead = true;
+            }
+        }
+    }
+    // CUDA numbers the fastest first, and keeps the order of the bus only among equals.
+    found.ordinals_mislead |= found.devices.windows(2).any(|pair| pair[0].model != pair[1].model);
+    found.guarded = gpu_files(driver_root);
+    Ok(found)
+}
+
+/// The GPU itself or else its MIG instances, and whether it is in MIG mode.
+fn devices_at(nvml: &Nvml, index: u32, driver_root: &Path) -> anyhow::Result<(Vec<Device>, bool)> {
+    let gpu = nvml.device_by_index(index)?;
+    let minor = gpu.minor_number()?;
+    let whole = Device {
+        model: Some(gpu.name()?.trim().to_lowercase().replace(' ', "_")),
+        uuid: Some(gpu.uuid()?),
+        files: vec![existing(driver_root.join(format!("dev/nvidia{minor}")))?],
+        near_cpus: near_cpus(&gpu),
+        ..Device::default()
+    };
+    match gpu.mig_mode() {
+        Ok(mode) if mode.current == NVML_DEVICE_MIG_ENABLE => {}
+        Ok(_) | Err(NvmlError::NotSupported | NvmlError::FailedToLoadSymbol(_)) => {
+            return Ok((vec![whole], false));
+        }
+        Err(error) => return Err(error.into()),
+    }
+    let mut instances = Vec::new();
+    for slot in 0..gpu.mig_device_count()? {
+        match gpu.mig_device_by_index(slot) {
+            Err(NvmlError::NotFound) => {}
+            handle => instances.push(instance(nvml, &handle?, &whole, minor, driver_root)?),
+        }
+    }
+    Ok((instances, true))
+}
+
+fn instance(
+    nvml: &Nvml,
+    handle: &nvml_wrapper::Device<'_>,
+    parent: &Device,
+    minor: u32,
+    driver_root: &Path,
+) -> anyhow::Result<Device> {
+    let (mut gi, mut ci) = (0, 0);
+    let get_gi = nvml_sym(nvml.lib().nvmlDeviceGetGpuInstanceId.as_ref())?;
+    let get_ci = nvml_sym(nvml.lib().nvmlDeviceGetComputeInstanceId.as_ref())?;
+    // SAFETY: the handle is this library's and alive, and each call writes one integer.
+    unsafe {
+        nvml_try(get_gi(handle.handle(), &mut gi))?;
+        nvml_try(get_ci(handle.handle(), &mut ci))?;
+    }
+    let table = driver_root.join("proc/driver/nvidia-caps/mig-minors");
+    let minors = fs::read_to_string(&table).with_context(|| format!("cannot read {}", table.display()))?;
+    let mut files = parent.files.clone();
+    for capability in [format!("gpu{minor}/gi{gi}/access "), format!("gpu{minor}/gi{gi}/ci{ci}/access ")] {
+        let number = crate::host::number_after(&minors, &capability);
+        let number = number.with_context(|| format!("{} has no {}", table.display(), capability.trim()))?;
+        files.push(existing(driver_root.join(format!("dev/nvidia-caps/nvidia-cap{number}")))?);
+    }
+    let profile = match handle.name()?.rsplit_once("MIG ") {
+        Some((_, profile)) => profile.trim().to_owned(),
+        None => {
+            let size = handle.attributes()?;
+            format!("{}g.{}gb", size.gpu_instance_slice_count, size.memory_size_mb.div_ceil(1024))
+        }
+    };
+    Ok(Device { profile: Some(profile), uuid: Some(handle.uuid()?), files, ..parent.clone() })
+}
+
+fn existing(path: PathBuf) -> anyhow::Result<PathBuf> {
+    ensure!(path.exists(), "{} does not exist", path.display());
+    Ok(path)
+}
+
+fn near_cpus(gpu: &nvml_wrapper::Device<'_>) -> IndexSet {
+    let bits = libc::c_ulong::BITS;
+    let mask = gpu.cpu_affinity((MAX_CPUS_PER_NODE / bits) as usize).unwrap_or_default();
+    (0..mask.len() as u32 * bits).filter(|cpu| mask[(cpu / bits) as usize] >> (cpu % bits) & 1 == 1).collect()
+}
+
+/// Every GPU's and capability's file, with those of GPUs that NVML has lost and those that change MIG.
+fn gpu_files(driver_root: &Path) -> Vec<PathBuf> {
+    let numbered = |(folder, prefix): (&str, &'static str)| {
+        let entries = fs::read_dir(driver_root.join(folder)).into_iter().flatten().flatten();
+        entries.map(|entry| entry.path()).filter(move |path| {
+            let number = path.file_name().and_then(|name| name.to_str()?.strip_prefix(prefix));
+            number.is_some_and(|number| number.parse::<u32>().is_ok())
+        })
+    };
+    [("dev", "nvidia"), ("dev/nvidia-caps", "nvidia-cap")].into_iter().flat_map(numbered).collect()
+}

@@ -1,0 +1,88 @@
+//! What the agent remembers about itself.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use serde::{Deserialize, Serialize};
+use sluice_model::ids::StoreId;
+
+use crate::machine::Allegiance;
+
+const FILE: &str = "identity.json";
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity {
+    boot_id: String,
+    pub incarnation: u64,
+    store: Option<u64>,
+    epoch: u64,
+    /// Random, as clusters on one machine may share every other name.
+    pub cgroup_name: String,
+    /// Every cgroup made under that name: jobs may be left in those of an earlier configuration.
+    pub cgroups: BTreeSet<PathBuf>,
+}
+
+impl Identity {
+    pub fn read(spool: &Path) -> anyhow::Result<Option<Self>> {
+        let path = spool.join(FILE);
+        let parsed = match fs::read(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            read => serde_json::from_slice(&read.with_context(|| format!("cannot read {}", path.display()))?),
+        };
+        let damaged =
+            |error: &_| tracing::warn!("{} is damaged, so this node starts afresh: {error}", path.display());
+        Ok(parsed.inspect_err(damaged).ok())
+    }
+
+    /// The identity for this boot, and whether the stored one was of another.
+    pub fn renew(stored: Option<Self>, boot_id: &str) -> anyhow::Result<(Self, bool)> {
+        let random =
+            || getrandom::u64().map_err(|error| anyhow::anyhow!("cannot draw a random number: {error}"));
+        let (boot_id, incarnation) = (boot_id.to_owned(), random()?);
+        Ok(match stored {
+            Some(stored) if stored.boot_id == boot_id => (stored, false),
+            Some(stored) => (Self { boot_id, incarnation, ..stored }, true),
+            None => {
+                let cgroup_name = format!("sluice-{:016x}", random()?);
+                (
+                    Self {
+                        boot_id,
+                        incarnation,
+                        store: None,
+                        epoch: 0,
+                        cgroup_name,
+                        cgroups: BTreeSet::new(),
+                    },
+                    false,
+                )
+            }
+        })
+    }
+
+    pub fn cgroup_roots(&self) -> Vec<PathBuf> {
+        self.cgroups.iter().cloned().collect()
+    }
+
+    pub fn allegiance(&self) -> Option<Allegiance> {
+        self.store.map(|store| Allegiance { store: StoreId(store), epoch: self.epoch })
+    }
+
+    pub fn set_allegiance(&mut self, allegiance: Allegiance) {
+        (self.store, self.epoch) = (Some(allegiance.store.0), allegiance.epoch);
+    }
+
+    pub fn write(&self, spool: &Path) -> anyhow::Result<()> {
+        let (path, draft) = (spool.join(FILE), spool.join(format!("{FILE}.new")));
+        let write = || {
+            let mut file = File::create(&draft)?;
+            file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
+            file.write_all(&serde_json::to_vec_pretty(self)?)?;
+            file.sync_all()?;
+            fs::rename(&draft, &path)
+        };
+        write().with_context(|| format!("cannot write {}", path.display()))
+    }
+}

@@ -1,0 +1,230 @@
+//! What the agent keeps on disk, so that it can be killed at any point.
+//!
+//! ```text
+//! identity.json
+//! jobs/JOB-ATTEMPT/journal        only the agent's user may read or write these two
+//!                  TASK.control
+//!                  slurm_script   only the job's user may
+//! ```
+
+mod control;
+mod identity;
+mod journal;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use serde::{Deserialize, Serialize};
+use sluice_model::agent::{StepOutcome, Termination, TerminationCause};
+use sluice_model::ids::{AttemptId, JobId};
+
+pub use self::control::{Inbox, Remote};
+pub use self::identity::Identity;
+pub use self::journal::{Journal, Record};
+use crate::machine::{History, Progress};
+use crate::task::{Task, TaskEnd};
+
+/// Users pass through to their scripts, but cannot list.
+const FOLDER_MODE: u32 = 0o711;
+
+pub struct Spool {
+    root: PathBuf,
+    _lock: File,
+}
+
+/// An attempt as a new agent finds it.
+pub struct Found {
+    pub id: AttemptId,
+    /// A task counts as running if it started and left no result, whether or not it is alive.
+    pub history: History,
+    pub alive: BTreeMap<Task, Remote>,
+}
+
+impl Spool {
+    /// Makes the spool if need be, and keeps other agents out of it.
+    pub fn open(root: &Path) -> anyhow::Result<Self> {
+        let open = || {
+            let jobs = root.join("jobs");
+            DirBuilder::new().recursive(true).mode(0o755).create(&jobs)?;
+            for folder in [root, &jobs] {
+                let owner = fs::metadata(folder)?.uid();
+                ensure!(owner == nix::unistd::geteuid().as_raw(), "it belongs to another user, uid {owner}");
+                fs::set_permissions(folder, Permissions::from_mode(FOLDER_MODE))?;
+            }
+            let lock = File::open(root)?;
+            lock.try_lock().context("another node agent is using it")?;
+            Ok(Self { root: root.canonicalize()?, _lock: lock })
+        };
+        open().with_context(|| format!("cannot use {} as SlurmdSpoolDir", root.display()))
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn folder(&self, id: AttemptId) -> AttemptFolder {
+        AttemptFolder(self.root.join(format!("jobs/{id}")))
+    }
+
+    /// Reads every attempt, and clears away those of which nothing whole was written.
+    pub fn scan(&self) -> anyhow::Result<Vec<Found>> {
+        let mut found = Vec::new();
+        for entry in fs::read_dir(self.root.join("jobs"))? {
+            let Some(id) = entry?.file_name().to_str().and_then(parse_attempt) else { continue };
+            let folder = self.folder(id);
+            let unreadable = || format!("cannot read {}", folder.0.display());
+            // In this order: a task that is not alive now has written all that it will.
+            let alive = folder.alive().with_context(unreadable)?;
+            let mut history = folder.history().with_context(unreadable)?;
+            history.tasks.extend(alive.keys().map(|task| (*task, Progress::Running)));
+            match history == History::default() {
+                true => folder.erase()?,
+                false => found.push(Found { id, history, alive }),
+            }
+        }
+        Ok(found)
+    }
+
+    /// Records that a reboot ended every attempt. A prolog or epilog that it cut short has not failed.
+    pub fn write_off(&self) -> anyhow::Result<()> {
+        for Found { id, history, .. } in self.scan()? {
+            let folder = self.folder(id);
+            folder.append(&Record::Terminating(Termination {
+                attempt: id,
+                cause: TerminationCause::NodeFailure,
+            }))?;
+            for task in history.running() {
+                let outcome = if task.is_hook() { TaskEnd::SUCCESS } else { StepOutcome::Lost };
+                folder.append(&Record::Ended(task, TaskEnd::now(outcome)))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn parse_attempt(name: &str) -> Option<AttemptId> {
+    let (job, number) = name.split_once('-')?;
+    Some(AttemptId { job: JobId(job.parse().ok()?), number: number.parse().ok()? })
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct AttemptFolder(PathBuf);
+
+impl AttemptFolder {
+    pub fn journal(&self) -> PathBuf {
+        self.0.join("journal")
+    }
+
+    pub fn control(&self, task: Task) -> PathBuf {
+        self.0.join(format!("{task}.control"))
+    }
+
+    /// What a prolog or epilog prints.
+    pub fn hook_output(&self, task: &str) -> PathBuf {
+        self.0.join(format!("{task}.out"))
+    }
+
+    /// Named as Slurm names it, since scripts test `$0` to learn whether they run as a job.
+    pub fn script(&self) -> PathBuf {
+        self.0.join("slurm_script")
+    }
+
+    pub fn append(&self, record: &Record) -> anyhow::Result<()> {
+        let append = || match DirBuilder::new().mode(FOLDER_MODE).create(&self.0) {
+            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
+            _ => Journal::open(&self.journal())?.append(record),
+        };
+        append().with_context(|| format!("cannot write {}", self.journal().display()))
+    }
+
+    pub fn history(&self) -> io::Result<History> {
+        let records = match Journal::read(&self.journal()) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+            read => read?,
+        };
+        let mut history = History::default();
+        for record in records {
+            match record {
+                Record::Granted(grant) => history.grant = Some(grant),
+                Record::Terminating(termination) => history.terminating = Some(termination.cause),
+                Record::Started(task) => drop(history.tasks.insert(task, Progress::Running)),
+                Record::Ended(task, end) => drop(history.tasks.insert(task, Progress::Ended(end))),
+            }
+        }
+        Ok(history)
+    }
+
+    fn alive(&self) -> io::Result<BTreeMap<Task, Remote>> {
+        let mut tasks = BTreeSet::new();
+        for entry in fs::read_dir(&self.0)? {
+            let name = entry?.file_name();
+            tasks.extend(name.to_str().and_then(|name| name.strip_suffix(".control")?.parse::<Task>().ok()));
+        }
+        let open = |task| Remote::open(&self.control(task)).map(|remote| Some((task, remote?))).transpose();
+        tasks.into_iter().filter_map(open).collect()
+    }
+
+    pub fn erase(&self) -> anyhow::Result<()> {
+        fs::remove_dir_all(&self.0).with_context(|| format!("cannot remove {}", self.0.display()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use sluice_model::agent::Order;
+
+    use super::*;
+    use crate::fixtures::{attempt, grant};
+
+    fn spool_with_job() -> (tempfile::TempDir, Spool, AttemptFolder) {
+        let root = tempfile::tempdir().unwrap();
+        let spool = Spool::open(root.path()).unwrap();
+        let folder = spool.folder(attempt(1));
+        folder.append(&Record::Granted(Arc::new(grant(1)))).unwrap();
+        (root, spool, folder)
+    }
+
+    #[test]
+    fn a_launch_is_running_while_its_pipe_is_open_and_unstarted_if_it_never_arrived() {
+        let (_root, spool, folder) = spool_with_job();
+        let (_, reader) = Remote::create(&folder.control(Task::BATCH)).unwrap();
+        let inbox = Inbox::new(reader);
+        let found = spool.scan().unwrap().remove(0);
+        assert_eq!(found.history.running().collect::<Vec<_>>(), [Task::BATCH]);
+        found.alive[&Task::BATCH].send(Order::Suspend(attempt(1))).unwrap();
+        assert_eq!(inbox.take(), [Order::Suspend(attempt(1))]);
+
+        drop(inbox);
+        assert!(spool.scan().unwrap()[0].history.tasks.is_empty());
+    }
+
+    #[test]
+    fn a_reboot_draws_a_new_incarnation_and_loses_running_steps() {
+        let (root, spool, folder) = spool_with_job();
+        let (first, _) = Identity::renew(None, "first boot").unwrap();
+        first.write(root.path()).unwrap();
+        let stored = Identity::read(root.path()).unwrap();
+        assert_eq!(Identity::renew(stored.clone(), "first boot").unwrap(), (first.clone(), false));
+        let (second, rebooted) = Identity::renew(stored, "second boot").unwrap();
+        assert!(rebooted && second.incarnation != first.incarnation);
+
+        folder.append(&Record::Started(Task::BATCH)).unwrap();
+        spool.write_off().unwrap();
+        let history = folder.history().unwrap();
+        assert_eq!(history.end_of(Task::BATCH).unwrap().outcome, StepOutcome::Lost);
+        assert_eq!(history.terminating, Some(TerminationCause::NodeFailure));
+    }
+
+    #[test]
+    fn two_agents_cannot_share_a_spool() {
+        let (root, _spool, _) = spool_with_job();
+        let refusal = format!("{:#}", Spool::open(root.path()).err().unwrap());
+        assert!(refusal.contains("another node agent"), "{refusal}");
+    }
+}

@@ -1,0 +1,155 @@
+//! Becoming the job's user, and what a supervisor's children do as that user.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use anyhow::Context;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::SigSet;
+use nix::sys::stat::Mode;
+use nix::unistd::{self, Gid, Uid};
+use sluice_model::spec::LimitKind;
+
+use super::describe;
+use crate::cgroup::StepCgroup;
+use crate::launch::plan::{Account, ScriptPlan};
+
+const FALLBACK_FOLDER: &str = "/tmp";
+
+/// Writes a line of the kind that users search their output for.
+pub fn complain(mut file: impl Write, text: &str) {
+    // There is nowhere else to say that this failed.
+    let _ = file.write_all(format!("slurmstepd: error: {text}\n").as_bytes());
+}
+
+/// Gives up the agent's privileges for good. Without root, the job is the agent's own user's.
+pub fn assume(account: &Account) -> io::Result<()> {
+    if unistd::geteuid().is_root() {
+        let (uid, gid) = (Uid::from_raw(account.uid), Gid::from_raw(account.gid));
+        // To the calls below, -1 means "leave as it is".
+        if account.uid == u32::MAX || account.gid == u32::MAX {
+            return Err(nix::Error::EINVAL.into());
+        }
+        unistd::setgroups(&account.groups.iter().copied().map(Gid::from_raw).collect::<Vec<_>>())?;
+        unistd::setresgid(gid, gid, gid)?;
+        unistd::setresuid(uid, uid, uid)?;
+    }
+    Ok(SigSet::all().thread_unblock()?)
+}
+
+/// Makes this process one of the job's: confined, in a session of its own, and the user's.
+pub fn enter_job(script: &ScriptPlan, cgroup: Option<&StepCgroup>) -> anyhow::Result<()> {
+    unistd::setsid()?;
+    cgroup.map_or(Ok(()), StepCgroup::enter).context("cannot enter the job's cgroup")?;
+    if let Some(cpus) = &script.cpus {
+        bind_to(cpus).context("cannot bind the job to its CPUs")?;
+    }
+    // A site may shield the agent from the OOM killer, but not its jobs. Only root may lower this.
+    let _ = fs::write("/proc/self/oom_score_adj", "0");
+    assume(&script.account).with_context(|| format!("cannot become user {}", script.account.name))?;
+    nix::sys::stat::umask(Mode::from_bits_truncate(script.umask));
+    Ok(())
+}
+
+/// nix's `CpuSet` stops at 1024 CPUs.
+fn bind_to(cpus: &[u32]) -> io::Result<()> {
+    let bits = libc::c_ulong::BITS;
+    let mut mask: Vec<libc::c_ulong> = vec![0; cpus.iter().max().map_or(0, |last| last / bits) as usize + 1];
+    cpus.iter().for_each(|cpu| mask[(cpu / bits) as usize] |= 1 << (cpu % bits));
+    // SAFETY: the kernel reads no more than the size that it is given, which is the mask's.
+    let result = unsafe { libc::syscall(libc::SYS_sched_setaffinity, 0, size_of_val(&*mask), mask.as_ptr()) };
+    Ok(nix::Error::result(result).map(drop)?)
+}
+
+/// Makes the folders that the path lacks. Writes always append, so that no writer overwrites another.
+pub fn open_output(path: &str, append: bool) -> io::Result<File> {
+    let flags = libc::O_NOCTTY | if append { 0 } else { libc::O_TRUNC };
+    let open = || OpenOptions::new().append(true).create(true).custom_flags(flags).open(path);
+    match (open(), Path::new(path).parent()) {
+        (Err(error), Some(folder)) if error.kind() == io::ErrorKind::NotFound => {
+            fs::create_dir_all(folder).and_then(|()| open())
+        }
+        (opened, _) => opened,
+    }
+}
+
+/// Moves to the job's folder, or says why it went elsewhere.
+pub fn change_folder(work_dir: &str) -> Result<(), String> {
+    std::env::set_current_dir(work_dir).map_err(|error| {
+        // Without even that, the job stays in `/`.
+        let _ = std::env::set_current_dir(FALLBACK_FOLDER);
+        format!("couldn't chdir to `{work_dir}': {}: going to {FALLBACK_FOLDER} instead", describe(&error))
+    })
+}
+
+/// The folder for `TMPDIR`: the user's own choice if it exists or can be made.
+pub fn temporary_folder(chosen: Option<&Path>) -> &Path {
+    let Some(chosen) = chosen.filter(|path| !path.as_os_str().is_empty()) else {
+        return Path::new(FALLBACK_FOLDER);
+    };
+    let access = unistd::AccessFlags::W_OK | unistd::AccessFlags::X_OK;
+    let made =
+        std::os::unix::fs::DirBuilderExt::mode(fs::DirBuilder::new().recursive(true), 0o700).create(chosen);
+    match made.and_then(|()| Ok(unistd::access(chosen, access)?)) {
+        Ok(()) => chosen,
+        Err(error) => {
+            let (chosen, why) = (chosen.display(), describe(&error));
+            complain(
+                io::stderr(),
+                &format!("cannot use TMPDIR {chosen}: {why}: using {FALLBACK_FOLDER} instead"),
+            );
+            Path::new(FALLBACK_FOLDER)
+        }
+    }
+}
+
+/// Sets the soft limits, each as far as the node's hard limit allows.
+pub fn apply_limits(script: &ScriptPlan) {
+    let mut granted = Vec::new();
+    for (name, wanted) in &script.limits {
+        let Ok(resource) = name.parse().map(resource_of) else { continue };
+        let Ok((_, hard)) = getrlimit(resource) else { continue };
+        if *wanted > hard && script.limits_requested {
+            complain(
+                io::stderr(),
+                &format!("cannot propagate RLIMIT_{name}: this node allows at most {hard}"),
+            );
+        }
+        granted.push((resource, hard.min(*wanted), hard));
+    }
+    // Last, since a limit on memory or file size may stop the work above.
+    for (resource, soft, hard) in granted {
+        // Lowering a soft limit, or raising it up to the hard one, is always allowed.
+        let _ = setrlimit(resource, soft, hard);
+    }
+}
+
+fn resource_of(kind: LimitKind) -> Resource {
+    match kind {
+        LimitKind::AddressSpace => Resource::RLIMIT_AS,
+        LimitKind::Core => Resource::RLIMIT_CORE,
+        LimitKind::Cpu => Resource::RLIMIT_CPU,
+        LimitKind::Data => Resource::RLIMIT_DATA,
+        LimitKind::FileSize => Resource::RLIMIT_FSIZE,
+        LimitKind::LockedMemory => Resource::RLIMIT_MEMLOCK,
+        LimitKind::OpenFiles => Resource::RLIMIT_NOFILE,
+        LimitKind::Processes => Resource::RLIMIT_NPROC,
+        LimitKind::ResidentSet => Resource::RLIMIT_RSS,
+        LimitKind::Stack => Resource::RLIMIT_STACK,
+    }
+}
+
+/// Raises this process's soft limits, which a job inherits unless its submitter's are propagated.
+/// The stack and core limits change how programs behave, so they stay as the site set them.
+pub fn raise_own_limits() {
+    // NCCL and RDMA pin much memory. Raising a hard limit needs a privilege that may be missing.
+    let _ = setrlimit(Resource::RLIMIT_MEMLOCK, libc::RLIM_INFINITY, libc::RLIM_INFINITY);
+    let raised = LimitKind::ALL.iter().filter(|kind| !matches!(kind, LimitKind::Stack | LimitKind::Core));
+    for (kind, resource) in raised.map(|kind| (kind, resource_of(*kind))) {
+        if let Err(error) = getrlimit(resource).and_then(|(_, hard)| setrlimit(resource, hard, hard)) {
+            tracing::warn!("cannot raise the {kind} limit: {error}");
+        }
+    }
+}
