@@ -201,6 +201,7 @@ mod tests {
         assert_eq!(inbox.take(), [Order::Suspend(attempt(1))]);
 
         drop(inbox);
+        crate::descriptors::wait([std::os::fd::AsFd::as_fd(&found.alive[&Task::BATCH])], None);
         assert!(spool.scan().unwrap()[0].history.tasks.is_empty());
     }
 
