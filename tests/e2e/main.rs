@@ -1,6 +1,10 @@
 //! The end-to-end tests: the built programs, driven as their users drive them.
 
 mod accounting;
+mod agent_confinement;
+mod agent_gpus;
+mod agent_jobs;
+mod agent_restart;
 mod check;
 mod conformance;
 mod hosts;
@@ -11,6 +15,10 @@ mod up;
 fn main() -> std::process::ExitCode {
     let modules = [
         accounting::tests(),
+        agent_confinement::tests(),
+        agent_gpus::tests(),
+        agent_jobs::tests(),
+        agent_restart::tests(),
         check::tests(),
         conformance::tests(),
         hosts::tests(),

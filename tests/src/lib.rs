@@ -2,11 +2,13 @@
 
 mod cluster;
 mod conf;
+mod dgx;
 pub mod harness;
 pub mod postgres;
 mod shell;
 
 pub use cluster::{Cluster, Setup};
 pub use conf::Files;
+pub use dgx::Dgx;
 pub use harness::{Test, need_program, need_root, program, skip};
 pub use shell::{ALICE, BOB, Outcome, Shell, eventually, is_alive, open_folder, programs_for_anyone};

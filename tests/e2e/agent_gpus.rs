@@ -1,0 +1,140 @@
+//! GPUs found through the NVML stand-in, how jobs are told of them, and the hardware check.
+
+use sluice_tests::{BOB, Cluster, Dgx, Shell, Test, need_root, open_folder, program, programs_for_anyone};
+
+use crate::agent_confinement::confined;
+
+pub fn tests() -> Vec<Test> {
+    sluice_tests::tests![
+        unconfined_jobs_get_ordinals_and_not_minors,
+        version_1_confines_a_job_to_its_gpus,
+        version_2_confines_a_job_to_its_gpus,
+        a_mig_job_opens_its_parent_and_its_own_capabilities,
+        gpus_beyond_the_configured_count_are_denied_to_all,
+        a_node_that_has_lost_a_gpu_is_drained,
+        a_node_without_nvml_is_drained,
+        a_device_file_that_is_missing_is_no_gpu,
+        the_hardware_check_passes_on_sound_hardware,
+        the_hardware_check_fails_if_a_job_sees_what_it_was_not_given,
+        the_hardware_check_says_what_it_lacks,
+    ]
+}
+
+/// Starts a job that keeps its GPUs, and returns what it sees of them.
+fn view(cluster: &Cluster, options: &str) -> String {
+    let openable = cluster.etc("openable");
+    let report = format!("echo \"$CUDA_VISIBLE_DEVICES|$SLURM_JOB_GPUS|$({})\"", openable.display());
+    let job = cluster.submit(&format!("{options} --wrap '{report}; exec sleep 600'"));
+    cluster.await_file(&format!("slurm-{job}.out"))
+}
+
+fn unconfined_jobs_get_ordinals_and_not_minors() {
+    let dgx = Dgx::new(&["SHUFFLED"]);
+    let cluster = dgx.cluster().conf("NodeName=n1 Gres=gpu:8").start();
+    assert!(view(&cluster, "--gres=gpu:h100:2").starts_with("0,1|0,1|"));
+    assert!(view(&cluster, "--gres=gpu:3").starts_with("2,3,4|2,3,4|"));
+}
+
+fn confines_a_job_to_its_gpus(plugin: &str) {
+    let dgx = Dgx::new(&["SHUFFLED"]);
+    let cluster = confined(dgx.cluster(), &format!("CgroupPlugin={plugin}\nConstrainDevices=yes\n")).start();
+    assert_eq!(view(&cluster, "--gres=gpu:h100:2"), "0,1|0,1|nvidia2 nvidia3");
+    assert_eq!(view(&cluster, "--gres=gpu:h100:3"), "0,1,2|2,3,4|nvidia0 nvidia1 nvidia7");
+    assert_eq!(view(&cluster, ""), "||");
+}
+
+/// A host may have both versions, or either alone.
+fn mounted(plugin: &'static str, filesystem: &str) -> &'static str {
+    let mounts = std::fs::read_to_string("/proc/self/mountinfo").unwrap();
+    if !mounts.contains(&format!(" - {filesystem} ")) {
+        sluice_tests::skip(format!("needs {plugin} mounted"));
+    }
+    plugin
+}
+
+fn version_1_confines_a_job_to_its_gpus() {
+    confines_a_job_to_its_gpus(mounted("cgroup/v1", "cgroup"));
+}
+
+fn version_2_confines_a_job_to_its_gpus() {
+    confines_a_job_to_its_gpus(mounted("cgroup/v2", "cgroup2"));
+}
+
+fn a_mig_job_opens_its_parent_and_its_own_capabilities() {
+    let dgx = Dgx::new(&["SHUFFLED", "MIG"]);
+    let setup = dgx.cluster().conf("NodeName=n1 Gres=gpu:h100:7,gpu:3g.40gb:1,gpu:1g.10gb:2");
+    let cluster = confined(setup, "ConstrainDevices=yes\n").start();
+    let uuid = |kind, number| format!("{kind}-00000000-0000-0000-0000-00000000000{number}");
+    let seen =
+        ["1g.10gb", "1g.10gb", "3g.40gb", "h100"].map(|kind| view(&cluster, &format!("--gpus={kind}:1")));
+    let expected = [
+        format!("{}|8|nvidia4 nvidia-cap90 nvidia-cap91", uuid("MIG", 9)),
+        format!("{}|9|nvidia4 nvidia-cap70 nvidia-cap71", uuid("MIG", 7)),
+        format!("{}|7|nvidia4 nvidia-cap20 nvidia-cap21", uuid("MIG", 2)),
+        format!("{}|0|nvidia3", uuid("GPU", 0)),
+    ];
+    assert_eq!(seen, expected);
+}
+
+fn gpus_beyond_the_configured_count_are_denied_to_all() {
+    let dgx = Dgx::new(&[]);
+    let cluster =
+        confined(dgx.cluster().conf("NodeName=n1 Gres=gpu:h100:2"), "ConstrainDevices=yes\n").start();
+    assert_eq!(view(&cluster, "--gres=gpu:2"), "0,1|0,1|nvidia0 nvidia1");
+    cluster.refused("sbatch --gres=gpu:3 --wrap true", "not available");
+}
+
+#[track_caller]
+fn assert_drained(cluster: &Cluster, words: &[&str]) {
+    let shown = cluster.run("scontrol show node n1");
+    assert!(shown.contains("DRAIN") && words.iter().all(|word| shown.contains(word)), "{shown}");
+}
+
+fn a_node_that_has_lost_a_gpu_is_drained() {
+    let dgx = Dgx::new(&["LOST=3"]);
+    assert_drained(&dgx.cluster().start(), &["gpu", "7 < 8"]);
+}
+
+fn a_node_without_nvml_is_drained() {
+    let setup = Cluster::setup().file("gres.conf", "AutoDetect=nvml\n");
+    let cluster = setup.file("sluice.toml", "[gpu]\nnvml_library = \"{etc}/absent.so\"\n").start();
+    assert_drained(&cluster, &["cannot load NVML", "absent.so"]);
+}
+
+fn a_device_file_that_is_missing_is_no_gpu() {
+    let dgx = Dgx::new(&[]);
+    let line = format!("Name=gpu Type=h100 File={}/dev/nvidia[2-9]\n", dgx.root().display());
+    assert_drained(&Cluster::setup().file("gres.conf", &line).start(), &["6 < 8"]);
+}
+
+fn hardware_check(dgx: &Dgx) -> String {
+    let (nvml, cuda, root) = (dgx.nvml(), dgx.cuda(), dgx.root());
+    format!("sluice hardware-check --nvml-library {nvml:?} --cuda-library {cuda:?} --driver-root {root:?}")
+}
+
+fn the_hardware_check_passes_on_sound_hardware() {
+    need_root();
+    let (dgx, folder) = (Dgx::new(&["SHUFFLED"]), open_folder());
+    let printed = Shell::new(folder.path(), &program("")).run(&format!("{} --json", hardware_check(&dgx)));
+    let findings: serde_json::Value = serde_json::from_str(&printed).unwrap();
+    let checks = findings["checks"].as_array().unwrap();
+    let passed: Vec<_> =
+        checks.iter().filter(|check| check["passed"] == true).map(|check| &check["name"]).collect();
+    assert_eq!(passed, ["discovery", "binding", "confinement"]);
+    assert_eq!(findings["gpus"][7]["type"], "h100");
+}
+
+fn the_hardware_check_fails_if_a_job_sees_what_it_was_not_given() {
+    need_root();
+    let (dgx, folder) = (Dgx::new(&["LEAKY"]), open_folder());
+    let shell = Shell::new(folder.path(), &program(""));
+    shell.refused(&hardware_check(&dgx), "FAILED confinement: a job that asked for no GPU ran a kernel");
+}
+
+fn the_hardware_check_says_what_it_lacks() {
+    let (dgx, folder) = (Dgx::new(&[]), open_folder());
+    let shell = Shell::new(folder.path(), &programs_for_anyone(folder.path()));
+    shell.refused("sluice hardware-check --nvml-library ./absent.so", "needs an NVIDIA GPU and its driver");
+    let unprivileged = if nix::unistd::geteuid().is_root() { shell.as_user(BOB) } else { shell };
+    unprivileged.refused(&hardware_check(&dgx), "needs root");
+}

@@ -1,0 +1,96 @@
+//! Jobs across the death of the agent, of its helpers, and of the machine.
+
+use nix::sys::signal::Signal;
+use sluice_tests::{Cluster, Test, eventually, is_alive};
+
+pub fn tests() -> Vec<Test> {
+    sluice_tests::tests![
+        a_job_that_ends_while_the_agent_is_dead_keeps_its_status,
+        an_adopted_job_takes_signals_and_can_be_cancelled,
+        a_prolog_and_an_epilog_in_flight_run_once,
+        no_script_runs_twice_or_is_lost_however_often_the_agent_dies,
+        a_job_whose_supervisor_and_keeper_are_killed_is_cleared_and_requeued,
+        a_reboot_requeues_the_nodes_jobs,
+    ]
+}
+
+fn a_job_that_ends_while_the_agent_is_dead_keeps_its_status() {
+    let cluster = Cluster::start();
+    let job =
+        cluster.submit("-w n1 --wrap 'echo $PPID >supervisor; until [ -e go ]; do sleep 0.01; done; exit 7'");
+    let supervisor = cluster.await_file("supervisor");
+    cluster.signal("noded-n1", Signal::SIGSTOP);
+    cluster.run("touch go");
+    eventually("the job's end", || (!is_alive(&supervisor)).then_some(()));
+    cluster.crash("noded-n1");
+    cluster.await_output(&format!("sacct -nPX -j {job} -o State,ExitCode"), "FAILED|7:0");
+}
+
+fn an_adopted_job_takes_signals_and_can_be_cancelled() {
+    let cluster = Cluster::start();
+    let job = cluster
+        .submit("-w n1 --wrap 'trap \"echo USR1 >got\" USR1; echo >ready; while :; do sleep 0.1; done'");
+    cluster.await_file("ready");
+    cluster.crash("noded-n1");
+    cluster.run(&format!("sbatch -W -w n1 --wrap true; scancel -b -s USR1 {job}"));
+    assert_eq!(cluster.await_file("got"), "USR1");
+    cluster.run(&format!("scancel {job}"));
+    cluster.await_state(job, "CANCELLED");
+    assert!(
+        cluster.run(&format!("cat slurm-{job}.out")).contains(&format!("*** JOB {job} ON n1 CANCELLED AT"))
+    );
+}
+
+fn a_prolog_and_an_epilog_in_flight_run_once() {
+    let hook = "#!/bin/sh\ncd $SLURM_JOB_WORK_DIR\necho $SLURM_SCRIPT_CONTEXT | tee -a log >$SLURM_SCRIPT_CONTEXT\n\
+                while [ -e $SLURM_SCRIPT_CONTEXT ]; do sleep 0.01; done\n";
+    let cluster =
+        Cluster::setup().conf("Prolog={etc}/hook").conf("Epilog={etc}/hook").file("hook", hook).start();
+    let job = cluster.submit("-w n1 --wrap 'echo script >>log'");
+    for hook in ["prolog_slurmd", "epilog_slurmd"] {
+        cluster.await_file(hook);
+        cluster.crash("noded-n1");
+        cluster.run(&format!("rm {hook}"));
+    }
+    cluster.await_state(job, "COMPLETED");
+    assert_eq!(cluster.run("cat log; sinfo -hR"), "prolog_slurmd\nscript\nepilog_slurmd");
+}
+
+fn no_script_runs_twice_or_is_lost_however_often_the_agent_dies() {
+    let cluster = Cluster::start();
+    // Every fortieth task kills the agent, in the midst of the others' starts and ends.
+    let pid_file = cluster.state("run/noded-n1.pid");
+    let kill = format!("[ $((SLURM_ARRAY_TASK_ID % 40)) != 0 ] || kill -KILL $(cat {})", pid_file.display());
+    cluster.submit(&format!(
+        "-w n1 -a 1-200 -o /dev/null --wrap 'echo $SLURM_ARRAY_TASK_ID >>ran; {kill}; exit 3'"
+    ));
+    cluster.await_output("sacct -nPX --duplicates -o State,ExitCode | uniq -c | xargs", "200 FAILED|3:0");
+    assert_eq!(cluster.run("sort -n ran"), cluster.run("seq 200"));
+    cluster.await_output(&format!("ls {}", cluster.state("spool/n1/jobs").display()), "");
+}
+
+/// Runs until killed at first, and ends at once when requeued.
+const UNTIL_REQUEUED: &str = "-w n1 --wrap '[ -z \"$SLURM_RESTART_COUNT\" ] || exit 0
+echo $(awk \"/^PPid/ {print \\$2}\" /proc/$PPID/status) $PPID >helpers; echo $$ >pid; exec sleep 600'";
+
+fn a_job_whose_supervisor_and_keeper_are_killed_is_cleared_and_requeued() {
+    let cluster = Cluster::start();
+    let job = cluster.submit(UNTIL_REQUEUED);
+    let pid = cluster.await_file("pid");
+    cluster.run("kill -KILL $(cat helpers)");
+    cluster.await_state(job, "COMPLETED");
+    assert!(!is_alive(pid));
+}
+
+fn a_reboot_requeues_the_nodes_jobs() {
+    let cluster = Cluster::start();
+    let job = cluster.submit(UNTIL_REQUEUED);
+    cluster.await_file("pid");
+    cluster.signal("noded-n1", Signal::SIGSTOP);
+    cluster.run("kill -KILL $(cat helpers pid)");
+    let identity = cluster.state("spool/n1/identity.json");
+    cluster
+        .run(&format!("sed -i \"s/$(cat /proc/sys/kernel/random/boot_id)/earlier/\" {}", identity.display()));
+    cluster.crash("noded-n1");
+    cluster.await_output(&format!("sacct -nPX --duplicates -j {job} -o State"), "NODE_FAIL\nCOMPLETED");
+}
