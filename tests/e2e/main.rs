@@ -7,6 +7,8 @@ mod agent_jobs;
 mod agent_restart;
 mod check;
 mod conformance;
+mod controller;
+mod durability;
 mod hosts;
 mod security;
 mod submit;
@@ -21,6 +23,8 @@ fn main() -> std::process::ExitCode {
         agent_restart::tests(),
         check::tests(),
         conformance::tests(),
+        controller::tests(),
+        durability::tests(),
         hosts::tests(),
         security::tests(),
         submit::tests(),

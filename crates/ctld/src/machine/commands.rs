@@ -49,16 +49,21 @@ impl Machine {
             Err(_) => {}
         };
         let filter = &command.filter;
+        // A listing takes a name in any letter case, but a command must not hit a namesake.
+        let (listed, names) = (matcher(filter), &filter.names);
+        let matches = |job: &JobRecord| listed(job) && (names.is_empty() || names.contains(&job.spec.name));
         if filter.jobs.is_empty() {
             for selected in self.state.select(filter) {
-                let Some(job) = self.job(selected.id).filter(|job| job.ending.is_none()) else { continue };
+                let Some(job) = self.job(selected.id).filter(|job| job.ending.is_none() && matches(job))
+                else {
+                    continue;
+                };
                 // A filter that names no user means the caller's own jobs, unless they may touch all.
                 if !filter.users.is_empty() || self.may(caller, Action::ControlJobOf(job.owner.uid)) {
                     note(reference_to(&job), self.act_on(caller, closed, &selected, &command.action));
                 }
             }
         }
-        let matches = matcher(filter);
         for reference in &filter.jobs {
             match self.targets(reference, &command.action) {
                 Err(rejection) => note(reference.clone(), Err(rejection)),
