@@ -22,11 +22,13 @@ pub struct Field<G> {
     pub value: G,
     /// What to sort by, if not the value.
     pub order: Option<G>,
+    /// Whether it is shown whole in a right-justified column that is too narrow.
+    pub overflows: bool,
 }
 
 impl<G: Copy> Field<G> {
     pub const fn new(name: &'static str, heading: &'static str, value: G) -> Self {
-        Self { name, letter: None, heading, value, order: None }
+        Self { name, letter: None, heading, value, order: None, overflows: false }
     }
 
     pub const fn letter(self, letter: char) -> Self {
@@ -35,6 +37,10 @@ impl<G: Copy> Field<G> {
 
     pub const fn order(self, order: G) -> Self {
         Self { order: Some(order), ..self }
+    }
+
+    pub const fn overflowing(self) -> Self {
+        Self { overflows: true, ..self }
     }
 
     pub fn sort_value(&self) -> G {
@@ -191,7 +197,12 @@ impl<G> Layout<G> {
         suffix: &str,
     ) -> Result<(), ParseError> {
         check_count(self.fields.len(), field.name)?;
-        self.columns.push(Column { suffix: suffix.into(), ..Column::new(field.heading, width, align) });
+        let overflows = field.overflows && align == Align::Right;
+        self.columns.push(Column {
+            suffix: suffix.into(),
+            overflows,
+            ..Column::new(field.heading, width, align)
+        });
         self.fields.push(field);
         Ok(())
     }

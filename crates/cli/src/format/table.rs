@@ -22,13 +22,15 @@ pub struct Column {
     /// In characters. Zero is as wide as each value.
     pub width: usize,
     pub align: Align,
+    /// A value that is too long pushes the rest of its line aside, instead of being cut.
+    pub overflows: bool,
     /// Copied after each cell.
     pub suffix: String,
 }
 
 impl Column {
     pub fn new(heading: impl Into<String>, width: usize, align: Align) -> Self {
-        Self { heading: heading.into(), width, align, suffix: String::new() }
+        Self { heading: heading.into(), width, align, overflows: false, suffix: String::new() }
     }
 }
 
@@ -40,6 +42,12 @@ pub enum TableStyle {
     Ruled,
     /// sacct's parsable output: whole values, with the delimiter between them, or after each if `trailing`.
     Delimited { delimiter: String, trailing: bool },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Line {
+    Heading,
+    Values,
 }
 
 pub struct Table<W> {
@@ -58,17 +66,17 @@ impl<W: Write> Table<W> {
 
     pub fn header(&mut self) -> io::Result<()> {
         let headings: Vec<_> = self.columns.iter().map(|column| column.heading.clone()).collect();
-        self.write_line(headings, false)?;
+        self.write_line(headings, Line::Heading)?;
         if self.style == TableStyle::Ruled {
             let rules: Vec<_> = self.columns.iter().map(|column| "-".repeat(column.width)).collect();
-            self.write_line(rules, false)?;
+            self.write_line(rules, Line::Heading)?;
         }
         Ok(())
     }
 
     /// Takes one cell for each column.
     pub fn row(&mut self, cells: impl IntoIterator<Item = impl Display>) -> io::Result<()> {
-        self.write_line(cells, self.style == TableStyle::Ruled)
+        self.write_line(cells, Line::Values)
     }
 
     /// Flushes the output.
@@ -76,11 +84,7 @@ impl<W: Write> Table<W> {
         self.out.flush()
     }
 
-    fn write_line(
-        &mut self,
-        cells: impl IntoIterator<Item = impl Display>,
-        mark_cuts: bool,
-    ) -> io::Result<()> {
+    fn write_line(&mut self, cells: impl IntoIterator<Item = impl Display>, kind: Line) -> io::Result<()> {
         let line = &mut self.line;
         line.clear();
         if let TableStyle::Plain { prefix } = &self.style {
@@ -90,9 +94,14 @@ impl<W: Write> Table<W> {
             self.cell.clear();
             write!(self.cell, "{value}").map_err(io::Error::other)?;
             match &self.style {
-                TableStyle::Plain { .. } => push_fitted(line, &self.cell, column, mark_cuts),
+                TableStyle::Plain { .. }
+                    if kind == Line::Values && column.overflows && self.cell.len() > column.width =>
+                {
+                    push_printable(line, &self.cell);
+                }
+                TableStyle::Plain { .. } => push_fitted(line, &self.cell, column, false),
                 TableStyle::Ruled => {
-                    push_fitted(line, &self.cell, column, mark_cuts);
+                    push_fitted(line, &self.cell, column, kind == Line::Values);
                     line.push(' ');
                 }
                 TableStyle::Delimited { delimiter, trailing } => {

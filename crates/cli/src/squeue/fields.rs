@@ -107,9 +107,9 @@ const TIMES: &[Field<Get>] = &[
     field("EndTime", "END_TIME", Job(end)).letter('e'),
     field("Deadline", "DEADLINE", Detail(|_, job| Value::time(job.spec.deadline))),
     field("PendingTime", "PENDING_TIME", Job(seconds_waited)),
-    field("TimeUsed", "TIME", Job(|row| Value::Seconds(row.job.run_seconds))).letter('M'),
-    field("TimeLimit", "TIME_LIMIT", Job(|row| limit_less(row.job, 0))).letter('l'),
-    field("TimeLeft", "TIME_LEFT", Job(|row| limit_less(row.job, row.job.run_seconds))).letter('L'),
+    field("TimeUsed", "TIME", Job(|row| Value::Seconds(row.job.run_seconds))).letter('M').overflowing(),
+    field("TimeLimit", "TIME_LIMIT", Job(|row| limit_less(row.job, 0))).letter('l').overflowing(),
+    field("TimeLeft", "TIME_LEFT", Job(|row| limit_less(row.job, row.job.run_seconds))).letter('L').overflowing(),
     field("MinTime", "TIME_MIN", Detail(least_time)),
 ];
 
