@@ -1,6 +1,7 @@
 //! Memory, cores and processes, with and without cgroups.
 
-use std::path::Path;
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use sluice_tests::{ALICE, Cluster, Setup, Test, eventually, is_alive, need_root, skip};
 
@@ -12,6 +13,7 @@ pub fn tests() -> Vec<Test> {
         no_process_outlives_its_job_without_cgroups,
         no_process_outlives_its_job_in_a_cgroup,
         a_suspended_job_is_frozen_and_can_be_cancelled,
+        a_process_that_survives_sigkill_drains_the_node,
         cgroups_that_cannot_be_had_drain_the_node,
         the_agent_removes_its_cgroups_when_it_exits,
         contain_and_run_in_job_put_the_prolog_in_the_jobs_cgroup,
@@ -103,11 +105,48 @@ fn a_suspended_job_is_frozen_and_can_be_cancelled() {
     assert_eq!(cluster.await_file("got"), "TERM");
 }
 
+/// A version 1 freezer cgroup beneath the test's own. A process frozen in it outlasts SIGKILL.
+struct Freezer(PathBuf);
+
+impl Freezer {
+    fn holding(pid: &str) -> Self {
+        let own = fs::read_to_string("/proc/self/cgroup").unwrap();
+        let Some((_, own)) = own.lines().find_map(|line| line.split_once(":freezer:")) else {
+            skip("needs the version 1 freezer")
+        };
+        let freezer = Self(format!("/sys/fs/cgroup/freezer{own}/sluice-test-{pid}").into());
+        fs::create_dir(&freezer.0).unwrap();
+        fs::write(freezer.0.join("cgroup.procs"), pid).unwrap();
+        let state = freezer.0.join("freezer.state");
+        fs::write(&state, "FROZEN").unwrap();
+        eventually("the freeze", || (fs::read_to_string(&state).unwrap() == "FROZEN\n").then_some(()));
+        freezer
+    }
+}
+
+impl Drop for Freezer {
+    fn drop(&mut self) {
+        fs::write(self.0.join("freezer.state"), "THAWED").unwrap();
+        eventually("an empty cgroup", || fs::remove_dir(&self.0).ok());
+    }
+}
+
+fn a_process_that_survives_sigkill_drains_the_node() {
+    need_root();
+    let setup = Cluster::setup().conf("UnkillableStepTimeout=1").conf("UnkillableStepProgram={etc}/alarm");
+    let cluster = setup.file("alarm", "#!/bin/sh\necho $SLURM_JOB_ID >{etc}/../work/alarm\n").start();
+    let job = cluster.submit("-w n1 --wrap 'echo $$ >pid; exec sleep 600'");
+    let _frozen = Freezer::holding(&cluster.await_file("pid"));
+    cluster.run(&format!("scancel {job}"));
+    cluster.await_state(job, "CANCELLED");
+    assert_eq!(cluster.run("sinfo -hR -o '%N %E'; cat alarm"), format!("n1 Kill task failed\n{job}"));
+}
+
 fn cgroups_that_cannot_be_had_drain_the_node() {
     let folder = sluice_tests::open_folder();
     let shell = sluice_tests::Shell::new(folder.path(), &sluice_tests::programs_for_anyone(folder.path()));
     let conf = "ClusterName=c\nSlurmctldHost=localhost\nProctrackType=proctrack/cgroup\nNodeName=n1\nPartitionName=p Nodes=n1\n";
-    std::fs::write(shell.path("slurm.conf"), conf).unwrap();
+    fs::write(shell.path("slurm.conf"), conf).unwrap();
     let reason = shell.as_user(ALICE).run("sluice up --quiet --config slurm.conf -- sinfo -hR -o %E");
     assert!(reason.starts_with("cannot use cgroups") && reason.contains("Permission denied"), "{reason}");
 }
@@ -117,7 +156,7 @@ fn the_agent_removes_its_cgroups_when_it_exits() {
     cluster.run("sbatch -W -w n1 --wrap true; sbatch -w n2 --wrap 'echo $$ >pid; exec sleep 600'");
     let pid = cluster.await_file("pid");
     let cgroups = ["n1", "n2"].map(|node| {
-        let identity = std::fs::read(cluster.state(&format!("spool/{node}/identity.json"))).unwrap();
+        let identity = fs::read(cluster.state(&format!("spool/{node}/identity.json"))).unwrap();
         let identity: serde_json::Value = serde_json::from_slice(&identity).unwrap();
         serde_json::from_value::<Vec<String>>(identity["cgroups"].clone()).unwrap()
     });

@@ -10,6 +10,7 @@ pub fn tests() -> Vec<Test> {
         a_script_that_cannot_start_says_why,
         limits_are_the_submitters_unless_the_site_excepts_them,
         a_cancelled_job_has_kill_wait_to_save_its_work,
+        a_notice_reaches_the_error_file,
         usage_counts_every_process_of_the_job,
         task_prolog_and_epilog_run_around_the_script,
         prologs_run_in_reverse_order_on_every_node_before_the_script,
@@ -84,6 +85,14 @@ fn a_cancelled_job_has_kill_wait_to_save_its_work() {
     cluster.run(&format!("scancel {job}"));
     cluster.await_state(job, "CANCELLED");
     assert_eq!(cluster.run("cat checkpoint"), "saved");
+}
+
+fn a_notice_reaches_the_error_file() {
+    let cluster = Cluster::start();
+    let job = cluster.submit("-e errors --wrap 'echo >ready; exec sleep 600'");
+    cluster.await_file("ready");
+    cluster.run(&format!("scontrol notify {job} save your work"));
+    assert_eq!(cluster.await_file("errors"), "slurmstepd: error: save your work");
 }
 
 fn usage_counts_every_process_of_the_job() {
