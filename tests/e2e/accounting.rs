@@ -1,16 +1,13 @@
 //! Job history, from sbatch through the database to sacct.
 
 use sluice_tests::postgres::Postgres;
-use sluice_tests::{Cluster, Test, skip};
+use sluice_tests::{Cluster, Test};
 
 pub fn tests() -> Vec<Test> {
     sluice_tests::tests![history_catches_up_after_postgres_restarts]
 }
 
 fn history_catches_up_after_postgres_restarts() {
-    if Postgres::binaries().is_none() {
-        skip("needs PostgreSQL");
-    }
     let mut server = Postgres::start();
     let settings = format!("[accounting]\nstore = \"{}\"\n", server.url());
     let cluster = Cluster::setup().file("sluice.toml", &settings).start();

@@ -10,7 +10,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use sluice_rpc::local::{Daemon, Folder};
 use sluice_tests::postgres::Postgres;
-use sluice_tests::{Cluster, Test, eventually, need_program, need_root, skip};
+use sluice_tests::{Cluster, Test, eventually, need_program, need_root};
 
 pub fn tests() -> Vec<Test> {
     sluice_tests::tests![
@@ -107,9 +107,6 @@ fn every_job_runs_once_though_every_daemon_keeps_crashing() {
 }
 
 fn on_postgres_an_outage_refuses_submits_and_loses_nothing() {
-    if Postgres::binaries().is_none() {
-        skip("needs PostgreSQL");
-    }
     let mut server = Postgres::start();
     let cluster = Cluster::setup()
         .file("sluice.toml", &format!("[controller]\nstore = \"{}\"\n", server.url()))

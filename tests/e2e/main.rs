@@ -13,6 +13,7 @@ mod hosts;
 mod security;
 mod submit;
 mod up;
+mod whole_path;
 
 fn main() -> std::process::ExitCode {
     let modules = [
@@ -29,6 +30,7 @@ fn main() -> std::process::ExitCode {
         security::tests(),
         submit::tests(),
         up::tests(),
+        whole_path::tests(),
     ];
     sluice_tests::harness::run(env!("CARGO_BIN_EXE_sluice"), modules.into_iter().flatten())
 }

@@ -29,7 +29,7 @@ pub struct Postgres {
 
 impl Postgres {
     /// The folder of the server's programs, if they are installed.
-    pub fn binaries() -> Option<PathBuf> {
+    fn binaries() -> Option<PathBuf> {
         if let Some(folder) = env::var_os(BINARIES_VARIABLE) {
             return Some(folder.into());
         }
