@@ -5,7 +5,6 @@ mod compatibility;
 pub mod daemon;
 mod init;
 mod link;
-mod pending;
 pub mod program;
 mod up;
 

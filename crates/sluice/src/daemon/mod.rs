@@ -83,7 +83,7 @@ pub fn ctld() -> ExitCode {
     run("ctld", &options.common, |source, Loaded { config, warnings }| {
         let _held = start("ctld", &config.controller.daemon, PRIVATE_STATE, &warnings)?;
         let listener = options.listener(source.controller_address, &config.controller.endpoint)?;
-        crate::pending::ctld(source, config, listener)
+        sluice_ctld::run(source, config, listener)
     })
 }
 

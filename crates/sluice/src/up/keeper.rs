@@ -147,7 +147,7 @@ fn take_down(site: &Site, daemons: &mut Daemons<'_>) {
         tell(format_args!("sluice up: process {pid} does not end"));
     }
     for spool in site.state.spools() {
-        if let Err(error) = crate::pending::clear(&spool) {
+        if let Err(error) = sluice_noded::end_jobs(&spool) {
             tell(format_args!("sluice up: cannot clear {}: {error:#}", spool.display()));
         }
     }
