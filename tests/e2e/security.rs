@@ -143,12 +143,12 @@ fn oversized_requests_are_refused() {
     let cluster = Cluster::start();
     cluster.run("{ echo '#!/bin/sh'; head -c 100000000 /dev/zero | tr '\\0' '#'; } >huge.sh");
     cluster.run("head -c 6000000 huge.sh >large.sh");
-    cluster.run("for n in $(seq 700); do printf 'V%s=%0100000d\\0' $n 0; done >huge.env");
+    cluster.run("for n in $(seq 70); do printf 'V%s=%0100000d\\0' $n 0; done >huge.env");
     for (arguments, cause) in [
-        ("huge.sh", "script"),
-        ("large.sh", "script"),
-        ("</dev/zero", "script"),
-        ("--export-file=huge.env --wrap true", "environment"),
+        ("huge.sh", "larger than the limit"),
+        ("large.sh", "max_script_size"),
+        ("</dev/zero", "larger than the limit"),
+        ("--export-file=huge.env --wrap true", "larger than the limit"),
         ("--array=0-99999999999 --wrap true", "array"),
         ("--array=0-3999999 --wrap true", "array"),
         ("-w 'n[0-99999999999]' --wrap true", "host"),

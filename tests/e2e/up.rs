@@ -63,7 +63,7 @@ fn without_a_configuration_the_cluster_is_this_machine() {
 
 fn its_exit_status_is_the_commands() {
     let (shell, _scratch) = plain_user();
-    for (command, status) in [("sh -c 'exit 7'", 7), ("sh -c 'kill -USR1 $$'", 138), ("no-such-program", 127)]
+    for (command, status) in [("sh -c 'exit 7'", 7), ("sh -c 'kill -USR1 $$'", 138), ("./no-such-program", 127)]
     {
         assert_eq!(shell.attempt(&format!("sluice up -q --demo -- {command}")).status, Some(status));
     }
@@ -143,7 +143,7 @@ impl Busy {
             sbatch -Q --wrap 'setsid sleep 1000 & echo $$ $! $PPID >job; trap "" TERM; sleep 1000'
             echo $(cat "$TMPDIR"/*/run/*.pid) >daemons
             echo "$SLURM_CONF" >conf
-            until read -r line; do [ -e interrupted ] || exit; done
+            until read -r line; do [ -e interrupted ] || exit 0; done
             eval "$line""#;
         let (shell, scratch) = plain_user();
         let mut up = shell.command("sluice");

@@ -19,7 +19,7 @@ use sluice_rpc::client::SOCKET_VARIABLE;
 use super::{CLUSTER_FAILED, process};
 use crate::tell;
 
-/// How long the command has to end after a signal was passed on to it.
+/// How long the command has to end after SIGTERM or SIGHUP.
 const GRACE_MS: u16 = 5000;
 
 /// What a process needs in order to use the cluster.
@@ -106,7 +106,9 @@ fn attend(child: Pid, signals: &SignalFd, farewell: Signal) -> Result<u8> {
             None => Signal::SIGKILL,
         };
         let _ = kill(child, passed_on);
-        patience = GRACE_MS.into();
+        if matches!(passed_on, Signal::SIGTERM | Signal::SIGHUP) {
+            patience = GRACE_MS.into();
+        }
     }
 }
 
