@@ -63,7 +63,8 @@ fn without_a_configuration_the_cluster_is_this_machine() {
 
 fn its_exit_status_is_the_commands() {
     let (shell, _scratch) = plain_user();
-    for (command, status) in [("sh -c 'exit 7'", 7), ("sh -c 'kill -USR1 $$'", 138), ("./no-such-program", 127)]
+    for (command, status) in
+        [("sh -c 'exit 7'", 7), ("sh -c 'kill -USR1 $$'", 138), ("./no-such-program", 127)]
     {
         assert_eq!(shell.attempt(&format!("sluice up -q --demo -- {command}")).status, Some(status));
     }

@@ -182,7 +182,7 @@ impl Deref for Cluster {
 
 impl Drop for Cluster {
     fn drop(&mut self) {
-        if std::thread::panicking() {
+        if crate::harness::is_failing() {
             eprint!("{}", self.log_tails());
         }
         self.stop();

@@ -1,5 +1,6 @@
 //! Runs the end-to-end tests. One that cannot run here skips with its reason, or fails if `CI` is set.
 
+use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -15,6 +16,10 @@ const MOST_THREADS: usize = 12;
 
 static PROGRAMS: OnceLock<PathBuf> = OnceLock::new();
 
+thread_local! {
+    static IS_SKIPPING: Cell<bool> = const { Cell::new(false) };
+}
+
 /// A test for each of these functions, named after it and its module.
 #[macro_export]
 macro_rules! tests {
@@ -27,6 +32,10 @@ macro_rules! tests {
 }
 
 pub fn test(name: &str, body: impl FnOnce() + Send + 'static) -> Test {
+    let body = || {
+        IS_SKIPPING.set(false);
+        body();
+    };
     Test::ignorable_test(name, || match catch_unwind(AssertUnwindSafe(body)).map_err(|why| why.downcast()) {
         Ok(()) => Ok(Completion::Completed),
         Err(Ok(skipped)) => match *skipped {
@@ -57,7 +66,13 @@ struct Skip(String);
 
 /// Ends the test as skipped. `why` goes on from "this test", as in "needs root".
 pub fn skip(why: impl Into<String>) -> ! {
+    IS_SKIPPING.set(true);
     resume_unwind(Box::new(Skip(why.into())))
+}
+
+/// Whether this thread is unwinding from a failure, which a skip is not.
+pub(crate) fn is_failing() -> bool {
+    thread::panicking() && !IS_SKIPPING.get()
 }
 
 pub fn need_root() {
