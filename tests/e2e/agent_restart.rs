@@ -11,6 +11,7 @@ pub fn tests() -> Vec<Test> {
         no_script_runs_twice_or_is_lost_however_often_the_agent_dies,
         a_job_whose_supervisor_and_keeper_are_killed_is_cleared_and_requeued,
         a_reboot_requeues_the_nodes_jobs,
+        an_agent_that_cannot_write_its_spool_still_adopts_its_jobs,
     ]
 }
 
@@ -93,4 +94,15 @@ fn a_reboot_requeues_the_nodes_jobs() {
         .run(&format!("sed -i \"s/$(cat /proc/sys/kernel/random/boot_id)/earlier/\" {}", identity.display()));
     cluster.crash("noded-n1");
     cluster.await_output(&format!("sacct -nPX --duplicates -j {job} -o State"), "NODE_FAIL\nCOMPLETED");
+}
+
+fn an_agent_that_cannot_write_its_spool_still_adopts_its_jobs() {
+    let cluster = Cluster::start();
+    let job = cluster.submit("-w n1 --wrap 'echo >ready; exec sleep 600'");
+    cluster.await_file("ready");
+    // Fails the write as a full disk would.
+    std::fs::create_dir(cluster.state("spool/n1/identity.json.new")).unwrap();
+    cluster.crash("noded-n1");
+    cluster.run(&format!("scancel {job}"));
+    cluster.await_state(job, "CANCELLED");
 }

@@ -51,6 +51,12 @@ impl Node {
         Ok(node)
     }
 
+    /// Makes the node unfit for work. The controller is told the first cause.
+    pub fn fault(&mut self, why: String) {
+        tracing::error!("{why}");
+        self.problem.get_or_insert(why);
+    }
+
     pub fn policy(&self) -> Policy {
         let agent = &self.config.agent;
         Policy {

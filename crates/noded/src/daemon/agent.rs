@@ -45,8 +45,8 @@ fn now() -> Timestamp {
 
 async fn survey(config: &Arc<Config>, spec: &NodeSpec, runner: &mut Runner) -> anyhow::Result<Node> {
     let (config, spec, name) = (config.clone(), spec.clone(), runner.identity().cgroup_name.clone());
-    let node = tokio::task::spawn_blocking(move || Node::survey(config, spec, &name)).await??;
-    runner.prepare(&node)?;
+    let mut node = tokio::task::spawn_blocking(move || Node::survey(config, spec, &name)).await??;
+    runner.prepare(&mut node);
     Ok(node)
 }
 

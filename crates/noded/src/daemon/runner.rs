@@ -88,17 +88,15 @@ impl Runner {
         self.identity.write(self.spool.root())
     }
 
-    /// Readies for jobs under a new configuration.
-    pub fn prepare(&mut self, node: &Node) -> anyhow::Result<()> {
+    /// Readies for jobs under a new configuration. A failure makes the node unfit, and spares its jobs.
+    pub fn prepare(&mut self, node: &mut Node) {
         self.accounts = Accounts::default();
-        let before = self.identity.cgroups.clone();
         let current = node.cgroups.iter().flatten().flat_map(cgroup::Cgroups::folders);
         self.identity.cgroups.retain(|folder| folder.exists());
         self.identity.cgroups.extend(current.map(PathBuf::from));
-        if self.identity.cgroups != before {
-            self.identity.write(self.spool.root())?;
+        if let Err(error) = self.identity.write(self.spool.root()).and_then(|()| self.steps.start()) {
+            node.fault(format!("{error:#}"));
         }
-        self.steps.start().map(drop)
     }
 
     /// Removes the agent's cgroups, unless a task runs or is about to.

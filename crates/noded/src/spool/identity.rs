@@ -74,12 +74,17 @@ impl Identity {
         (self.store, self.epoch) = (Some(allegiance.store.0), allegiance.epoch);
     }
 
+    /// Writes nothing if nothing has changed, so that an agent can start on a full disk.
     pub fn write(&self, spool: &Path) -> anyhow::Result<()> {
         let (path, draft) = (spool.join(FILE), spool.join(format!("{FILE}.new")));
+        let text = serde_json::to_vec_pretty(self)?;
+        if fs::read(&path).is_ok_and(|stored| stored == text) {
+            return Ok(());
+        }
         let write = || {
             let mut file = File::create(&draft)?;
             file.set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
-            file.write_all(&serde_json::to_vec_pretty(self)?)?;
+            file.write_all(&text)?;
             file.sync_all()?;
             fs::rename(&draft, &path)
         };
