@@ -20,7 +20,7 @@ pub enum Progress {
 /// The part of an attempt that outlives the agent, in the spool.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct History {
-    /// `None` if the attempt was terminated before it was granted.
+    /// `None` if the attempt was terminated before it was granted, or the spool has lost the grant.
     pub grant: Option<Arc<Grant>>,
     pub terminating: Option<TerminationCause>,
     /// A task that is absent has not started.
@@ -78,7 +78,9 @@ impl Attempt {
 
     pub fn is_over(&self) -> bool {
         let history = &self.history;
-        history.terminating.is_some() && (history.grant.is_none() || history.end_of(Task::Epilog).is_some())
+        history.terminating.is_some()
+            && history.running().next().is_none()
+            && (history.grant.is_none() || history.end_of(Task::Epilog).is_some())
     }
 
     pub fn task_reports(&self, attempt: AttemptId, task: Task) -> Vec<Report> {

@@ -210,3 +210,14 @@ fn a_new_agent_finishes_what_the_last_one_began() {
     assert_eq!(story.welcome(STORE, 1), "report batch 1-0");
     assert_eq!([story.run(grant(3)), story.run(grant(4))], ["", "start batch 4-0"]);
 }
+
+#[test]
+fn an_attempt_whose_grant_was_not_saved_is_released_only_when_its_script_has_ended() {
+    let history = History { tasks: [(Task::BATCH, Progress::Running)].into(), ..History::default() };
+    let allegiance = Some(Allegiance { store: STORE, epoch: 1 });
+    let mut story =
+        Story(Machine::recover(WITH_EPILOG, allegiance, vec![(attempt(1), history)], Timestamp(0)).0);
+    story.welcome(STORE, 1);
+    assert_eq!(story.terminate(1, TerminationCause::Cancelled), "save, stop batch 1-0 Cancelled");
+    assert_eq!(story.succeed(1, Task::BATCH), "report batch 1-0, release 1-0");
+}
