@@ -49,15 +49,12 @@ impl Spool {
     pub fn open(root: &Path) -> anyhow::Result<Self> {
         let open = || {
             let jobs = root.join("jobs");
-            DirBuilder::new().recursive(true).mode(0o755).create(&jobs)?;
-            for folder in [root, &jobs] {
-                let owner = fs::metadata(folder)?.uid();
-                ensure!(owner == nix::unistd::geteuid().as_raw(), "it belongs to another user, uid {owner}");
-                fs::set_permissions(folder, Permissions::from_mode(FOLDER_MODE))?;
-            }
-            let lock = File::open(root)?;
+            // The root may hold other programs' files, so it loses only others' right to write.
+            claim(root, |mode| mode & !0o022 | FOLDER_MODE)?;
+            claim(&jobs, |_| FOLDER_MODE)?;
+            let lock = File::open(&jobs)?;
             lock.try_lock().context("another node agent is using it")?;
-            Ok(Self { root: root.canonicalize()?, _lock: lock })
+            anyhow::Ok(Self { root: root.canonicalize()?, _lock: lock })
         };
         open().with_context(|| format!("cannot use {} as SlurmdSpoolDir", root.display()))
     }
@@ -104,6 +101,19 @@ impl Spool {
         }
         Ok(())
     }
+}
+
+/// Makes the folder if need be, and gives it a new mode unless it is another's or everyone's.
+fn claim(folder: &Path, new_mode: impl Fn(u32) -> u32) -> anyhow::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o755).create(folder)?;
+    let found = fs::metadata(folder)?;
+    let (owner, mode) = (found.uid(), found.mode() & 0o7777);
+    ensure!(owner == nix::unistd::geteuid().as_raw(), "it belongs to another user, uid {owner}");
+    ensure!(mode & libc::S_ISVTX == 0, "every user shares it; give the agent a folder of its own");
+    if new_mode(mode) != mode {
+        fs::set_permissions(folder, Permissions::from_mode(new_mode(mode)))?;
+    }
+    Ok(())
 }
 
 fn parse_attempt(name: &str) -> Option<AttemptId> {
@@ -227,5 +237,13 @@ mod tests {
         let (root, _spool, _) = spool_with_job();
         let refusal = format!("{:#}", Spool::open(root.path()).err().unwrap());
         assert!(refusal.contains("another node agent"), "{refusal}");
+    }
+
+    #[test]
+    fn a_folder_that_all_users_share_is_refused_and_left_as_it_was() {
+        let root = tempfile::tempdir().unwrap();
+        fs::set_permissions(root.path(), Permissions::from_mode(0o1777)).unwrap();
+        assert!(Spool::open(root.path()).is_err());
+        assert_eq!(root.path().metadata().unwrap().mode() & 0o7777, 0o1777);
     }
 }
