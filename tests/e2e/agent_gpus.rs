@@ -17,6 +17,7 @@ pub fn tests() -> Vec<Test> {
         the_hardware_check_passes_on_sound_hardware,
         the_hardware_check_fails_if_a_job_sees_what_it_was_not_given,
         the_hardware_check_says_what_it_lacks,
+        a_gpu_that_gres_conf_leaves_out_is_denied_to_all,
     ]
 }
 
@@ -101,10 +102,14 @@ fn a_node_without_nvml_is_drained() {
     assert_drained(&cluster, &["cannot load NVML", "absent.so"]);
 }
 
+/// A gres.conf that lists these minors.
+fn files(dgx: &Dgx, minors: &str) -> String {
+    format!("Name=gpu Type=h100 File={}/dev/nvidia[{minors}]\n", dgx.root().display())
+}
+
 fn a_device_file_that_is_missing_is_no_gpu() {
     let dgx = Dgx::new(&[]);
-    let line = format!("Name=gpu Type=h100 File={}/dev/nvidia[2-9]\n", dgx.root().display());
-    assert_drained(&Cluster::setup().file("gres.conf", &line).start(), &["6 < 8"]);
+    assert_drained(&Cluster::setup().file("gres.conf", &files(&dgx, "2-9")).start(), &["6 < 8"]);
 }
 
 fn hardware_check(dgx: &Dgx) -> String {
@@ -137,4 +142,11 @@ fn the_hardware_check_says_what_it_lacks() {
     shell.refused("sluice hardware-check --nvml-library ./absent.so", "needs an NVIDIA GPU and its driver");
     let unprivileged = if nix::unistd::geteuid().is_root() { shell.as_user(BOB) } else { shell };
     unprivileged.refused(&hardware_check(&dgx), "needs root");
+}
+
+fn a_gpu_that_gres_conf_leaves_out_is_denied_to_all() {
+    let dgx = Dgx::new(&[]);
+    let setup = dgx.cluster().conf("NodeName=n1 Gres=gpu:h100:4").file("gres.conf", &files(&dgx, "4-7"));
+    let cluster = confined(setup, "ConstrainDevices=yes\n").start();
+    assert_eq!(view(&cluster, "--gres=gpu:1"), "0|0|nvidia4");
 }

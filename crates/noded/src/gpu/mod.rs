@@ -54,6 +54,9 @@ impl Found {
         found
             .devices
             .sort_by(|a, b| hostlist::sort_key(&first_file(a)).cmp(&hostlist::sort_key(&first_file(b))));
+        // CUDA would count a GPU that is left out, and the job's numbers would then mean others.
+        let folders = found.devices.iter().filter_map(|device| device.files.first()?.parent());
+        found.guarded = folders.collect::<BTreeSet<_>>().into_iter().flat_map(nvidia_files).collect();
         found
     }
 
@@ -182,6 +185,18 @@ impl Inventory {
         )?;
         Ok(all.difference(&allowed).copied().collect())
     }
+}
+
+/// Every GPU's and capability's file in `dev`, with those of lost GPUs and those that change MIG.
+fn nvidia_files(dev: &Path) -> Vec<PathBuf> {
+    let numbered = |(folder, prefix): (PathBuf, &'static str)| {
+        let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+        entries.map(|entry| entry.path()).filter(move |path| {
+            let number = path.file_name().and_then(|name| name.to_str()?.strip_prefix(prefix));
+            number.is_some_and(|number| number.parse::<u32>().is_ok())
+        })
+    };
+    [(dev.into(), "nvidia"), (dev.join("nvidia-caps"), "nvidia-cap")].into_iter().flat_map(numbered).collect()
 }
 
 fn device_number(file: &Path) -> anyhow::Result<DeviceNumber> {

@@ -11,7 +11,7 @@ use nvml_wrapper_sys::bindings::NVML_DEVICE_MIG_ENABLE;
 use sluice_model::index_set::IndexSet;
 use sluice_model::node::MAX_CPUS_PER_NODE;
 
-use super::{Device, Found};
+use super::{Device, Found, nvidia_files};
 
 /// In NVML's order, which is that of the PCI bus.
 pub fn discover(library: Option<&Path>, driver_root: &Path) -> anyhow::Result<Found> {
@@ -35,7 +35,7 @@ pub fn discover(library: Option<&Path>, driver_root: &Path) -> anyhow::Result<Fo
     }
     // CUDA numbers the fastest first, and keeps the order of the bus only among equals.
     found.ordinals_mislead |= found.devices.windows(2).any(|pair| pair[0].model != pair[1].model);
-    found.guarded = gpu_files(driver_root);
+    found.guarded = nvidia_files(&driver_root.join("dev"));
     Ok(found)
 }
 
@@ -109,16 +109,4 @@ fn near_cpus(gpu: &nvml_wrapper::Device<'_>) -> IndexSet {
     let bits = libc::c_ulong::BITS;
     let mask = gpu.cpu_affinity((MAX_CPUS_PER_NODE / bits) as usize).unwrap_or_default();
     (0..mask.len() as u32 * bits).filter(|cpu| mask[(cpu / bits) as usize] >> (cpu % bits) & 1 == 1).collect()
-}
-
-/// Every GPU's and capability's file, with those of GPUs that NVML has lost and those that change MIG.
-fn gpu_files(driver_root: &Path) -> Vec<PathBuf> {
-    let numbered = |(folder, prefix): (&str, &'static str)| {
-        let entries = fs::read_dir(driver_root.join(folder)).into_iter().flatten().flatten();
-        entries.map(|entry| entry.path()).filter(move |path| {
-            let number = path.file_name().and_then(|name| name.to_str()?.strip_prefix(prefix));
-            number.is_some_and(|number| number.parse::<u32>().is_ok())
-        })
-    };
-    [("dev", "nvidia"), ("dev/nvidia-caps", "nvidia-cap")].into_iter().flat_map(numbered).collect()
 }
