@@ -18,6 +18,7 @@ pub fn tests() -> Vec<Test> {
         the_hardware_check_fails_if_a_job_sees_what_it_was_not_given,
         the_hardware_check_says_what_it_lacks,
         a_gpu_that_gres_conf_leaves_out_is_denied_to_all,
+        a_node_whose_gpus_are_renumbered_beneath_a_job_takes_no_work,
     ]
 }
 
@@ -149,4 +150,22 @@ fn a_gpu_that_gres_conf_leaves_out_is_denied_to_all() {
     let setup = dgx.cluster().conf("NodeName=n1 Gres=gpu:h100:4").file("gres.conf", &files(&dgx, "4-7"));
     let cluster = confined(setup, "ConstrainDevices=yes\n").start();
     assert_eq!(view(&cluster, "--gres=gpu:1"), "0|0|nvidia4");
+}
+
+fn a_node_whose_gpus_are_renumbered_beneath_a_job_takes_no_work() {
+    let dgx = Dgx::new(&[]);
+    let setup = dgx.cluster().conf("NodeName=n1 Gres=gpu:h100:2").file("gres.conf", &files(&dgx, "1-2"));
+    let epilog = "#!/bin/sh\necho \"[$CUDA_VISIBLE_DEVICES]\" >$SLURM_JOB_WORK_DIR/cleaned\n";
+    let mut cluster = setup.conf("Epilog={etc}/epilog").file("epilog", epilog).start();
+    view(&cluster, "--gres=gpu:1");
+    cluster.edit(|conf| conf.add("gres.conf", &files(&dgx, "0-1")));
+    cluster.run("scontrol reconfigure");
+    cluster.await_output("sinfo -hR -o %E", "GPUs changed while job 1 holds them; reconfigure after it ends");
+    cluster.crash("noded-n1");
+    cluster.run("scancel 1");
+    assert_eq!(cluster.await_file("cleaned"), "[]");
+    cluster.await_state(1, "CANCELLED");
+    cluster.run("scontrol reconfigure");
+    cluster.await_output("scontrol update NodeName=n1 State=RESUME && echo resumed", "resumed");
+    assert!(view(&cluster, "--gres=gpu:2").starts_with("0,1|0,1|"));
 }

@@ -7,6 +7,7 @@ use sluice_config::Config;
 use sluice_model::agent::{Order, Registration, Report};
 use sluice_model::node::NodeSpec;
 use sluice_model::time::Timestamp;
+use tokio::task::JoinHandle;
 use tokio::time::{Interval, MissedTickBehavior};
 use tonic::transport::Channel;
 use tracing::{error, info, warn};
@@ -43,19 +44,18 @@ fn now() -> Timestamp {
     SystemTime::now().into()
 }
 
-async fn survey(config: &Arc<Config>, spec: &NodeSpec, runner: &mut Runner) -> anyhow::Result<Node> {
+fn survey(config: &Arc<Config>, spec: &NodeSpec, runner: &Runner) -> JoinHandle<anyhow::Result<Node>> {
     let (config, spec, name) = (config.clone(), spec.clone(), runner.identity().cgroup_name.clone());
-    let mut node = tokio::task::spawn_blocking(move || Node::survey(config, spec, &name)).await??;
-    runner.prepare(&mut node);
-    Ok(node)
+    tokio::task::spawn_blocking(move || Node::survey(config, spec, &name))
 }
 
 impl Agent {
     pub async fn start(config: &Arc<Config>, spec: &NodeSpec, channel: Channel) -> anyhow::Result<Self> {
         let (mut runner, held) = Runner::open(Spool::open(&config.agent.daemon.for_node(spec).state_dir)?)?;
-        let node = survey(config, spec, &mut runner).await?;
+        let mut node = survey(config, spec, &runner).await??;
         info!("{} has {} GPUs, and {} jobs from before", spec.name, node.gpus.registered().len(), held.len());
         let (machine, effects) = Machine::recover(node.policy(), runner.identity().allegiance(), held, now());
+        runner.prepare(&mut node, machine.grants());
         let mut agent = Self {
             node,
             machine,
@@ -83,7 +83,8 @@ impl Agent {
         if spool(config, spec) != spool(&self.node.config, &self.node.spec) {
             warn!("the new SlurmdSpoolDir applies from the agent's next start");
         }
-        self.node = survey(config, spec, &mut self.runner).await?;
+        self.node = survey(config, spec, &self.runner).await??;
+        self.runner.prepare(&mut self.node, self.machine.grants());
         self.handle(Event::Configured(self.node.policy()));
         (self.channel, self.retry) = (channel, Duration::ZERO);
         self.link.iter().for_each(Link::close);

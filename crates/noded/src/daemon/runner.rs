@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use sluice_model::agent::{Order, StepOutcome};
+use sluice_model::agent::{Grant, Order, StepOutcome};
 use sluice_model::ids::AttemptId;
 use sluice_model::signal::Signal;
 use tokio::io::Interest;
@@ -89,8 +89,18 @@ impl Runner {
     }
 
     /// Readies for jobs under a new configuration. A failure makes the node unfit, and spares its jobs.
-    pub fn prepare(&mut self, node: &mut Node) {
+    pub fn prepare<'a>(&mut self, node: &mut Node, mut held: impl Iterator<Item = &'a Grant>) {
         self.accounts = Accounts::default();
+        // The controller knows a job's GPUs by position, and would hand out one that has moved.
+        let changed = node.gpus.changed_since(&self.identity.gpus);
+        match held.find(|grant| !grant.share.gpus.intersection(&changed).is_empty()) {
+            Some(grant) => {
+                node.gpus.disputed = changed;
+                let job = grant.attempt.job;
+                node.fault(format!("GPUs changed while job {job} holds them; reconfigure after it ends"));
+            }
+            None => self.identity.gpus = node.gpus.files(),
+        }
         let current = node.cgroups.iter().flatten().flat_map(cgroup::Cgroups::folders);
         self.identity.cgroups.retain(|folder| folder.exists());
         self.identity.cgroups.extend(current.map(PathBuf::from));

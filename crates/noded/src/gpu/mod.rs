@@ -83,6 +83,8 @@ pub struct Inventory {
     found: Found,
     /// What the node registers, each with its position in `found`.
     offered: Vec<(usize, Gpu)>,
+    /// Positions of the registered list that meant another device when they were granted.
+    pub disputed: IndexSet,
 }
 
 impl Inventory {
@@ -136,17 +138,29 @@ impl Inventory {
                 ));
             }
         }
-        Self { found, offered }
+        Self { found, offered, disputed: IndexSet::default() }
     }
 
     pub fn registered(&self) -> Vec<Gpu> {
         self.offered.iter().map(|(_, gpu)| gpu.clone()).collect()
     }
 
+    /// The files of each registered GPU, which tell one from another.
+    pub fn files(&self) -> Vec<Vec<PathBuf>> {
+        self.offered.iter().map(|(at, _)| self.found.devices[*at].files.clone()).collect()
+    }
+
+    /// The positions that no longer have the device they had in `earlier`, a result of [`Self::files`].
+    pub fn changed_since(&self, earlier: &[Vec<PathBuf>]) -> IndexSet {
+        let now = self.files();
+        let has_changed = |at: &usize| !earlier[*at].is_empty() && now.get(*at) != Some(&earlier[*at]);
+        (0..earlier.len()).filter(has_changed).map(|at| at as u32).collect()
+    }
+
     /// The devices at these positions of the registered list, each with its node-wide ordinal.
     fn granted(&self, share: &IndexSet) -> Option<Vec<(usize, &Device)>> {
         let device = |index| self.offered.get(index as usize).map(|(at, _)| (*at, &self.found.devices[*at]));
-        share.iter().map(device).collect()
+        share.iter().map(|index| device(index).filter(|_| !self.disputed.contains(index))).collect()
     }
 
     /// The variables that list a share's GPUs. `None` if the node has no such GPUs.

@@ -117,6 +117,12 @@ impl Machine {
         self.attempts.keys().copied().collect()
     }
 
+    /// Of the attempts that still have their resources.
+    pub fn grants(&self) -> impl Iterator<Item = &Grant> {
+        let unreleased = self.attempts.values().filter(|attempt| !attempt.released);
+        unreleased.filter_map(|attempt| attempt.history.grant.as_deref())
+    }
+
     pub fn handle(&mut self, event: Event, now: Timestamp) -> Vec<Effect> {
         match event {
             Event::Order(Order::Welcome(welcome)) => self.welcome(welcome),

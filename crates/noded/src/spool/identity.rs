@@ -13,7 +13,7 @@ use crate::machine::Allegiance;
 
 const FILE: &str = "identity.json";
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Identity {
     boot_id: String,
     pub incarnation: u64,
@@ -23,6 +23,9 @@ pub struct Identity {
     pub cgroup_name: String,
     /// Every cgroup made under that name: jobs may be left in those of an earlier configuration.
     pub cgroups: BTreeSet<PathBuf>,
+    /// The device files at each position that a grant may name.
+    #[serde(default)]
+    pub gpus: Vec<Vec<PathBuf>>,
 }
 
 impl Identity {
@@ -44,20 +47,10 @@ impl Identity {
         let (boot_id, incarnation) = (boot_id.to_owned(), random()?);
         Ok(match stored {
             Some(stored) if stored.boot_id == boot_id => (stored, false),
-            Some(stored) => (Self { boot_id, incarnation, ..stored }, true),
+            Some(stored) => (Self { boot_id, incarnation, gpus: Vec::new(), ..stored }, true),
             None => {
                 let cgroup_name = format!("sluice-{:016x}", random()?);
-                (
-                    Self {
-                        boot_id,
-                        incarnation,
-                        store: None,
-                        epoch: 0,
-                        cgroup_name,
-                        cgroups: BTreeSet::new(),
-                    },
-                    false,
-                )
+                (Self { boot_id, incarnation, cgroup_name, ..Self::default() }, false)
             }
         })
     }
