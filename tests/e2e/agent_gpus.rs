@@ -19,6 +19,7 @@ pub fn tests() -> Vec<Test> {
         the_hardware_check_says_what_it_lacks,
         a_gpu_that_gres_conf_leaves_out_is_denied_to_all,
         a_node_whose_gpus_are_renumbered_beneath_a_job_takes_no_work,
+        jobs_carry_on_while_nvml_hangs,
     ]
 }
 
@@ -168,4 +169,17 @@ fn a_node_whose_gpus_are_renumbered_beneath_a_job_takes_no_work() {
     cluster.run("scontrol reconfigure");
     cluster.await_output("scontrol update NodeName=n1 State=RESUME && echo resumed", "resumed");
     assert!(view(&cluster, "--gres=gpu:2").starts_with("0,1|0,1|"));
+}
+
+fn jobs_carry_on_while_nvml_hangs() {
+    let dgx = Dgx::new(&[]);
+    let cluster = dgx.cluster().start();
+    let job = cluster.submit("--gres=gpu:1 --wrap 'echo >ready; until [ -e go ]; do sleep 0.01; done'");
+    cluster.await_file("ready");
+    let hang = dgx.root().join("hang").display().to_string();
+    cluster.run(&format!("touch {hang}; scontrol reconfigure"));
+    cluster.await_output(&format!("cat {hang}"), "waiting");
+    cluster.run("touch go");
+    cluster.await_state(job, "COMPLETED");
+    cluster.run(&format!("rm {hang}; sbatch -W --gres=gpu:8 --wrap true"));
 }

@@ -1,6 +1,7 @@
 /* A stand-in for libnvidia-ml.so.1, with the calls that discovery makes. */
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "dgx.h"
 
@@ -42,6 +43,13 @@ int nvmlShutdown(void) { return SUCCESS; }
 int nvmlSystemGetDriverVersion(char *text, unsigned size) { return fits(snprintf(text, size, "570.00"), size); }
 
 int nvmlDeviceGetCount_v2(unsigned *count) {
+  /* A stuck driver answers nobody. This one is stuck while the file exists, and says so in it. */
+  FILE *hang = fopen(DRIVER_ROOT "/hang", "r+");
+  if (hang) {
+    fputs("waiting\n", hang);
+    fclose(hang);
+    while (access(DRIVER_ROOT "/hang", F_OK) == 0) usleep(10000);
+  }
   *count = GPUS;
   return SUCCESS;
 }

@@ -83,7 +83,7 @@ impl Agent {
         if spool(config, spec) != spool(&self.node.config, &self.node.spec) {
             warn!("the new SlurmdSpoolDir applies from the agent's next start");
         }
-        self.node = survey(config, spec, &self.runner).await??;
+        self.node = self.meanwhile(survey(config, spec, &self.runner)).await???;
         self.runner.prepare(&mut self.node, self.machine.grants());
         self.handle(Event::Configured(self.node.policy()));
         (self.channel, self.retry) = (channel, Duration::ZERO);
@@ -101,23 +101,44 @@ impl Agent {
                 self.link = Some(Link::open(self.channel.clone(), self.registration(), self.retry));
                 self.link_opened = Instant::now();
             }
-            let link = self.link.as_mut();
             tokio::select! {
                 request = signals.next() => return Ok(request),
-                ended = self.runner.next(&self.node) => {
-                    let (id, task, end) = ended?;
-                    self.handle(Event::TaskEnded(id, task, end));
-                }
-                Some(order) = async { Some(link?.next().await) } => match order {
-                    Some(Ok(Order::Reconfigure)) => return Ok(Request::Reconfigure),
-                    Some(Ok(Order::Shutdown)) => return Ok(Request::Stop),
-                    Some(Ok(order)) => self.obey(order),
-                    Some(Err(error)) => self.detach(Some(format!("no link to the controller: {error:#}"))),
-                    None => self.detach(None),
+                request = self.attend(true) => if let Some(request) = request? {
+                    return Ok(request);
                 },
-                _ = self.heartbeat.tick(), if self.machine.is_welcomed() => self.send(&Report::Heartbeat(host::load())),
             }
         }
+    }
+
+    /// Waits for `work` without falling silent. Orders wait too, as they may count on its result.
+    pub async fn meanwhile<T>(&mut self, work: impl Future<Output = T>) -> anyhow::Result<T> {
+        let mut work = std::pin::pin!(work);
+        loop {
+            tokio::select! {
+                done = &mut work => return Ok(done),
+                attended = self.attend(false) => attended.map(drop)?,
+            }
+        }
+    }
+
+    /// Deals with one event. Nothing is lost if this is cancelled.
+    async fn attend(&mut self, takes_orders: bool) -> anyhow::Result<Option<Request>> {
+        let link = self.link.as_mut().filter(|_| takes_orders);
+        tokio::select! {
+            ended = self.runner.next(&self.node) => {
+                let (id, task, end) = ended?;
+                self.handle(Event::TaskEnded(id, task, end));
+            }
+            Some(order) = async { Some(link?.next().await) } => match order {
+                Some(Ok(Order::Reconfigure)) => return Ok(Some(Request::Reconfigure)),
+                Some(Ok(Order::Shutdown)) => return Ok(Some(Request::Stop)),
+                Some(Ok(order)) => self.obey(order),
+                Some(Err(error)) => self.detach(Some(format!("no link to the controller: {error:#}"))),
+                None => self.detach(None),
+            },
+            _ = self.heartbeat.tick(), if self.machine.is_welcomed() => self.send(&Report::Heartbeat(host::load())),
+        }
+        Ok(None)
     }
 
     fn registration(&self) -> Registration {

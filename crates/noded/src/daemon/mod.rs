@@ -10,6 +10,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use anyhow::Context;
 use sluice_config::{Config, Source};
 use sluice_model::agent::{Order, Termination, TerminationCause};
 use sluice_rpc::Server;
@@ -23,6 +24,8 @@ use crate::{cgroup, descriptors, supervisor};
 
 /// How long [`end_jobs`] waits for processes to die.
 const END_LIMIT: Duration = Duration::from_secs(10);
+/// How long a reconfiguration waits for its files, which may be on a server that is away.
+const READ_LIMIT: Duration = Duration::from_secs(30);
 
 /// Serves as the agent of `host` until told to stop. Its jobs keep running.
 pub fn run(source: Source, config: Config, host: &str) -> anyhow::Result<()> {
@@ -73,7 +76,8 @@ async fn serve(source: &Source, config: Arc<Config>, host: &str) -> anyhow::Resu
     let mut signals = Signals::new()?;
     let mut daemon = Daemon { host, relay: None, agent: None };
     let served = async {
-        daemon.configure(config).await?;
+        let contacts = Contacts::load(&config, host)?;
+        daemon.configure(config, contacts).await?;
         loop {
             let request = match &mut daemon.agent {
                 Some(agent) => agent.run(&mut signals).await?,
@@ -96,13 +100,22 @@ async fn serve(source: &Source, config: Arc<Config>, host: &str) -> anyhow::Resu
 impl Daemon<'_> {
     async fn reload(&mut self, source: &Source) -> anyhow::Result<()> {
         info!("reading the configuration again");
-        let loaded = Config::load(source)?;
-        loaded.warnings.iter().for_each(|warning| warn!("{warning}"));
-        self.configure(Arc::new(loaded.config)).await
+        let (source, host) = (source.clone(), self.host.to_owned());
+        let read = tokio::task::spawn_blocking(move || {
+            let loaded = Config::load(&source)?;
+            loaded.warnings.iter().for_each(|warning| warn!("{warning}"));
+            anyhow::Ok((Contacts::load(&loaded.config, &host)?, loaded.config))
+        });
+        let read = tokio::time::timeout(READ_LIMIT, read);
+        let read = match &mut self.agent {
+            Some(agent) => agent.meanwhile(read).await?,
+            None => read.await,
+        };
+        let (contacts, config) = read.context("its files cannot be read")???;
+        self.configure(Arc::new(config), contacts).await
     }
 
-    async fn configure(&mut self, config: Arc<Config>) -> anyhow::Result<()> {
-        let contacts = Contacts::load(&config, self.host)?;
+    async fn configure(&mut self, config: Arc<Config>, contacts: Contacts) -> anyhow::Result<()> {
         match (config.node(self.host), &mut self.agent) {
             (Some(spec), Some(agent)) => agent.reconfigure(&config, spec, contacts.controller()?).await?,
             (Some(spec), None) => {

@@ -3,6 +3,8 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::mpsc;
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use nvml_wrapper::Nvml;
@@ -13,8 +15,18 @@ use sluice_model::node::MAX_CPUS_PER_NODE;
 
 use super::{Device, Found, nvidia_files};
 
-/// In NVML's order, which is that of the PCI bus.
+/// Time enough to wake every GPU, and well within the default `SlurmdTimeout`.
+const ANSWER_LIMIT: Duration = Duration::from_secs(90);
+
+/// In NVML's order, which is that of the PCI bus. A failed GPU can hang the driver, and its caller.
 pub fn discover(library: Option<&Path>, driver_root: &Path) -> anyhow::Result<Found> {
+    let (library, driver_root) = (library.map(Path::to_owned), driver_root.to_owned());
+    let (sender, answer) = mpsc::channel();
+    std::thread::Builder::new().spawn(move || drop(sender.send(ask(library.as_deref(), &driver_root))))?;
+    answer.recv_timeout(ANSWER_LIMIT).ok().context("NVML does not answer")?
+}
+
+fn ask(library: Option<&Path>, driver_root: &Path) -> anyhow::Result<Found> {
     let mut builder = Nvml::builder();
     if let Some(library) = library {
         builder.lib_path(library.as_os_str());
