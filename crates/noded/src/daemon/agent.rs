@@ -33,6 +33,8 @@ pub struct Agent {
     started: Timestamp,
     channel: Channel,
     link: Option<Link>,
+    /// The link was registered under an earlier configuration.
+    link_is_outdated: bool,
     link_opened: Instant,
     retry: Duration,
     heartbeat: Interval,
@@ -63,6 +65,7 @@ impl Agent {
             started: now(),
             channel,
             link: None,
+            link_is_outdated: false,
             link_opened: Instant::now(),
             retry: Duration::ZERO,
             heartbeat: tokio::time::interval(LONGEST_RETRY),
@@ -72,7 +75,7 @@ impl Agent {
         Ok(agent)
     }
 
-    /// Takes up a new configuration, and registers again once the orders that have arrived are obeyed.
+    /// Takes up a new configuration, and registers again.
     pub async fn reconfigure(
         &mut self,
         config: &Arc<Config>,
@@ -87,7 +90,7 @@ impl Agent {
         self.runner.prepare(&mut self.node, self.machine.grants());
         self.handle(Event::Configured(self.node.policy()));
         (self.channel, self.retry) = (channel, Duration::ZERO);
-        self.link.iter().for_each(Link::close);
+        self.link_is_outdated = true;
         Ok(())
     }
 
@@ -97,10 +100,7 @@ impl Agent {
 
     pub async fn run(&mut self, signals: &mut Signals) -> anyhow::Result<Request> {
         loop {
-            if self.link.is_none() && self.machine.may_register() {
-                self.link = Some(Link::open(self.channel.clone(), self.registration(), self.retry));
-                self.link_opened = Instant::now();
-            }
+            self.register_if_due();
             tokio::select! {
                 request = signals.next() => return Ok(request),
                 request = self.attend(true) => if let Some(request) = request? {
@@ -139,6 +139,18 @@ impl Agent {
             _ = self.heartbeat.tick(), if self.machine.is_welcomed() => self.send(&Report::Heartbeat(host::load())),
         }
         Ok(None)
+    }
+
+    /// Only a welcomed link is replaced, so that the controller takes registrations in their order.
+    fn register_if_due(&mut self) {
+        let is_due = self.link.as_ref().is_none_or(|link| self.link_is_outdated && link.is_welcomed());
+        if is_due && self.machine.may_register() {
+            self.link = Some(match self.link.take() {
+                Some(link) => link.renew(self.registration()),
+                None => Link::open(self.channel.clone(), self.registration(), self.retry),
+            });
+            (self.link_opened, self.link_is_outdated) = (Instant::now(), false);
+        }
     }
 
     fn registration(&self) -> Registration {

@@ -15,25 +15,40 @@ const MAX_QUEUED_REPORTS: usize = 1 << 16;
 /// A full queue holds the controller back.
 const MAX_QUEUED_ORDERS: usize = 256;
 const WELCOME_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long a stream that was replaced may stay silent before its end is taken for granted.
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Link {
+    channel: Channel,
     reports: mpsc::Sender<pb::Report>,
     orders: mpsc::Receiver<anyhow::Result<Order>>,
     carrier: JoinHandle<()>,
+    is_welcomed: bool,
 }
 
 impl Link {
     pub fn open(channel: Channel, registration: Registration, delay: Duration) -> Self {
+        Self::start(channel, registration, delay, None)
+    }
+
+    /// Registers again with the same controller, whose address changes only when it restarts. Every order
+    /// of this link comes first on the new one, since the controller repeats no signal.
+    pub fn renew(self, registration: Registration) -> Self {
+        Self::start(self.channel.clone(), registration, Duration::ZERO, Some(self))
+    }
+
+    fn start(channel: Channel, registration: Registration, delay: Duration, earlier: Option<Self>) -> Self {
+        let connection = channel.clone();
         let (reports, outgoing) = mpsc::channel(MAX_QUEUED_REPORTS);
         let (incoming, orders) = mpsc::channel(MAX_QUEUED_ORDERS);
         let carrier = tokio::spawn(async move {
             tokio::time::sleep(delay).await;
-            if let Err(error) = carry(channel, outgoing, &incoming).await {
+            if let Err(error) = carry(connection, outgoing, &incoming, earlier).await {
                 // Nobody is left to tell if this fails.
                 let _ = incoming.send(Err(error)).await;
             }
         });
-        let link = Self { reports, orders, carrier };
+        let link = Self { channel, reports, orders, carrier, is_welcomed: false };
         link.send(&Report::Register(Box::new(registration)));
         link
     }
@@ -47,10 +62,23 @@ impl Link {
 
     /// `None` once the link was closed from this side, and every order that had arrived was taken.
     pub async fn next(&mut self) -> Option<anyhow::Result<Order>> {
-        self.orders.recv().await
+        let next = self.orders.recv().await;
+        self.is_welcomed |= matches!(next, Some(Ok(Order::Welcome(_))));
+        next
     }
 
-    pub fn close(&self) {
+    pub fn is_welcomed(&self) -> bool {
+        self.is_welcomed
+    }
+
+    /// Passes on orders until the controller ends this stream, as it does on accepting the next.
+    async fn drain_into(mut self, orders: &mpsc::Sender<anyhow::Result<Order>>) {
+        while let Ok(Some(Ok(order))) = tokio::time::timeout(HANDOVER_TIMEOUT, self.next()).await
+            && orders.send(Ok(order)).await.is_ok()
+        {}
+    }
+
+    fn close(&self) {
         self.carrier.abort();
     }
 }
@@ -65,6 +93,7 @@ async fn carry(
     channel: Channel,
     reports: mpsc::Receiver<pb::Report>,
     orders: &mpsc::Sender<anyhow::Result<Order>>,
+    earlier: Option<Link>,
 ) -> anyhow::Result<()> {
     let explain = |status: tonic::Status| match std::error::Error::source(&status) {
         Some(cause) => anyhow!(sluice_rpc::client::causes(cause)),
@@ -75,8 +104,14 @@ async fn carry(
             services::agents_client(channel).attach(ReceiverStream::new(reports)).await?.into_inner();
         Ok((stream.message().await?, stream))
     };
-    let greeted = tokio::time::timeout(WELCOME_TIMEOUT, greeting).await.context("it does not answer")?;
-    let (mut next, mut stream) = greeted.map_err(explain)?;
+    let greeted = tokio::time::timeout(WELCOME_TIMEOUT, greeting).await;
+    if let Some(earlier) = earlier {
+        if !matches!(greeted, Ok(Ok(_))) {
+            earlier.close();
+        }
+        earlier.drain_into(orders).await;
+    }
+    let (mut next, mut stream) = greeted.context("it does not answer")?.map_err(explain)?;
     loop {
         let order = Order::from_wire(next.context("it closed the stream")?)?;
         if orders.send(Ok(order)).await.is_err() {
