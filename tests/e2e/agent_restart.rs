@@ -13,6 +13,7 @@ pub fn tests() -> Vec<Test> {
         a_reboot_requeues_the_nodes_jobs,
         an_agent_that_cannot_write_its_spool_still_adopts_its_jobs,
         no_signal_is_lost_across_a_reconfiguration,
+        a_node_that_leaves_the_cluster_kills_the_jobs_that_were_requeued,
     ]
 }
 
@@ -119,4 +120,17 @@ fn no_signal_is_lost_across_a_reconfiguration() {
         "{hang_up} & for n in $(seq 100); do scontrol notify {job} $n; done; touch sent; wait"
     ));
     cluster.await_output("cut -d' ' -f3 notices", &cluster.run("seq 100"));
+}
+
+fn a_node_that_leaves_the_cluster_kills_the_jobs_that_were_requeued() {
+    let mut cluster = Cluster::setup().conf("KillWait=600").start();
+    cluster.submit("-w n1 --wrap 'trap \"\" TERM; echo $$ >pid; exec sleep 600'");
+    let pid = cluster.await_file("pid");
+    cluster.edit(|files| files.unset("NodeName=n1"));
+    // On a real cluster nobody stops the agent, as `sluice up` would.
+    let up = cluster.run(&format!("awk '/^PPid/ {{print $2}}' /proc/{}/status", cluster.pid("noded-n1")));
+    cluster.run(&format!(
+        "trap 'kill -CONT {up}' EXIT; kill -STOP {up}; scontrol reconfigure
+         while [ -e /proc/{pid} ]; do sleep 0.01; done"
+    ));
 }

@@ -12,7 +12,7 @@ use tokio::time::{Interval, MissedTickBehavior};
 use tonic::transport::Channel;
 use tracing::{error, info, warn};
 
-use super::link::Link;
+use super::link::{Disowned, Link};
 use super::runner::Runner;
 use super::{Request, Signals};
 use crate::host;
@@ -40,6 +40,7 @@ pub struct Agent {
     heartbeat: Interval,
     /// Logged once, however often a retry meets it.
     link_error: Option<String>,
+    is_retiring: bool,
 }
 
 fn now() -> Timestamp {
@@ -70,6 +71,7 @@ impl Agent {
             retry: Duration::ZERO,
             heartbeat: tokio::time::interval(LONGEST_RETRY),
             link_error: None,
+            is_retiring: false,
         };
         agent.carry_out(effects);
         Ok(agent)
@@ -90,8 +92,13 @@ impl Agent {
         self.runner.prepare(&mut self.node, self.machine.grants());
         self.handle(Event::Configured(self.node.policy()));
         (self.channel, self.retry) = (channel, Duration::ZERO);
-        self.link_is_outdated = true;
+        (self.is_retiring, self.link_is_outdated) = (false, true);
         Ok(())
+    }
+
+    /// The configuration no longer has the node. What becomes of its jobs is for the controller to say.
+    pub fn retire(&mut self) {
+        (self.is_retiring, self.link_is_outdated) = (true, true);
     }
 
     pub fn leave(self) {
@@ -100,6 +107,9 @@ impl Agent {
 
     pub async fn run(&mut self, signals: &mut Signals) -> anyhow::Result<Request> {
         loop {
+            if self.is_retiring && self.machine.held().is_empty() {
+                return Ok(Request::Retire);
+            }
             self.register_if_due();
             tokio::select! {
                 request = signals.next() => return Ok(request),
@@ -133,7 +143,12 @@ impl Agent {
                 Some(Ok(Order::Reconfigure)) => return Ok(Some(Request::Reconfigure)),
                 Some(Ok(Order::Shutdown)) => return Ok(Some(Request::Stop)),
                 Some(Ok(order)) => self.obey(order),
-                Some(Err(error)) => self.detach(Some(format!("no link to the controller: {error:#}"))),
+                Some(Err(error)) => {
+                    self.detach(Some(format!("no link to the controller: {error:#}")));
+                    if error.is::<Disowned>() {
+                        self.handle(Event::Disowned);
+                    }
+                }
                 None => self.detach(None),
             },
             _ = self.heartbeat.tick(), if self.machine.is_welcomed() => self.send(&Report::Heartbeat(host::load())),

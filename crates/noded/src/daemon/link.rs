@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use sluice_model::agent::{Order, Registration, Report};
+use sluice_model::rejection::{Rejection, RejectionKind};
 use sluice_rpc::{FromWire, ToWire, pb, services};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
@@ -17,6 +18,11 @@ const MAX_QUEUED_ORDERS: usize = 256;
 const WELCOME_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a stream that was replaced may stay silent before its end is taken for granted.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The controller has no such node, and so has given up whatever ran on it.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Disowned(Rejection);
 
 pub struct Link {
     channel: Channel,
@@ -95,10 +101,6 @@ async fn carry(
     orders: &mpsc::Sender<anyhow::Result<Order>>,
     earlier: Option<Link>,
 ) -> anyhow::Result<()> {
-    let explain = |status: tonic::Status| match std::error::Error::source(&status) {
-        Some(cause) => anyhow!(sluice_rpc::client::causes(cause)),
-        None => anyhow!(status.message().to_owned()),
-    };
     let greeting = async {
         let mut stream =
             services::agents_client(channel).attach(ReceiverStream::new(reports)).await?.into_inner();
@@ -118,5 +120,13 @@ async fn carry(
             return Ok(());
         }
         next = stream.message().await.map_err(explain)?;
+    }
+}
+
+fn explain(status: tonic::Status) -> anyhow::Error {
+    match (sluice_rpc::status::rejection(&status), std::error::Error::source(&status)) {
+        (Some(refusal), _) if refusal.kind == RejectionKind::InvalidNodeName => Disowned(refusal).into(),
+        (_, Some(cause)) => anyhow!(sluice_rpc::client::causes(cause)),
+        (_, None) => anyhow!(status.message().to_owned()),
     }
 }

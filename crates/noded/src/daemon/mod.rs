@@ -41,6 +41,8 @@ pub fn run(source: Source, config: Config, host: &str) -> anyhow::Result<()> {
 
 enum Request {
     Reconfigure,
+    /// The host is no longer a node, and its last job is gone.
+    Retire,
     Stop,
 }
 
@@ -83,9 +85,14 @@ async fn serve(source: &Source, config: Arc<Config>, host: &str) -> anyhow::Resu
                 Some(agent) => agent.run(&mut signals).await?,
                 None => signals.next().await,
             };
-            let Request::Reconfigure = request else { return Ok(()) };
-            if let Err(error) = daemon.reload(source).await {
-                error!("the new configuration is not in use: {error:#}");
+            match request {
+                Request::Stop => return Ok(()),
+                Request::Retire => daemon.agent.take().into_iter().for_each(Agent::leave),
+                Request::Reconfigure => {
+                    if let Err(error) = daemon.reload(source).await {
+                        error!("the new configuration is not in use: {error:#}");
+                    }
+                }
             }
         }
     };
@@ -123,7 +130,7 @@ impl Daemon<'_> {
             }
             (None, agent) => {
                 info!("{} is not a node, so it only relays its users' commands", self.host);
-                agent.take().into_iter().for_each(Agent::leave);
+                agent.iter_mut().for_each(Agent::retire);
             }
         }
         if let Some((_, outdated)) = self.relay.take_if(|(old, _)| !old.same_route(&contacts)) {

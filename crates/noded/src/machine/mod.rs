@@ -42,6 +42,8 @@ pub enum Event {
     Order(Order),
     TaskEnded(AttemptId, Task, TaskEnd),
     Disconnected,
+    /// The controller does not know the node, and its jobs may be running elsewhere.
+    Disowned,
     Configured(Policy),
 }
 
@@ -130,6 +132,7 @@ impl Machine {
             Event::Order(_) => {}
             Event::TaskEnded(id, task, end) => self.end_task(id, task, end),
             Event::Disconnected => self.welcomed = false,
+            Event::Disowned => self.forget_all(),
             Event::Configured(policy) => self.policy = policy,
         }
         self.settle(now)
@@ -146,7 +149,7 @@ impl Machine {
             _ => {
                 self.detach("the controller has another store, so every job here is ended");
                 self.next_allegiance = Some(offered);
-                return self.held().into_iter().for_each(|id| self.forget(id));
+                return self.forget_all();
             }
         }
         if self.allegiance.replace(offered) != Some(offered) {
@@ -227,6 +230,10 @@ impl Machine {
         if let Some(cause) = self.attempts.get(&id).and_then(|attempt| attempt.history.terminating) {
             self.tell(id, &Order::Terminate(Termination { attempt: id, cause }), |_| true);
         }
+    }
+
+    fn forget_all(&mut self) {
+        self.held().into_iter().for_each(|id| self.forget(id));
     }
 
     fn forget(&mut self, id: AttemptId) {
