@@ -34,6 +34,7 @@ pub fn run(_source: Source, config: Config, listener: TcpListener) -> Result<()>
 
 async fn serve(config: &Config, listener: TcpListener) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut hang_up = signal(SignalKind::hangup())?;
     let settings = &config.accounting;
     let credentials = Credentials::load(&config.keys, Role::Accounting, &settings.endpoint.host)?;
     let location =
@@ -46,9 +47,12 @@ async fn serve(config: &Config, listener: TcpListener) -> Result<()> {
     server.listen_local(&config.file, Daemon::Accounting).context("cannot serve this host")?;
     tracing::info!("keeping job history in {}", store.location());
 
-    tokio::select! {
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+    loop {
+        tokio::select! {
+            _ = terminate.recv() => break,
+            _ = interrupt.recv() => break,
+            _ = hang_up.recv() => tracing::info!("dbd reads its configuration only when it starts"),
+        }
     }
     server.stop().await;
     store.close().await;
