@@ -23,9 +23,11 @@ impl Engine {
                 "PRAGMA busy_timeout = 5000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
                  PRAGMA journal_size_limit = 67108864"
             }
-            // `remote_apply` is the one setting that promises more than `on`.
+            // `remote_apply` is the one setting that promises more than `on`. Without the time-out, a writer
+            // whose host died in a transaction would keep its locks until TCP gave up, hours later.
             Self::Postgres => {
                 "SET client_min_messages = warning;
+                 SET idle_in_transaction_session_timeout = '30s';
                  SELECT set_config('synchronous_commit', 'on', false)
                  WHERE current_setting('synchronous_commit') <> 'remote_apply'"
             }

@@ -87,6 +87,11 @@ async fn postgres_is_synced_and_reached_again_after_a_restart() {
     let level: String =
         sqlx::query_scalar("SHOW synchronous_commit").fetch_one(&mut *transaction).await.unwrap();
     assert_eq!(level, "on");
+    let limit: String = sqlx::query_scalar("SHOW idle_in_transaction_session_timeout")
+        .fetch_one(&mut *transaction)
+        .await
+        .unwrap();
+    assert_eq!(limit, "30s");
     transaction.commit().await.unwrap();
     migrations_only_go_forward(store.location()).await;
 }
