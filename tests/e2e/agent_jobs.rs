@@ -17,6 +17,7 @@ pub fn tests() -> Vec<Test> {
         a_prolog_that_overruns_drains_the_node,
         a_daemon_that_a_prolog_starts_survives,
         a_hang_up_applies_a_new_configuration,
+        a_job_and_its_prolog_are_told_its_size,
     ]
 }
 
@@ -150,4 +151,13 @@ fn a_hang_up_applies_a_new_configuration() {
     cluster.edit(|files| files.set("TaskProlog={etc}/before"));
     cluster.signal("noded-n1", nix::sys::signal::SIGHUP);
     cluster.await_output("sbatch -QW -w n1 -o out --wrap true; cat out", "reconfigured");
+}
+
+fn a_job_and_its_prolog_are_told_its_size() {
+    let prolog = "#!/bin/sh\necho $SLURM_JOB_NTASKS >$SLURM_JOB_WORK_DIR/tasks\n";
+    let cluster = Cluster::setup().conf("Prolog={etc}/prolog").file("prolog", prolog).start();
+    assert_eq!(
+        output(&cluster, "-N2 --ntasks-per-node=3 --mem=1G --wrap 'ulimit -m; cat tasks'"),
+        "1048576\n6"
+    );
 }

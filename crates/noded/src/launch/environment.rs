@@ -173,7 +173,8 @@ pub fn for_hook(site: &Site<'_>, grant: &Grant, task: Task, script_end: Option<&
     env.set("SLURM_JOB_STDIN", files.input);
     env.set("SLURM_JOB_STDOUT", files.output);
     env.set("SLURM_JOB_STDERR", files.error);
-    env.set_some("SLURM_JOB_NTASKS", spec.resources.tasks);
+    let on_every_node = spec.resources.tasks_per_node.map(|tasks| tasks.saturating_mul(grant.node_count));
+    env.set_some("SLURM_JOB_NTASKS", spec.resources.tasks.or(on_every_node));
     env.set_some("SLURM_JOB_CPUS_PER_NODE", (grant.node_count == 1).then_some(grant.share.cpus));
     env.set_some("SLURM_JOB_COMMENT", spec.comment.as_ref());
     env.set_some("SLURM_JOB_CONSTRAINTS", spec.resources.constraint.as_ref());

@@ -8,7 +8,7 @@ use std::ffi::CString;
 
 use anyhow::Context;
 use sluice_model::agent::{BatchLaunch, Grant};
-use sluice_model::spec::OpenMode;
+use sluice_model::spec::{LimitKind, OpenMode};
 
 pub use self::accounts::Accounts;
 use self::environment::Site;
@@ -70,6 +70,11 @@ fn script(node: &Node, grant: &Grant, launch: &BatchLaunch, account: Account) ->
     let files = environment::standard_files(grant);
     let propagated = context.propagate.as_ref().map_or(&agent.propagated_limits, |choice| &choice.kinds);
     let limits = context.limits.iter().filter(|limit| propagated.contains(&limit.kind));
+    // Linux does not enforce this one, but programs read it to size themselves.
+    let memory = Some(grant.share.memory_mb.saturating_mul(1 << 20)).filter(|bytes| *bytes > 0);
+    let limits = limits
+        .map(|limit| (limit.kind, limit.value))
+        .chain(memory.map(|bytes| (LimitKind::ResidentSet, bytes)));
     // As in a C string, a zero byte ends an argument.
     let argument = |bytes: &bytes::Bytes| CString::new(bytes.split(|byte| *byte == 0).next()?).ok();
     ScriptPlan {
@@ -81,7 +86,7 @@ fn script(node: &Node, grant: &Grant, launch: &BatchLaunch, account: Account) ->
         error: files.error,
         append: grant.spec.open_mode.map_or(agent.append_output, |mode| mode == OpenMode::Append),
         umask: context.umask,
-        limits: limits.map(|limit| (limit.kind.to_string(), limit.value)).collect(),
+        limits: limits.map(|(kind, value)| (kind.to_string(), value)).collect(),
         limits_requested: context.propagate.is_some(),
         cpus: node.affinity(&grant.share.cores).map(|cpus| cpus.iter().collect()),
         login_environment: context.login_environment,
