@@ -84,3 +84,18 @@ impl Identity {
         write().with_context(|| format!("cannot write {}", path.display()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// An identity that cannot be read ends every job, so a field that is added needs a default.
+    #[test]
+    fn an_identity_of_the_first_release_is_read() {
+        let stored = r#"{"boot_id": "b", "incarnation": 1, "store": 5, "epoch": 2, "cgroup_name": "sluice-0",
+                         "cgroups": ["/sys/fs/cgroup/sluice-0"], "gpus": [["/dev/nvidia0"]]}"#;
+        let identity: Identity = serde_json::from_str(stored).unwrap();
+        assert_eq!(identity.allegiance(), Some(Allegiance { store: StoreId(5), epoch: 2 }));
+        assert_eq!(identity.gpus, [[Path::new("/dev/nvidia0")]]);
+    }
+}

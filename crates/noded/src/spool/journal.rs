@@ -145,4 +145,21 @@ mod tests {
         Journal::open(&path).unwrap().append(&torn).unwrap();
         assert_eq!(Journal::read(&path).unwrap().last(), Some(&torn));
     }
+
+    /// Supervisors outlive an upgrade, so every later release must read these very bytes.
+    #[test]
+    fn a_journal_of_the_first_release_is_read() {
+        let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/spool/samples/journal");
+        let cause = sluice_model::agent::TerminationCause::Cancelled;
+        let expected = [
+            Record::Granted(Arc::new(grant(1))),
+            Record::Started(Task::BATCH),
+            Record::Terminating(Termination { attempt: grant(1).attempt, cause }),
+            Record::Ended(
+                Task::BATCH,
+                TaskEnd::new(StepOutcome::OutOfMemory, sluice_model::time::Timestamp(7)),
+            ),
+        ];
+        assert_eq!(Journal::read(&stored).unwrap(), expected);
+    }
 }
