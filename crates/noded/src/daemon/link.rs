@@ -130,3 +130,21 @@ fn explain(status: tonic::Status) -> anyhow::Error {
         (_, None) => anyhow!(status.message().to_owned()),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::attempt;
+
+    #[tokio::test]
+    async fn a_renewed_link_first_gives_the_orders_of_the_old_one_even_if_it_fails() {
+        let nowhere = Channel::from_static("http://127.0.0.1:0").connect_lazy();
+        let (arrived, orders) = mpsc::channel(1);
+        arrived.send(Ok(Order::Suspend(attempt(1)))).await.unwrap();
+        let carrier = tokio::spawn(async move { arrived.closed().await });
+        let old = Link { channel: nowhere, reports: mpsc::channel(1).0, orders, carrier, is_welcomed: true };
+        let mut link = old.renew(Registration::default());
+        assert_eq!(link.next().await.unwrap().unwrap(), Order::Suspend(attempt(1)));
+        assert!(link.next().await.unwrap().is_err());
+    }
+}
