@@ -144,6 +144,7 @@ pub(crate) fn scheduling(global: &Fields, nodes: &[NodeSpec]) -> SchedulingSetti
         backfill: global.is("SchedulerType", "sched/backfill") && interval.is_some(),
         backfill_window: Duration::from_secs(60 * scheduler.value("bf_window", within(1..=43_200u64))),
         backfill_depth: scheduler.value("bf_max_job_test", within(1..=1_000_000)),
+        backfill_array_tasks: scheduler.value("bf_max_job_array_resv", within(0..=1000)),
         backfill_interval: Duration::from_secs(interval.unwrap_or(30)),
         memory_is_consumed: units.first().map_or(!whole_nodes, |unit| unit.ends_with("Memory")),
         whole_nodes,

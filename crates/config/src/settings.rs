@@ -246,6 +246,8 @@ pub struct SchedulingSettings {
     pub backfill_window: Duration,
     /// `bf_max_job_test`: how many waiting jobs get a planned start.
     pub backfill_depth: u32,
+    /// `bf_max_job_array_resv`: how many of an array's tasks do.
+    pub backfill_array_tasks: u32,
     /// `bf_interval`: the longest that planned starts go without being renewed.
     pub backfill_interval: Duration,
     /// `CR_Memory` and the like.

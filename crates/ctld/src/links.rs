@@ -17,6 +17,8 @@ struct Link {
     orders: Orders,
     /// Until then, the orders in the batch were meant for the stream before this one.
     is_welcomed: bool,
+    /// That stream, if the agent still reads it.
+    earlier: Option<Orders>,
 }
 
 #[derive(Default)]
@@ -35,7 +37,9 @@ impl Links {
         };
         match accepted {
             Ok(()) => {
-                drop(self.by_node.insert(link.node, Link { number: link.number, orders, is_welcomed: false }))
+                let earlier = self.by_node.remove(&link.node).map(|earlier| earlier.orders);
+                self.by_node
+                    .insert(link.node, Link { number: link.number, orders, is_welcomed: false, earlier });
             }
             Err(refusal) => drop(orders.try_send(Err(refusal))),
         }
@@ -59,6 +63,11 @@ impl Links {
     pub fn send(&mut self, node: &str, is_welcome: bool, order: pb::Order) -> bool {
         let Some(link) = self.by_node.get_mut(node) else { return true };
         link.is_welcomed |= is_welcome;
-        !link.is_welcomed || link.orders.try_send(Ok(order)).is_ok()
+        if !link.is_welcomed {
+            link.earlier.as_ref().map(|earlier| earlier.try_send(Ok(order)));
+            return true;
+        }
+        link.earlier = None;
+        link.orders.try_send(Ok(order)).is_ok()
     }
 }

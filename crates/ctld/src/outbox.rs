@@ -64,5 +64,10 @@ async fn deliver_after(
     let stored =
         answer.map_err(|status| anyhow::anyhow!(client::causes(&status)))?.into_inner().highest_sequence;
     anyhow::ensure!(stored >= sent, "dbd stored records up to {stored} of {sent}");
+    if stored > *handle.ledger_written.borrow() {
+        tracing::error!(
+            "dbd has this store's records up to {stored}, and skipped those up to {sent}: was the store put back from a copy?"
+        );
+    }
     Ok(Some(sent))
 }

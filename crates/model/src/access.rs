@@ -60,9 +60,13 @@ pub enum Action<'a> {
 impl Caller {
     /// `slurm_user` administers the cluster, as root does.
     pub fn may(&self, action: Action<'_>, slurm_user: Uid) -> bool {
-        let is_administrator =
-            self.witness == Witness::Trusted && [Uid::ROOT, slurm_user].contains(&self.uid);
-        let is_vouched_for = !matches!(self.witness, Witness::ComputeNode { has_job: false, .. });
+        let is_privileged = [Uid::ROOT, slurm_user].contains(&self.uid);
+        let is_administrator = self.witness == Witness::Trusted && is_privileged;
+        // Not for root even if root has a job there: the next job, submitted as root, could go to any node.
+        let is_vouched_for = match self.witness {
+            Witness::Trusted => true,
+            Witness::ComputeNode { has_job, .. } => has_job && !is_privileged,
+        };
         match action {
             Action::ReadPublic => true,
             // SlurmUser may not become root, or anyone else, by submitting as them.
@@ -87,6 +91,9 @@ impl Caller {
         Err(RejectionKind::AccessDenied.because(match (&self.witness, action) {
             (Witness::ComputeNode { node, has_job: false }, _) => {
                 format!("compute node {node} speaks only for users with a job on it; use a login host")
+            }
+            (Witness::ComputeNode { node, .. }, _) if [Uid::ROOT, slurm_user].contains(&self.uid) => {
+                format!("compute node {node} does not speak for administrators; use a login host")
             }
             (_, Action::SubmitAs(_) | Action::ChooseGroup) => {
                 "only root may submit as another user or group".into()
@@ -128,7 +135,7 @@ mod tests {
 
     #[test]
     fn root_on_a_compute_node_is_not_root_on_the_cluster() {
-        let root = caller(0, on_node(false));
+        let root = caller(0, on_node(true));
         assert!(root.may(Action::ChangeNode("n1"), SLURM));
         for action in [Action::ChangeNode("n2"), Action::SubmitAs(Uid::ROOT), Action::ControlJobOf(Uid(1000))]
         {

@@ -34,6 +34,15 @@ pub struct Condition {
     pub failed: bool,
 }
 
+const SINGLETON: Condition = Condition {
+    kind: DependencyKind::Singleton,
+    job: JobId(0),
+    task: None,
+    whole_array: false,
+    delay_minutes: 0,
+    failed: false,
+};
+
 /// The conditions not yet met. The controller drops each as it is.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Dependency {
@@ -53,21 +62,19 @@ impl Dependency {
     }
 }
 
-fn parse_condition(kind: DependencyKind, target: &str) -> Option<Condition> {
+fn parse_conditions(kind: DependencyKind, target: &str) -> Option<Vec<Condition>> {
     let (job, delay) = target.split_once('+').unwrap_or((target, "0"));
     let job: JobRef = job.parse().ok().filter(|job: &JobRef| job.step.is_none())?;
-    let task = match job.tasks {
-        Some(tasks) if tasks.len() > 1 => return None,
-        tasks => tasks.and_then(|tasks| tasks.first()),
-    };
-    Some(Condition {
+    let whole = Condition {
         kind,
         job: job.id,
-        task,
+        task: None,
         whole_array: false,
         delay_minutes: digits(delay)?,
         failed: false,
-    })
+    };
+    let Some(tasks) = job.tasks else { return Some(vec![whole]) };
+    Some(tasks.iter().take(MAX_CONDITIONS + 1).map(|task| Condition { task: Some(task), ..whole }).collect())
 }
 
 /// The empty text and `0` are no dependency; a bare job id is `afterany`.
@@ -77,37 +84,27 @@ impl FromStr for Dependency {
     fn from_str(text: &str) -> Result<Self, ParseError> {
         let invalid = |why: &str| ParseError::new("dependency", text, why);
         let any = text.contains('?');
-        if any && text.contains(',') {
+        let terms: Vec<_> = crate::hostlist::split_outside_brackets(text).collect();
+        if any && terms.len() > 1 {
             return Err(invalid("it mixes , and ?"));
         }
         let mut conditions = Vec::new();
-        let mut kind = DependencyKind::AfterAny;
-        for term in text.split([',', '?']).filter(|term| !["", "0"].contains(term)) {
-            let mut targets = term;
-            if !term.starts_with(|c: char| c.is_ascii_digit()) {
-                let name;
-                (name, targets) = term.split_once(':').unwrap_or((term, ""));
-                kind = name.parse().map_err(|error: ParseError| invalid(&error.why))?;
-            }
-            if kind == DependencyKind::Singleton && targets.is_empty() {
-                let job = JobId::default();
-                conditions.push(Condition {
-                    kind,
-                    job,
-                    task: None,
-                    whole_array: false,
-                    delay_minutes: 0,
-                    failed: false,
-                });
-                continue;
-            }
+        for term in terms.iter().flat_map(|term| term.split('?')).filter(|term| *term != "0") {
+            let (name, targets) = match term.starts_with(|c: char| c.is_ascii_digit()) {
+                true => (DependencyKind::AfterAny.name(), term),
+                false => term.split_once(':').unwrap_or((term, "")),
+            };
+            let kind = name.parse().map_err(|error: ParseError| invalid(&error.why))?;
             for target in targets.split(':') {
-                let condition = parse_condition(kind, target).filter(|_| kind != DependencyKind::Singleton);
-                conditions.push(condition.ok_or_else(|| invalid("expected TYPE:JOB[:JOB...] or singleton"))?);
+                let parsed = match kind {
+                    DependencyKind::Singleton => target.is_empty().then(|| vec![SINGLETON]),
+                    _ => parse_conditions(kind, target),
+                };
+                conditions.extend(parsed.ok_or_else(|| invalid("expected TYPE:JOB[:JOB...] or singleton"))?);
+                if conditions.len() > MAX_CONDITIONS {
+                    return Err(invalid(&format!("it names more than {MAX_CONDITIONS} jobs")));
+                }
             }
-        }
-        if conditions.len() > MAX_CONDITIONS {
-            return Err(invalid(&format!("it names more than {MAX_CONDITIONS} jobs")));
         }
         Ok(Self { conditions, any })
     }
@@ -149,7 +146,7 @@ mod tests {
         let shown = |text: &str| text.parse::<Dependency>().unwrap().to_string().replace("(unfulfilled)", "");
         assert_eq!(shown("afterok:1:2_3,singleton"), "afterok:1,afterok:2_3,singleton");
         assert_eq!(shown("after:1+5?afternotok:2"), "after:1+5?afternotok:2");
-        assert_eq!(shown("7"), "afterany:7");
+        assert_eq!(shown("afterok:5_[1,3],7"), "afterok:5_1,afterok:5_3,afterany:7");
         assert_eq!(shown(""), "");
         for bad in ["afterok:1,afterok:2?afterok:3", "afterwards:1", "afterok:", "afterok", "singleton:1"] {
             assert!(bad.parse::<Dependency>().is_err(), "{bad}");

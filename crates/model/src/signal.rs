@@ -22,6 +22,7 @@ impl Signal {
     pub const TERM: Self = Self(15);
     pub const CONT: Self = Self(18);
     pub const STOP: Self = Self(19);
+    pub const HIGHEST: Self = Self(64);
 }
 
 /// Reads `USR1`, `SIGUSR1` (in any case) or `10`.
@@ -33,7 +34,7 @@ impl FromStr for Signal {
         let name = upper.strip_prefix("SIG").unwrap_or(&upper);
         let named = NAMES.iter().position(|known| *known == name).map(|index| index as u32 + 1);
         named
-            .or_else(|| digits(text).filter(|number| *number <= 64))
+            .or_else(|| digits(text).filter(|number| *number <= Self::HIGHEST.0))
             .map(Self)
             .ok_or_else(|| ParseError::new("signal", text, "expected a name like USR1 or a number up to 64"))
     }

@@ -14,7 +14,7 @@ use sluice_model::time::{TimeLimit, Timestamp};
 
 use crate::cluster::{Cluster, NodeSet};
 use crate::demand::Demand;
-use crate::node::NodeIndex;
+use crate::node::{Availability, NodeIndex};
 use crate::outlook::PlannedStart;
 use crate::placement::{Part, place};
 use crate::policy::Policy;
@@ -40,6 +40,16 @@ pub struct Decision {
     pub limit: TimeLimit,
 }
 
+/// What is kept free for a job, or for one task of an array.
+#[derive(Clone)]
+pub struct Reservation {
+    class: ClassId,
+    start: Timestamp,
+    parts: Vec<Part>,
+}
+
+pub type Reservations = HashMap<JobId, Vec<Reservation>>;
+
 #[derive(Default)]
 pub struct Pass {
     timeline: Timeline,
@@ -54,6 +64,9 @@ pub struct Pass {
     /// Without backfill: the nodes that a job ahead is waiting for.
     fenced: NodeSet,
     pub planned: HashMap<JobId, PlannedStart>,
+    /// Handed on from pass to pass. A job keeps its nodes unless it can start sooner, or it could move
+    /// onto those planned for the next job, merely because a third was backfilled.
+    pub reservations: Reservations,
     /// The jobs ahead that were given a plan or a fence, and the last of them.
     claimants: BTreeSet<JobId>,
     last_claim: Option<Rank>,
@@ -62,8 +75,8 @@ pub struct Pass {
 }
 
 impl Pass {
-    pub fn new(queue: &Queue) -> Self {
-        let mut pass = Self::default();
+    pub fn new(queue: &Queue, reservations: Reservations) -> Self {
+        let mut pass = Self { reservations, ..Self::default() };
         queue.heads.iter().rev().for_each(|&(rank, class)| _ = pass.admit(rank, class, queue));
         pass
     }
@@ -168,6 +181,7 @@ impl Pass {
         let partition = world.queue.classes[&class].partition;
         let full = world.priorities.limit(standing, partition);
         if let Some(parts) = self.place_now(class, Some(standing.user), full, world) {
+            let parts = self.on_time(job, class, full, world).unwrap_or(parts);
             return Some(Decision { job, class, parts, limit: full });
         }
         let least = Some(least_limit(standing, partition, world.priorities)).filter(|least| *least < full)?;
@@ -241,7 +255,8 @@ impl Pass {
             Ok(demand) if self.may_plan_more(world.policy) && !self.planned.contains_key(&rank.job) => {
                 let standing = &world.queue.jobs[&rank.job].standing;
                 let limit = world.priorities.limit(standing, class.partition);
-                self.plan(rank.job, &Job { demand, user: standing.user, limit }, world);
+                let tasks = standing.tasks.min(world.policy.backfill_array_tasks).max(1);
+                self.plan(rank.job, id, tasks, &Job { demand, user: standing.user, limit }, world);
                 self.claim(rank);
             }
             _ if !self.may_plan_more(world.policy)
@@ -259,19 +274,66 @@ impl Pass {
         self.last_claim = self.last_claim.max(Some(rank));
     }
 
-    fn plan(&mut self, id: JobId, job: &Job<'_>, world: World<'_>) {
-        let Some((start, parts)) =
-            self.timeline.earliest(job, world.cluster, world.now, world.now, &mut self.work)
-        else {
-            return;
-        };
-        let reserved = start <= world.now + world.policy.backfill_window;
-        for part in parts.iter().filter(|_| reserved) {
-            // Others may not join a job that keeps its nodes for its user, so it is planned on all of them.
-            let whole = job.demand.counts.exclusive_user.then_some(world.cluster.nodes[part.node].total);
-            self.timeline.reserve(part.node, &whole.unwrap_or(part.amount), &span(start, job.limit));
+    fn plan(&mut self, id: JobId, class: ClassId, tasks: u32, job: &Job<'_>, world: World<'_>) {
+        let mut earlier =
+            self.reservations.remove(&id).into_iter().flatten().filter(|earlier| earlier.class == class);
+        let mut from = world.now;
+        for _ in 0..tasks {
+            let Some((start, parts)) =
+                self.timeline.earliest(job, world.cluster, world.now, from, &mut self.work)
+            else {
+                return;
+            };
+            let stands = |earlier: &Reservation| {
+                (from..=start).contains(&earlier.start)
+                    && self.is_free(&earlier.parts, earlier.start, job, world)
+            };
+            let plan = earlier.next().filter(stands).unwrap_or(Reservation { class, start, parts });
+            let reserved = plan.start <= world.now + world.policy.backfill_window;
+            let shown =
+                || PlannedStart { start: plan.start, reserved, nodes: node_list(&plan.parts, world.cluster) };
+            self.planned.entry(id).or_insert_with(shown);
+            if !reserved {
+                return;
+            }
+            for part in &plan.parts {
+                // Others may not join a job that keeps its nodes for its user, so it is planned on all of them.
+                let whole = job.demand.counts.exclusive_user.then_some(world.cluster.nodes[part.node].total);
+                self.timeline.reserve(part.node, &whole.unwrap_or(part.amount), &span(plan.start, job.limit));
+            }
+            from = plan.start;
+            self.reservations.entry(id).or_default().push(plan);
         }
-        self.planned.insert(id, PlannedStart { start, reserved, nodes: node_list(&parts, world.cluster) });
+    }
+
+    /// Whether the parts of an earlier plan can still be had from `start`, which may be now.
+    fn is_free(&self, parts: &[Part], start: Timestamp, job: &Job<'_>, world: World<'_>) -> bool {
+        let span = span(start, job.limit);
+        !job.demand.counts.exclusive_user
+            && parts.iter().all(|part| {
+                let node = &world.cluster.nodes[part.node];
+                let free = match start == world.now {
+                    true => self.timeline.free_from_now(part.node, node, &span),
+                    false => self.timeline.free_during(part.node, &span),
+                };
+                node.availability == Availability::Open
+                    && node.barred_until(job.user, false).is_none()
+                    && free.covers(&part.amount)
+            })
+    }
+
+    /// The nodes planned for a job whose planned start has come, if they are free.
+    fn on_time(&self, job: JobId, class: ClassId, limit: TimeLimit, world: World<'_>) -> Option<Vec<Part>> {
+        let plan = self
+            .reservations
+            .get(&job)?
+            .first()
+            .filter(|plan| plan.class == class && plan.start <= world.now)?;
+        let demand = world.queue.classes[&class].demand.as_ref().ok()?;
+        let job = Job { demand, user: world.queue.jobs[&job].standing.user, limit };
+        // A job that would take more nodes than it was planned on looks afresh.
+        let suits = demand.counts.wanted_nodes == demand.counts.min_nodes && demand.pools.len() == 1;
+        (suits && self.is_free(&plan.parts, world.now, &job, world)).then(|| plan.parts.clone())
     }
 
     /// When and where a job would start behind all that are planned.

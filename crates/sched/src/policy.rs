@@ -13,6 +13,8 @@ pub struct Policy {
     pub backfill_window: Duration,
     /// How many waiting jobs get a planned start.
     pub backfill_depth: u32,
+    /// How many of an array's tasks get one.
+    pub backfill_array_tasks: u32,
     /// The longest that planned starts go without being renewed.
     pub backfill_interval: Duration,
     pub memory_is_consumed: bool,

@@ -23,6 +23,8 @@ pub struct Standing {
     pub position: (JobId, u32),
     /// When it began to gain priority with age.
     pub accruing_since: Option<Timestamp>,
+    /// How many jobs it stands for that could run at once: more than one for an array.
+    pub tasks: u32,
     pub nice: i32,
     pub fixed_priority: Option<u32>,
     /// `None` takes the partition's default.

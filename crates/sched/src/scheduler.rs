@@ -15,7 +15,7 @@ use crate::demand::Size;
 use crate::node::{Availability, Holding, Node, NodeIndex, NodeSetup};
 use crate::obstacle::Obstacle;
 use crate::outlook::{Outlook, PlannedStart};
-use crate::pass::{Pass, World};
+use crate::pass::{Pass, Reservations, World};
 use crate::placement::Part;
 use crate::policy::Policy;
 use crate::priority::{Priorities, Standing};
@@ -54,6 +54,8 @@ pub struct Scheduler {
     priorities: Arc<Priorities>,
     /// `None` once it is spoilt; the next is begun when it is needed.
     pass: Option<Pass>,
+    /// The last pass's, until the next takes them over.
+    reservations: Reservations,
     /// When the pass began, or was last finished.
     planned_at: Timestamp,
     /// The starts of the last pass that was finished, and whether that is the present one.
@@ -75,6 +77,7 @@ impl Scheduler {
             cluster,
             queue: Queue::default(),
             pass: None,
+            reservations: Reservations::new(),
             planned_at: now,
             planned: Arc::default(),
             planned_is_current: true,
@@ -82,6 +85,12 @@ impl Scheduler {
             demands_are_stale: false,
             totals_are_stale: false,
             gpu_jobs_may_start: true,
+        }
+    }
+
+    fn spoil_pass(&mut self) {
+        if let Some(pass) = self.pass.take() {
+            self.reservations = pass.reservations;
         }
     }
 
@@ -95,12 +104,15 @@ impl Scheduler {
             return;
         }
         let is_closed = |availability| availability == Availability::Closed;
-        self.totals_are_stale |= node.setup != setup;
-        self.demands_are_stale |=
-            node.setup != setup || is_closed(node.availability) != is_closed(availability);
+        let is_changed = node.setup != setup;
+        self.totals_are_stale |= is_changed;
+        self.demands_are_stale |= is_changed || is_closed(node.availability) != is_closed(availability);
         self.cluster
             .change(index, |node| *node = Node::new(setup, availability, std::mem::take(&mut node.holdings)));
-        self.pass = None;
+        self.spoil_pass();
+        if is_changed {
+            self.reservations.clear();
+        }
     }
 
     /// Records what an attempt holds on a node, in place of what it held there before.
@@ -117,14 +129,14 @@ impl Scheduler {
     pub fn release(&mut self, index: NodeIndex, attempt: AttemptId) {
         if self.cluster.nodes[index].holdings.iter().any(|holding| holding.attempt == attempt) {
             self.cluster.change(index, |node| node.holdings.retain(|holding| holding.attempt != attempt));
-            self.pass = None;
+            self.spoil_pass();
         }
     }
 
     /// While false, jobs with GPUs keep their place but do not start.
     pub fn let_gpu_jobs_start(&mut self, allowed: bool) {
         if std::mem::replace(&mut self.gpu_jobs_may_start, allowed) != allowed {
-            self.pass = None;
+            self.spoil_pass();
         }
     }
 
@@ -138,7 +150,7 @@ impl Scheduler {
             self.queue.resolve_again(&self.cluster, &self.policy);
         } else if self.queue.has_many_idle_classes() {
             self.queue.drop_idle_classes();
-            self.pass = None;
+            self.spoil_pass();
         }
     }
 
@@ -169,7 +181,9 @@ impl Scheduler {
         }
         self.dequeue(standing.job);
         for (rank, class) in self.queue.insert(Entry { standing, classes }, &self.priorities) {
-            self.pass.take_if(|pass| !pass.admit(rank, class, &self.queue));
+            if self.pass.as_mut().is_some_and(|pass| !pass.admit(rank, class, &self.queue)) {
+                self.spoil_pass();
+            }
         }
         self.planned_is_current &=
             !self.pass.as_ref().is_some_and(|pass| pass.has_plans_to_make(&self.policy));
@@ -177,8 +191,11 @@ impl Scheduler {
 
     pub fn dequeue(&mut self, job: JobId) {
         for (rank, class) in self.queue.remove(job, &self.priorities) {
-            self.pass.take_if(|pass| !pass.dismiss(rank, class, &self.queue));
+            if self.pass.as_mut().is_some_and(|pass| !pass.dismiss(rank, class, &self.queue)) {
+                self.spoil_pass();
+            }
         }
+        self.pass.as_mut().map_or(&mut self.reservations, |pass| &mut pass.reservations).remove(&job);
         if self.planned.contains_key(&job) {
             Arc::make_mut(&mut self.planned).remove(&job);
         }
@@ -192,14 +209,14 @@ impl Scheduler {
         {
             self.priorities = Priorities::new(self.policy.priority.clone(), &self.cluster, now).into();
             self.queue.rank_again(&self.priorities);
-            self.pass = None;
+            self.spoil_pass();
         }
         if self.renewal().is_some_and(|due| due <= now) {
-            self.pass = None;
+            self.spoil_pass();
         }
         let pass = self.pass.get_or_insert_with(|| {
             (self.planned_at, self.planned_is_current) = (now, false);
-            Pass::new(&self.queue)
+            Pass::new(&self.queue, std::mem::take(&mut self.reservations))
         });
         let (cluster, queue, policy, priorities) =
             (&self.cluster, &self.queue, &self.policy, &*self.priorities);

@@ -99,6 +99,11 @@ impl Timeline {
         self.profiles.get(&index).map_or(node.free, |profile| profile.least_during(span).least(&node.free))
     }
 
+    /// What a node that [`Self::earliest`] has looked at will have free throughout `span`.
+    pub fn free_during(&self, node: NodeIndex, span: &Range<Timestamp>) -> Amount {
+        self.profiles.get(&node).map(|profile| profile.least_during(span)).unwrap_or_default()
+    }
+
     pub fn first_planned(&self, node: NodeIndex) -> Timestamp {
         self.profiles.get(&node).map_or(Timestamp::NEVER, |profile| profile.first_planned)
     }
@@ -210,7 +215,7 @@ impl Timeline {
             });
             let order: Vec<_> = open.iter().map(|opening| opening.node).collect();
             let span = span(time, job.limit);
-            let offer = |node| self.profiles.get(&node).map(|profile| profile.least_during(&span));
+            let offer = |node| Some(self.free_during(node, &span));
             Some((time, place(job.demand, pool, cluster, &order, job.demand.counts.min_nodes, offer)?))
         })
     }

@@ -99,6 +99,7 @@ pub const RECONFIG_FLAGS: &[Key] = &[
 
 pub const SCHEDULER: &[Key] = &[
     honoured("bf_interval").or("30").note("an upper bound; -1 turns backfill off"),
+    honoured("bf_max_job_array_resv").or("20"),
     honoured("bf_max_job_test").or("500"),
     honoured("bf_window").or("1440").note("minutes"),
     honoured("enable_user_top"),
@@ -148,7 +149,6 @@ pub const SCHEDULER: &[Key] = &[
     unsupported("enable_hetjob_steps", HETEROGENEOUS),
     unsupported("whole_hetjob", HETEROGENEOUS),
     unsupported("bf_job_part_count_reserve", PLANNING),
-    unsupported("bf_max_job_array_resv", PLANNING),
     unsupported("bf_max_job_assoc", PLANNING),
     unsupported("bf_max_job_part", PLANNING),
     unsupported("bf_max_job_user", PLANNING),

@@ -1,5 +1,8 @@
 //! Checks a job's options, when it is submitted and when they are changed.
 
+use std::collections::HashSet;
+use std::sync::Arc;
+
 use sluice_config::EnforcePartitionLimits;
 use sluice_model::access::{Action, Caller};
 use sluice_model::ids::Uid;
@@ -7,8 +10,10 @@ use sluice_model::job::Owner;
 use sluice_model::partition::{Partition, PartitionState};
 use sluice_model::rejection::{Rejection, RejectionKind};
 use sluice_model::resources::Resources;
+use sluice_model::signal::Signal;
 use sluice_model::spec::{JobSpec, MAX_TEXT_BYTES, MailEvent};
 use sluice_model::tres::MAX_MEGABYTES;
+use sluice_sched::Obstacle;
 
 use super::Machine;
 
@@ -74,7 +79,7 @@ pub(super) fn check_form(spec: &JobSpec) -> Result<(), Rejection> {
     {
         return invalid("the mail address may not start with - or hold control characters");
     }
-    if spec.warning.is_some_and(|warning| !(1..=64).contains(&warning.signal.0)) {
+    if spec.warning.is_some_and(|warning| !(1..=Signal::HIGHEST.0).contains(&warning.signal.0)) {
         return invalid("the warning signal does not exist");
     }
     if resources.memory.is_some_and(|memory| memory.megabytes > MAX_MEGABYTES) {
@@ -89,7 +94,7 @@ pub(super) fn check_form(spec: &JobSpec) -> Result<(), Rejection> {
 /// How a job stands with one of its partitions.
 enum Fit {
     Fits,
-    /// It would wait until the partition's limits change.
+    /// It would wait until it, or the partition, is changed.
     BeyondLimits(Rejection),
     Never(Rejection),
 }
@@ -122,11 +127,13 @@ impl Machine {
         spec: &mut JobSpec,
         owner: &Owner,
         closed: &[String],
+        is_held: bool,
     ) -> Result<Vec<String>, Rejection> {
         if spec.partitions.is_empty() {
             let default = self.state.partitions.iter().find(|partition| partition.is_default);
             spec.partitions.push(default.ok_or(RejectionKind::NoDefaultPartition)?.name.clone());
         }
+        self.check_node_lists(&mut spec.resources)?;
         self.check_features(&spec.resources)?;
         let enforcement = self.state.config.jobs.enforce_partition_limits;
         let partitions = self.state.partitions.clone();
@@ -138,7 +145,7 @@ impl Machine {
             })?;
             match self
                 .check_access(partition, spec, owner, closed)
-                .map_or_else(Fit::Never, |()| self.fit(spec, partition))
+                .map_or_else(Fit::Never, |()| self.fit(spec, partition, is_held))
             {
                 _ if kept.contains(name) => continue,
                 Fit::Never(why) | Fit::BeyondLimits(why) if enforcement == EnforcePartitionLimits::All => {
@@ -161,10 +168,27 @@ impl Machine {
         match limits.into_iter().next().filter(|_| must_wait) {
             Some(why) if enforcement == EnforcePartitionLimits::Any => Err(why),
             limit => Ok(limit
-                .map(|why| format!("the job will wait until a limit changes: {}", why.detail))
+                .map(|why| format!("the job cannot start as it is: {}", why.detail))
                 .into_iter()
                 .collect()),
         }
+    }
+
+    /// Leaves each list with known nodes, once each, which bounds what the scheduler keeps of a request.
+    fn check_node_lists(&self, resources: &mut Arc<Resources>) -> Result<(), Rejection> {
+        if resources.required_nodes.is_empty() && resources.excluded_nodes.is_empty() {
+            return Ok(());
+        }
+        let resources = Arc::make_mut(resources);
+        for list in [&mut resources.required_nodes, &mut resources.excluded_nodes] {
+            if let Some(name) = list.iter().find(|name| self.state.config.node(name).is_none()) {
+                return Err(RejectionKind::InvalidNodeName.because(format!("no node is named {name}")));
+            }
+            let mut seen = HashSet::new();
+            list.retain(|name| seen.insert(name.clone()));
+            list.shrink_to_fit();
+        }
+        Ok(())
     }
 
     fn check_features(&self, resources: &Resources) -> Result<(), Rejection> {
@@ -217,11 +241,14 @@ impl Machine {
         Err(kind.because(why))
     }
 
-    fn fit(&mut self, spec: &JobSpec, partition: &Partition) -> Fit {
+    fn fit(&mut self, spec: &JobSpec, partition: &Partition, is_held: bool) -> Fit {
         let obstacle =
             self.scheduler.assess(&spec.resources, &partition.name).and_then(|assessed| assessed.obstacle);
-        match obstacle
-            .and_then(|obstacle| Some((obstacle.rejection(&partition.name)?, obstacle.is_partition_limit())))
+        // As in Slurm, a held job may ask for more than any node has, since it can be changed before its release.
+        let may_wait = |obstacle: &Obstacle| {
+            obstacle.is_partition_limit() || (is_held && matches!(obstacle, Obstacle::NeverFits { .. }))
+        };
+        match obstacle.and_then(|obstacle| Some((obstacle.rejection(&partition.name)?, may_wait(&obstacle))))
         {
             Some((why, true)) => Fit::BeyondLimits(why),
             Some((why, false)) => Fit::Never(why),

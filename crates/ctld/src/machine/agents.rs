@@ -86,7 +86,7 @@ impl Machine {
         };
         let reason = self.own_reason("Node unexpectedly rebooted");
         self.edit_node(index, |node| {
-            (node.is_connected, node.is_silent, node.heard) = (true, false, now);
+            (node.is_connected, node.is_silent, node.heard, node.registered) = (true, false, now, now);
             node.agent = Some(Arc::new(registration.agent.clone()));
             node.strays.clear();
             let record = node.record_mut();
@@ -114,7 +114,7 @@ impl Machine {
         };
         match (job.running(), &job.cleanup) {
             // It may have run already, so it is not sent again. One that the node still holds, it reports on.
-            (Some(_), _) if lost_track && !held.contains(&attempt) => self.lose_node(id, node),
+            (Some(_), _) if lost_track && !held.contains(&attempt) => self.gone_from(node, attempt),
             (Some(run), _) => {
                 self.grant(&job, position, &run.allocation.node_list());
                 if run.suspended_at.is_some() {
@@ -122,6 +122,7 @@ impl Machine {
                 } else if run.suspended_ms > 0 {
                     self.order(node, Order::Resume(attempt));
                 }
+                self.send_missed_signals(&job, position, node);
             }
             (None, Some(cleanup)) => {
                 self.order(node, Order::Terminate(Termination { attempt, cause: cleanup.cause }))
@@ -172,20 +173,23 @@ impl Machine {
         }
     }
 
+    /// Nothing of the attempt is left on a node, which is a failure if it should still be running.
+    fn gone_from(&mut self, node: &str, attempt: AttemptId) {
+        let Some(position) = self.job(attempt.job).and_then(|job| job.position_on(attempt, node)) else {
+            return;
+        };
+        if self.running_attempt(attempt).is_some() {
+            self.lose_node(attempt.job, node);
+        }
+        self.clean_up(attempt, |cleanup| cleanup.nodes = cleanup.nodes.difference(&position.into()));
+    }
+
     fn released(&mut self, index: NodeIndex, node: &str, report: &Released) {
         let attempt = report.attempt;
         if report.epilog_failed {
             self.drain(node, "Epilog error");
         }
-        if let Some((job, position)) =
-            self.job(attempt.job).and_then(|job| job.position_on(attempt, node).map(|at| (job, at)))
-        {
-            match job.running() {
-                Some(_) => self.lose_node(job.id, node),
-                None => self
-                    .clean_up(attempt, |cleanup| cleanup.nodes = cleanup.nodes.difference(&position.into())),
-            }
-        }
+        self.gone_from(node, attempt);
         if self.state.nodes[index].strays.contains(&attempt) {
             self.edit_node(index, |node| _ = node.strays.remove(&attempt));
         }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use sluice_model::ids::JobId;
 use sluice_model::index_set::IndexSet;
 use sluice_model::job::{ArrayPart, ArrayTasks, JobState};
+use sluice_model::reason::Reason;
 
 use super::{Effect, Machine};
-use crate::record::{ArrayRecord, JobRecord};
+use crate::record::{ArrayRecord, Ending, JobRecord};
 use crate::state::{Array, Job};
 
 impl Machine {
@@ -36,6 +37,21 @@ impl Machine {
 
     pub(super) fn split_each(&mut self, id: JobId, tasks: &IndexSet) -> Vec<JobId> {
         tasks.iter().map(|index| self.split(id, ArrayTasks::One(index))).collect()
+    }
+
+    /// Cancels some, not all, of a record's folded tasks. As in Slurm, they leave no record of their own.
+    pub(super) fn drop_tasks(&mut self, job: &Job, tasks: &IndexSet) {
+        let Some(part) = job.array.as_deref() else { return };
+        let with = |tasks| Some(ArrayPart { tasks: ArrayTasks::Folded(tasks), ..*part }.into());
+        self.put_job(JobRecord { array: with(part.indexes().difference(tasks)), ..job.record.clone() });
+        let ending = Some(Ending::new(JobState::Cancelled, Reason::None, self.now).into());
+        self.note_array_progress(&JobRecord {
+            array: with(tasks.clone()),
+            ending,
+            cleanup: None,
+            ..job.record.clone()
+        });
+        self.wake_dependents(job);
     }
 
     pub(super) fn is_throttled(&self, job: &JobRecord) -> bool {
@@ -85,7 +101,7 @@ impl Machine {
     }
 
     /// Notes that tasks have left the queue, finished, or been requeued.
-    pub(super) fn note_array_progress(&mut self, job: &Job) {
+    pub(super) fn note_array_progress(&mut self, job: &JobRecord) {
         let Some(part) = &job.array else { return };
         let (tasks, now, finished) = (part.indexes(), self.now, job.finished());
         let mark = |set: &mut IndexSet, is_in: bool| {

@@ -1,7 +1,7 @@
 //! scancel and scontrol on jobs: which records are meant, who may, and the simple actions.
 
 use sluice_model::access::{Action, Caller};
-use sluice_model::agent::{Notice, Order, SignalOrder, TerminationCause};
+use sluice_model::agent::{Notice, Order, TerminationCause};
 use sluice_model::command::{JobAction, JobCommand, JobFailure, JobOutcomes, RequeueRequest, SignalRequest};
 use sluice_model::ids::{JobId, JobRef, StepId};
 use sluice_model::job::{ArrayTasks, JobState};
@@ -13,7 +13,7 @@ use super::Machine;
 use super::admission::check_length;
 use super::ending::Sequel;
 use crate::record::{Answer, Ending, Hold, JobRecord, Run};
-use crate::state::{Selected, matcher};
+use crate::state::{Job, Selected, distinct, matcher};
 
 /// The most failures that one answer lists.
 const MAX_FAILURES: usize = 1000;
@@ -58,14 +58,14 @@ impl Machine {
                 else {
                     continue;
                 };
-                // A filter that names no user means the caller's own jobs, unless they may touch all.
-                if !filter.users.is_empty() || self.may(caller, Action::ControlJobOf(job.owner.uid)) {
-                    note(reference_to(&job), self.act_on(caller, closed, &selected, &command.action));
-                }
+                note(reference_to(&job), self.act_on(caller, closed, &selected, &command.action));
             }
         }
-        for reference in &filter.jobs {
-            match self.targets(reference, &command.action) {
+        let (known, other_steps): (Vec<_>, Vec<_>) =
+            filter.jobs.iter().partition(|job| job.step.is_none_or(|step| step == StepId::Batch));
+        other_steps.into_iter().for_each(|step| note(step.clone(), Err(RejectionKind::InvalidJobId.into())));
+        for reference in distinct(known.into_iter()) {
+            match self.targets(&reference, &command.action) {
                 Err(rejection) => note(reference.clone(), Err(rejection)),
                 Ok(targets) => {
                     for selected in targets {
@@ -86,7 +86,7 @@ impl Machine {
     /// The records to act on. Of a whole array, those that the action does not suit are left out, unless all are.
     fn targets(&self, reference: &JobRef, action: &JobAction) -> Result<Vec<Selected>, Rejection> {
         let mut targets = self.state.resolve(reference);
-        if targets.is_empty() || reference.step.is_some_and(|step| step != StepId::Batch) {
+        if targets.is_empty() {
             return Err(RejectionKind::InvalidJobId.into());
         }
         let suits = |selected: &Selected| {
@@ -126,9 +126,12 @@ impl Machine {
                     | JobAction::Update(_)
             );
         let ids = match selected.tasks.clone().filter(|_| changes_waiting_tasks) {
-            Some(tasks) if tasks.len() > MAX_SPLIT || (tasks.len() > 1 && *action == JobAction::Cancel) => {
-                vec![self.split(job.id, ArrayTasks::Folded(tasks))]
+            Some(tasks) if *action == JobAction::Cancel && tasks.len() < job.task_count() => {
+                self.drop_tasks(&job, &tasks);
+                return Ok(());
             }
+            Some(_) if *action == JobAction::Cancel => vec![job.id],
+            Some(tasks) if tasks.len() > MAX_SPLIT => vec![self.split(job.id, ArrayTasks::Folded(tasks))],
             Some(tasks) => self.split_each(job.id, &tasks),
             None => vec![job.id],
         };
@@ -151,10 +154,10 @@ impl Machine {
             }) => self.cancel(caller, &job),
             JobAction::Signal(SignalRequest { signal, scope }) => {
                 running(&job)?;
-                self.order_all(
-                    &job,
-                    &Order::Signal(SignalOrder { attempt: job.attempt(), signal: *signal, scope: *scope }),
-                );
+                if signal.0 > Signal::HIGHEST.0 {
+                    return Err(RejectionKind::InvalidRequest.because(format!("there is no signal {signal}")));
+                }
+                self.signal(&job, *signal, *scope);
                 Ok(())
             }
             JobAction::Hold => self.hold(
@@ -178,7 +181,7 @@ impl Machine {
         }
     }
 
-    fn cancel(&mut self, caller: &Caller, job: &JobRecord) -> Result<(), Rejection> {
+    fn cancel(&mut self, caller: &Caller, job: &Job) -> Result<(), Rejection> {
         if job.ending.is_some() {
             return Err(RejectionKind::AlreadyDone.into());
         }
@@ -186,7 +189,7 @@ impl Machine {
             job.id,
             Ending {
                 cancelled_by: Some(caller.uid),
-                ..Ending::new(JobState::Cancelled, Reason::None, self.now)
+                ..Ending::new(JobState::Cancelled, job.gate.unwrap_or_default(), self.now)
             },
         );
         Ok(())
@@ -222,7 +225,7 @@ impl Machine {
         Ok(())
     }
 
-    fn requeue(&mut self, job: &crate::state::Job, request: RequeueRequest) -> Result<(), Rejection> {
+    fn requeue(&mut self, job: &Job, request: RequeueRequest) -> Result<(), Rejection> {
         let hold =
             request.special_exit.then_some(Hold::SpecialExit).or(request.hold.then_some(Hold::Requeued));
         // An administrator's hold is not the owner's to replace.
@@ -233,7 +236,6 @@ impl Machine {
             );
         }
         match job.attempt_state() {
-            JobState::Pending if request.hold => self.edit_job(job.id, |job| job.hold = hold.or(job.hold)),
             JobState::Pending => return Err(RejectionKind::JobPending.into()),
             JobState::Completed if request.only_incomplete => return Err(RejectionKind::AlreadyDone.into()),
             JobState::Running | JobState::Suspended => {

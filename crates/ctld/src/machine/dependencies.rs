@@ -10,7 +10,7 @@ use sluice_model::rejection::{Rejection, RejectionKind};
 use sluice_model::time::Timestamp;
 
 use super::Machine;
-use super::indexes::name_key;
+use super::indexes::namesake_key;
 use crate::record::JobRecord;
 
 /// How far the job, task or whole array that a condition names has come.
@@ -38,6 +38,10 @@ impl Machine {
         mut dependency: Dependency,
         job: Option<&JobRecord>,
     ) -> Result<Dependency, Rejection> {
+        let mut seen = BTreeSet::new();
+        dependency.conditions.retain(|condition| {
+            seen.insert((condition.kind, condition.job, condition.task, condition.delay_minutes))
+        });
         for condition in &mut dependency.conditions {
             condition.failed = false;
             if condition.kind == DependencyKind::Singleton {
@@ -58,30 +62,27 @@ impl Machine {
     }
 
     fn refuse_cycle(&self, dependency: &Dependency, id: JobId) -> Result<(), Rejection> {
-        let named = |dependency: &Dependency| -> Vec<JobId> {
-            let reference = |condition: &Condition| JobRef {
-                id: condition.job,
-                tasks: condition.task.map(Into::into),
-                step: None,
-            };
-            dependency
-                .conditions
-                .iter()
-                .flat_map(|condition| self.state.resolve(&reference(condition)))
-                .map(|found| found.id)
-                .collect()
-        };
-        let mut to_visit = named(dependency);
-        if to_visit.contains(&id) {
-            return Err(RejectionKind::InvalidDependency.because("a job cannot wait for itself"));
-        }
         let mut seen = BTreeSet::new();
+        let mut to_visit = vec![dependency];
         while let Some(next) = to_visit.pop() {
-            if next == id {
-                return Err(RejectionKind::CircularDependency.into());
-            }
-            if seen.insert(next) {
-                to_visit.extend(named(&self.state.jobs[&next].dependency));
+            for condition in
+                next.conditions.iter().filter(|condition| seen.insert((condition.job, condition.task)))
+            {
+                for found in self.state.resolve(&JobRef {
+                    id: condition.job,
+                    tasks: condition.task.map(Into::into),
+                    step: None,
+                }) {
+                    match found.id == id {
+                        true if next == dependency => {
+                            return Err(
+                                RejectionKind::InvalidDependency.because("a job cannot wait for itself")
+                            );
+                        }
+                        true => return Err(RejectionKind::CircularDependency.into()),
+                        false => to_visit.push(&self.state.jobs[&found.id].dependency),
+                    }
+                }
             }
         }
         Ok(())
@@ -168,9 +169,9 @@ impl Machine {
     }
 
     fn namesakes_of<'a>(&'a self, job: &'a JobRecord) -> impl Iterator<Item = &'a JobRecord> {
-        let key = name_key(job);
-        let ids = self.namesakes.range((key, JobId(0))..=(key, JobId(u32::MAX)));
-        let jobs = ids.filter_map(|(_, id)| self.state.jobs.get(id)).map(|other| &other.record);
+        let (name, ..) = namesake_key(job);
+        let ids = self.namesakes.range((name, JobId(0), JobId(0))..).take_while(move |key| key.0 == name);
+        let jobs = ids.filter_map(|(_, _, id)| self.state.jobs.get(id)).map(|other| &other.record);
         jobs.filter(|other| other.owner.uid == job.owner.uid && other.spec.name == job.spec.name)
     }
 
@@ -180,7 +181,7 @@ impl Machine {
             .any(|other| array(other) != array(job) && (other.is_active() || array(other) < array(job)))
     }
 
-    /// A job has finished or changed its name: the next of that name may be free.
+    /// A job has stopped running or changed its name: the next of that name may be free.
     pub(super) fn wake_namesake(&mut self, job: &JobRecord) {
         let Some(next) = self.namesakes_of(job).next().filter(|next| !next.dependency.is_empty()) else {
             return;
@@ -197,8 +198,15 @@ impl Machine {
         names.into_iter().flatten().flat_map(|name| self.dependents.range(after(name))).map(|pair| pair.1)
     }
 
+    /// What a condition needs of an array is in the array's own record, which lasts as long as any of its jobs.
     pub(super) fn is_depended_on(&self, job: &JobRecord) -> bool {
-        self.dependents_of(job).next().is_some()
+        let array = job.array.as_ref().and_then(|part| self.state.arrays.get(&part.array));
+        match array {
+            Some(array) if array.jobs.len() > 1 => {
+                job.id != array.record.id && self.dependents.range(after(job.id)).next().is_some()
+            }
+            _ => self.dependents_of(job).next().is_some(),
+        }
     }
 
     pub(super) fn wake_dependents(&mut self, job: &JobRecord) {

@@ -1,5 +1,7 @@
 //! How attempts end, are cleaned up, and are requeued.
 
+use std::time::Duration;
+
 use sluice_model::agent::{Order, StepEnded, StepOutcome, Termination, TerminationCause};
 use sluice_model::ids::{AttemptId, JobId, StepId};
 use sluice_model::job::JobState;
@@ -9,8 +11,15 @@ use sluice_model::spec::MailEvent;
 use sluice_model::time::Timestamp;
 
 use super::{HookKind, Machine};
-use crate::record::{Cleanup, Ending, Hold, JobRecord};
+use crate::record::{Cleanup, Ending, Hold, JobRecord, Run};
 use crate::state::Job;
+
+/// What a node gets, beyond `KillWait`, to report that a job is gone.
+const KILL_MARGIN: Duration = Duration::from_secs(5);
+/// More than clocks differ by: a script that ended this long before it was timed out was not cut short.
+const CLOCK_SLACK: Duration = Duration::from_secs(10);
+/// A job that `RequeueExit` requeues after a shorter run than this waits, longer each time, up to about as long.
+const SHORT_RUN: Duration = Duration::from_secs(60);
 
 /// What becomes of a job after an attempt.
 #[derive(Clone, Copy)]
@@ -45,7 +54,15 @@ impl Machine {
             let in_controller_epilog = !self.state.config.controller.epilog.is_empty();
             let (allocation, nodes) = (run.allocation.clone(), run.nodes.clone());
             job.cleanup = Some(
-                Cleanup { attempt: before.attempt(), cause, allocation, nodes, in_controller_epilog }.into(),
+                Cleanup {
+                    attempt: before.attempt(),
+                    cause,
+                    allocation,
+                    nodes,
+                    in_controller_epilog,
+                    give_up_at: None,
+                }
+                .into(),
             );
         }
         let failed = ending.state != JobState::Completed;
@@ -81,15 +98,24 @@ impl Machine {
 
     /// Begins the next attempt of a job whose last has ended and is in the ledger.
     pub(super) fn queue_again(&mut self, job: JobRecord, hold: Option<Hold>) {
-        let delay = self.state.config.jobs.requeue_delay;
+        let exited_soon = |(run, ending): (&Run, &Ending)| {
+            ending.reason == Reason::NonZeroExitCode
+                && ending.state == JobState::Requeued
+                && ending.at.since(run.start) < SHORT_RUN
+        };
+        let spins = hold.is_none() && job.run.as_deref().zip(job.ending.as_deref()).is_some_and(exited_soon);
+        let pause = if spins { SHORT_RUN / (256 >> job.restarts.min(8)) } else { Duration::ZERO };
+        let begin = self.now + self.state.config.jobs.requeue_delay.max(pause);
+        self.unsettled.push_back(job.id);
         self.put_job(JobRecord {
             restarts: job.restarts.saturating_add(1),
             submitted: self.now,
-            begin: (!delay.is_zero()).then(|| self.now + delay),
+            begin: job.begin.max(Some(begin)).filter(|begin| *begin > self.now),
             eligible: None,
             hold: hold.or(job.hold),
-            dependency: Default::default(),
+
             waited_for: Reason::None,
+            last_exit: job.ending.as_ref().map(|ending| ending.exit).unwrap_or_default(),
             run: None,
             ending: None,
             ..job
@@ -133,7 +159,14 @@ impl Machine {
         (step.exit, step.usage) = (exit, report.usage);
         step.end = Some(report.ended.clamp(step.start.min(self.now), self.now));
         self.changes.steps.push(step);
-        record.ending.iter_mut().for_each(|ending| ending.exit = exit);
+        if let Some((run, ending)) = record.run.as_deref().zip(record.ending.as_deref_mut()) {
+            ending.exit = exit;
+            // The news was late, as after a freeze of either daemon, and the script had ended in time.
+            let was_in_time = report.ended <= run.limit_end() && report.ended + CLOCK_SLACK < ending.at;
+            if ending.state == JobState::Timeout && was_in_time {
+                *ending = Ending { exit, ..Ending::new(state, reason, report.ended.max(run.start)) };
+            }
+        }
         self.put_job(record);
         if was_stopped {
             return;
@@ -230,8 +263,29 @@ impl Machine {
             let sequel = if job.spec.requeue == Some(false) { Sequel::Ends } else { Sequel::Requeued(None) };
             self.end_attempt(id, ending, TerminationCause::NodeFailure, sequel);
         }
+        // A node that still answers gets time to stop the job, or its next attempt would race its last checkpoint.
+        let answers = self.state.node_named(node).is_some_and(|node| node.is_connected && !node.is_silent);
+        let waiting = job.cleanup.as_ref().and_then(|cleanup| cleanup.give_up_at);
+        let give_up_at =
+            waiting.or(job.running().map(|_| self.now + self.state.config.agent.kill_wait + KILL_MARGIN));
+        if answers && give_up_at.is_some() {
+            return self.clean_up(attempt, |cleanup| cleanup.give_up_at = give_up_at);
+        }
+        self.give_up(attempt, position, node);
+    }
+
+    fn give_up(&mut self, attempt: AttemptId, position: u32, node: &str) {
         self.abandon(node, attempt, TerminationCause::NodeFailure);
-        self.clean_up(attempt, |cleanup| cleanup.nodes = cleanup.nodes.difference(&lost));
+        self.clean_up(attempt, |cleanup| cleanup.nodes = cleanup.nodes.difference(&position.into()));
+    }
+
+    pub(super) fn give_up_down_nodes(&mut self, job: &JobRecord, attempt: AttemptId) {
+        self.clean_up(attempt, |cleanup| cleanup.give_up_at = None);
+        for (position, share) in job.shares() {
+            if self.state.node_named(&share.node).is_none_or(|node| node.record.down.is_some()) {
+                self.give_up(attempt, position, &share.node);
+            }
+        }
     }
 }
 

@@ -15,10 +15,11 @@ use super::{Effect, Machine};
 use crate::record::{BlobId, JobRecord};
 use crate::state::Job;
 
-pub(super) fn name_key(job: &JobRecord) -> u64 {
+/// A hash of the owner and name, then the order in which `singleton` lets such jobs run.
+pub(super) fn namesake_key(job: &JobRecord) -> (u64, JobId, JobId) {
     let mut hasher = DefaultHasher::new();
     (job.owner.uid, &job.spec.name).hash(&mut hasher);
-    hasher.finish()
+    (hasher.finish(), job.array.as_ref().map_or(job.id, |part| part.array), job.id)
 }
 
 fn is_launching_gpus(job: &Job) -> bool {
@@ -33,7 +34,7 @@ impl Machine {
             return;
         }
         self.changes.jobs.insert(new.id);
-        if new.ending.is_none() || old.as_ref().is_none_or(|old| old.ending.is_none()) {
+        if new.ending.is_none() || old.as_ref().is_none_or(|old| old.attempt_state() != new.attempt_state()) {
             self.changes.accounted_jobs.insert(new.id);
         }
         let progress = |job: &Job| (job.is_pending(), job.finished().is_some());
@@ -44,7 +45,11 @@ impl Machine {
                 self.effects.push(Effect::Finished(new.id));
             }
         }
-        if let Some(old) = old.filter(|old| new.finished().is_some() || old.spec.name != new.spec.name) {
+        if let Some(old) = old.filter(|old| {
+            new.finished().is_some()
+                || (old.is_active() && !new.is_active())
+                || old.spec.name != new.spec.name
+        }) {
             self.wake_namesake(&old);
         }
     }
@@ -148,7 +153,7 @@ impl Machine {
         self.timers.extend(job.due.map(|due| (due, Timer::Job(job.id))));
         self.dependents.extend(awaited(job).map(|awaited| (awaited, job.id)));
         if job.finished().is_none() {
-            self.namesakes.insert((name_key(job), job.id));
+            self.namesakes.insert(namesake_key(job));
             self.unfinished += u64::from(job.task_count());
         }
         self.gpu_launches += u32::from(is_launching_gpus(job));
@@ -158,7 +163,7 @@ impl Machine {
         job.due.inspect(|due| _ = self.timers.remove(&(*due, Timer::Job(job.id))));
         awaited(job).for_each(|awaited| _ = self.dependents.remove(&(awaited, job.id)));
         if job.finished().is_none() {
-            self.namesakes.remove(&(name_key(job), job.id));
+            self.namesakes.remove(&namesake_key(job));
             self.unfinished -= u64::from(job.task_count());
         }
         self.gpu_launches -= u32::from(is_launching_gpus(job));

@@ -71,6 +71,7 @@ impl Machine {
             suspended_ms: 0,
             was_warned: false,
             time_mails_sent: Vec::new(),
+            missed_signals: Vec::new(),
         }
     }
 
@@ -128,7 +129,7 @@ impl Machine {
         let others_are_ready =
             run.in_prolog.last().is_none_or(|last| last == 0) || self.state.config.agent.prolog_flags.no_hold;
         let node = &run.allocation.shares[0].node;
-        if others_are_ready && self.state.node_named(node).is_some_and(|node| node.is_connected) {
+        if others_are_ready && self.is_connected(node) {
             let (node, allocation) = (node.clone(), run.allocation.clone());
             self.effects.push(Effect::Launch {
                 node,

@@ -19,6 +19,7 @@ mod partitions;
 mod receipts;
 mod script_environment;
 mod setup;
+mod signals;
 mod submit;
 mod timers;
 mod update;
@@ -51,8 +52,8 @@ pub struct Machine {
     timers: BTreeSet<(Timestamp, Timer)>,
     /// Pairs of a job or array, and a pending job that depends on it.
     dependents: BTreeSet<(JobId, JobId)>,
-    /// Unfinished jobs by a hash of their owner and name, for `singleton`.
-    namesakes: BTreeSet<(u64, JobId)>,
+    /// Unfinished jobs by owner and name, for `singleton`.
+    namesakes: BTreeSet<(u64, JobId, JobId)>,
     /// How many job records use each script and process context.
     blob_users: HashMap<BlobId, u32>,
     /// Jobs and array tasks that have not finished, which `MaxJobCount` limits.
@@ -134,9 +135,13 @@ impl Machine {
         }
     }
 
+    fn is_connected(&self, node: &str) -> bool {
+        self.state.node_named(node).is_some_and(|node| node.is_connected)
+    }
+
     /// A node that is not connected misses the order, and is brought up to date when it registers.
     fn order(&mut self, node: &str, order: Order) {
-        if self.state.node_named(node).is_some_and(|node| node.is_connected) {
+        if self.is_connected(node) {
             self.effects.push(Effect::Order { node: node.into(), order });
         }
     }

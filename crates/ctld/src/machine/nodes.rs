@@ -181,13 +181,14 @@ impl Machine {
         });
         describe(&mut node, changes)?;
         let record = node.record_mut();
-        if changes.reason.is_some() {
-            record.reason.clone_from(&reason);
-        }
         if let Some(transition) = changes.state {
             transit(record, transition)?;
             record.resume_at =
                 changes.resume_after_seconds.map(|seconds| self.now + Duration::from_secs(seconds.into()));
+        }
+        let is_out = record.down.is_some() || record.drain || record.fail;
+        if is_out && reason.is_some() {
+            record.reason.clone_from(&reason);
         }
         if node.record.down.is_none() && self.state.nodes[index].record.down.is_some() {
             // It has the whole of SlurmdTimeout to show that it is back.
@@ -240,9 +241,7 @@ fn transit(record: &mut NodeRecord, transition: NodeTransition) -> Result<(), Re
         _ if record.invalid => {
             return refuse("has less than is configured; fix that, and restart its agent or reconfigure");
         }
-        NodeTransition::Resume | NodeTransition::Idle
-            if record.down.is_none() && !record.drain && !record.fail =>
-        {
+        NodeTransition::Resume if record.down.is_none() && !record.drain && !record.fail => {
             return refuse("is neither down nor drained");
         }
         NodeTransition::Resume | NodeTransition::Idle => resume(record),

@@ -29,7 +29,7 @@ fn apply(partitions: &mut Vec<Partition>, edit: &PartitionEdit, config: &Config)
         && !edit.name.contains([',', ' ']);
     let at = partitions.iter().position(|partition| partition.name == edit.name);
     let mut partition = match (edit.kind, at) {
-        (EditKind::Create, None) if is_a_name => Partition::named(&edit.name),
+        (EditKind::Create, None) if is_a_name => Partition { min_nodes: 1, ..Partition::named(&edit.name) },
         (EditKind::Create, None) => return Err(refuse("cannot have that name")),
         (EditKind::Create, Some(_)) => return Err(refuse("exists already")),
         (_, None) => return Err(refuse("does not exist")),
@@ -71,8 +71,8 @@ impl Machine {
         let keys = |edit: &PartitionEdit| {
             edit.settings.iter().map(|setting| setting.key.to_lowercase()).collect::<Vec<_>>()
         };
-        let replaces =
-            edit.kind == EditKind::Update && !keys(&edit).iter().any(|key| key.ends_with(['+', '-']));
+        let replaces = edit.kind == EditKind::Update
+            && !keys(&edit).iter().any(|key| key.ends_with(['+', '-']) || key == "default");
         edits.retain(|old| {
             !(replaces && old.kind == edit.kind && old.name == edit.name && keys(old) == keys(&edit))
         });

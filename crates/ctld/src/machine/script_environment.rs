@@ -45,6 +45,7 @@ impl Machine {
         if let Some(run) = &job.run {
             environment.extend([
                 ("SLURM_JOB_NODELIST", run.allocation.node_list()),
+                ("SLURM_JOB_START_TIME", run.start.seconds().to_string()),
                 ("SLURM_JOB_NUM_NODES", run.allocation.shares.len().to_string()),
                 ("SLURM_JOB_QUEUED_TIME", long_form(run.start.whole_seconds_since(job.submitted))),
                 (
@@ -57,6 +58,7 @@ impl Machine {
             environment.extend([
                 // The status as wait(2) gives it.
                 ("SLURM_JOB_EXIT_CODE", (ending.exit.code << 8 | ending.exit.signal).to_string()),
+                ("SLURM_JOB_END_TIME", ending.at.seconds().to_string()),
                 ("SLURM_JOB_EXIT_CODE2", ending.exit.to_string()),
                 ("SLURM_JOB_EXIT_CODE_MAX", ending.exit.code.to_string()),
             ]);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use sluice_config::Config;
 use sluice_model::access::{Action, Caller};
-use sluice_model::agent::Order;
+use sluice_model::agent::{Order, TerminationCause};
 use sluice_model::ids::JobId;
 use sluice_model::node::InitialState;
 use sluice_model::rejection::Rejection;
@@ -22,6 +22,7 @@ fn policy(config: &Config) -> Policy {
         backfill: scheduling.backfill,
         backfill_window: scheduling.backfill_window,
         backfill_depth: scheduling.backfill_depth,
+        backfill_array_tasks: scheduling.backfill_array_tasks,
         backfill_interval: scheduling.backfill_interval,
         memory_is_consumed: scheduling.memory_is_consumed,
         whole_nodes: scheduling.whole_nodes,
@@ -208,7 +209,15 @@ impl Machine {
                 (record.available_features, record.active_features, record.weight) = (None, None, None);
             });
         }
-        // Before the rebuild, so that the agent of a node that is being removed hears of it too.
+        // Before the rebuild, so that the agent of a node that is being removed hears of these too.
+        let stays = |name: &str| config.node(name).is_some_and(|spec| spec.state != InitialState::Future);
+        for node in self.state.nodes.clone().iter().filter(|node| !stays(&node.spec.name)) {
+            let attempts: Vec<_> =
+                node.jobs.iter().filter_map(|id| Some(self.state.jobs.get(id)?.occupation()?.0)).collect();
+            attempts
+                .into_iter()
+                .for_each(|attempt| self.abandon(&node.spec.name, attempt, TerminationCause::Superseded));
+        }
         self.order_every_node(&Order::Reconfigure);
         self.rebuild(config);
         Ok(())

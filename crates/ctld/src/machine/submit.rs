@@ -11,6 +11,7 @@ use sluice_model::spec::{ArraySpec, JobSpec, Submission};
 
 use super::Machine;
 use super::admission::{NORMAL_QOS, check_form};
+use super::timers::latest_start;
 use crate::record::{Answer, ArrayRecord, Blob, Hold, JobRecord};
 use crate::state::Array;
 
@@ -99,13 +100,19 @@ impl Machine {
         check_form(&spec)?;
         // As in Slurm, priority zero is a hold, which anyone may ask for.
         let is_held = spec.priority.take_if(|priority| *priority == 0).is_some() || submission.hold;
+        let is_refused_priority = spec.priority.take_if(|_| !self.may(caller, Action::OverrideJob)).is_some();
         self.check_privileges(caller, &spec, &JobSpec::default())?;
-        if spec.deadline.is_some_and(|deadline| deadline <= self.now) {
-            return Err(RejectionKind::InvalidTimeLimit.because("the deadline has passed"));
+        if latest_start(&spec)
+            .is_some_and(|latest| latest < submission.begin.unwrap_or(self.now).max(self.now))
+        {
+            return Err(RejectionKind::InvalidTimeLimit.because("the job cannot end by its deadline"));
         }
         self.check_room(submission.array.as_ref())?;
-        let mut warnings = self.admit(&mut spec, owner, closed)?;
+        let mut warnings = self.admit(&mut spec, owner, closed, is_held)?;
 
+        if is_refused_priority {
+            warnings.push("only an administrator may set a priority; the job has its usual one".into());
+        }
         let config = &self.state.config;
         spec.requeue.get_or_insert(config.jobs.requeue_by_default);
         if let Some(qos) = spec.qos.take().filter(|qos| !qos.eq_ignore_ascii_case(NORMAL_QOS)) {

@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
-use sluice_model::agent::{Order, SignalOrder};
 use sluice_model::ids::JobId;
 use sluice_model::job::JobState;
 use sluice_model::reason::Reason;
 use sluice_model::signal::SignalScope;
-use sluice_model::spec::MailEvent;
+use sluice_model::spec::{JobSpec, MailEvent};
 use sluice_model::time::{TimeLimit, Timestamp};
 use sluice_sched::NodeIndex;
 
@@ -17,6 +16,9 @@ use crate::record::{Ending, JobRecord, Run};
 /// How long an ended job stays after it is last looked at, even if its end was long ago or another job
 /// still depends on it, so that its last change is accounted and seen before it is forgotten.
 const LEAST_STAY: Duration = Duration::from_secs(2);
+
+/// How long a node that has registered gets to repeat its reports.
+const REPORTING_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Timer {
@@ -33,9 +35,9 @@ enum Alarm {
 }
 
 /// The last moment at which a job could start and still end by its deadline.
-fn latest_start(job: &JobRecord) -> Option<Timestamp> {
-    let least = job.spec.time_min.or(job.spec.time_limit).and_then(TimeLimit::duration);
-    Some(job.spec.deadline? - least.unwrap_or(Duration::from_secs(60)))
+pub(super) fn latest_start(spec: &JobSpec) -> Option<Timestamp> {
+    let least = spec.time_min.or(spec.time_limit).and_then(TimeLimit::duration);
+    Some(spec.deadline? - least.unwrap_or(Duration::from_secs(60)))
 }
 
 impl Machine {
@@ -56,6 +58,9 @@ impl Machine {
     ) -> impl Iterator<Item = (Timestamp, Alarm)> + use<'a> {
         let length = run.limit.duration().filter(|_| run.suspended_at.is_none());
         let partition = self.state.partition(&run.partition);
+        // The script may have ended long ago, which only its node can say, once it has registered and reported.
+        let node = self.state.node_named(&run.allocation.shares[0].node).filter(|node| node.is_connected);
+        let heard_out = node.map_or(Timestamp::NEVER, |node| node.registered + REPORTING_TIME);
         let over_time = partition
             .and_then(|partition| partition.over_time_limit)
             .unwrap_or(self.state.config.jobs.over_time_limit);
@@ -74,7 +79,7 @@ impl Machine {
                 .chain(unsent.map(move |(event, percent)| {
                     (run.time_after(length / 100 * percent), Alarm::Mail(event))
                 }))
-                .chain([(over_time.end(run.limit_end()), Alarm::Limit)])
+                .chain([(over_time.end(run.limit_end()).max(heard_out), Alarm::Limit)])
         })
     }
 
@@ -88,13 +93,19 @@ impl Machine {
         }
         let delays = job.dependency.conditions.iter().filter_map(|condition| self.met_at(condition));
         let coming = delays.chain(job.begin).filter(|due| *due > self.now);
-        coming.chain(latest_start(job)).min().filter(|_| job.is_pending())
+        let waiting = coming.chain(latest_start(&job.spec)).filter(|_| job.is_pending());
+        waiting.chain(job.cleanup.as_ref().and_then(|cleanup| cleanup.give_up_at)).min()
     }
 
     /// Does whatever time, or another job's progress, now calls for.
     pub(super) fn review(&mut self, id: JobId) {
         let Some(job) = self.job(id) else { return };
-        if job.is_pending() {
+        if let Some(cleanup) =
+            job.cleanup.as_ref().filter(|cleanup| cleanup.give_up_at.is_some_and(|at| at <= self.now))
+        {
+            self.give_up_down_nodes(&job, cleanup.attempt);
+            self.unsettled.push_back(id);
+        } else if job.is_pending() {
             self.split_paired_tasks(&job);
             self.review_pending(id);
         } else if let Some(run) = job.running() {
@@ -103,7 +114,10 @@ impl Machine {
                 Some((_, alarm)) => self.sound(&job, alarm),
                 None => self.put_job(job.record.clone()),
             }
-        } else if job.due.is_some_and(|due| due <= self.now) && !self.is_depended_on(&job) {
+        } else if job.finished().is_some()
+            && job.due.is_some_and(|due| due <= self.now)
+            && !self.is_depended_on(&job)
+        {
             self.purge(id);
         } else {
             self.put_job(job.record.clone());
@@ -121,8 +135,8 @@ impl Machine {
         if is_doomed
             && job.spec.kill_on_invalid_dependency.unwrap_or(self.state.config.jobs.kill_invalid_dependencies)
         {
-            self.end(id, Ending::new(JobState::Cancelled, Reason::Dependency, self.now));
-        } else if latest_start(&job).is_some_and(|latest| latest <= self.now) {
+            self.end(id, Ending::new(JobState::Cancelled, Reason::DependencyNeverSatisfied, self.now));
+        } else if latest_start(&job.spec).is_some_and(|latest| latest <= self.now) {
             self.end(id, Ending::new(JobState::Deadline, Reason::Deadline, self.now));
         }
     }
@@ -133,10 +147,7 @@ impl Machine {
                 if let Some(warning) = job.spec.warning {
                     let scope =
                         if warning.batch_shell { SignalScope::BatchShell } else { SignalScope::Steps };
-                    self.order_all(
-                        job,
-                        &Order::Signal(SignalOrder { attempt: job.attempt(), signal: warning.signal, scope }),
-                    );
+                    self.signal(job, warning.signal, scope);
                 }
                 self.edit_run(job.id, |run| run.was_warned = true);
             }

@@ -11,7 +11,7 @@ use sluice_model::time::TimeLimit;
 
 use super::Machine;
 use super::admission::{NORMAL_QOS, check_form};
-use crate::record::{Hold, JobRecord};
+use crate::record::{Hold, JobRecord, Run};
 use crate::state::Job;
 
 fn set<T: Clone>(value: &mut T, new: &Option<T>) {
@@ -103,6 +103,14 @@ impl Machine {
         let mut record = job.record.clone();
         let mut spec = JobSpec::clone(&job.spec);
         change_request(&mut spec, changes);
+        let same_size = |run: &Run| JobChanges {
+            min_nodes: Some(run.nodes.len()),
+            max_nodes: changes.max_nodes,
+            ..JobChanges::default()
+        };
+        if job.running().is_some_and(|run| *changes == same_size(run)) {
+            return Ok(());
+        }
         if !job.is_pending() && (spec != *job.spec || changes.begin.is_some() || changes.dependency.is_some())
         {
             return Err(RejectionKind::JobNotPending.into());
@@ -119,11 +127,14 @@ impl Machine {
         check_form(&spec)?;
         self.check_privileges(caller, &spec, &job.spec)?;
         if spec.resources != job.spec.resources || spec.partitions != job.spec.partitions {
-            self.admit(&mut spec, &job.owner, closed)?;
+            self.admit(&mut spec, &job.owner, closed, job.hold.is_some())?;
         }
         if let Some(priority) = changes.priority {
             self.check_hold(caller, job)?;
             let hold = if self.may(caller, Action::OverrideJob) { Hold::Administrator } else { Hold::User };
+            if priority > 0 && job.hold.is_some() {
+                return Err(RejectionKind::InvalidRequest.because("the job is held; release it first"));
+            }
             record.hold = (priority == 0).then_some(hold);
         }
         if let Some(dependency) = &changes.dependency {

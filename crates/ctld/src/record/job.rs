@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sluice_model::accounting::StepRecord;
-use sluice_model::agent::TerminationCause;
+use sluice_model::agent::{SignalOrder, TerminationCause};
 use sluice_model::allocation::{Allocation, NodeShare};
 use sluice_model::dependency::Dependency;
 use sluice_model::ids::{AttemptId, JobId, Uid};
@@ -41,6 +41,13 @@ impl Hold {
     }
 }
 
+/// A signal for nodes that were not connected when it was sent.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct MissedSignal {
+    pub order: SignalOrder,
+    pub nodes: IndexSet,
+}
+
 /// The present attempt, from its start on. Nodes are named by their position in the allocation.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Run {
@@ -64,6 +71,7 @@ pub struct Run {
     pub suspended_ms: u64,
     pub was_warned: bool,
     pub time_mails_sent: Vec<MailEvent>,
+    pub missed_signals: Vec<MissedSignal>,
 }
 
 impl Run {
@@ -110,6 +118,8 @@ pub struct Cleanup {
     /// Positions in the allocation of the nodes that have yet to release it.
     pub nodes: IndexSet,
     pub in_controller_epilog: bool,
+    /// When to stop waiting for those of the nodes that are down.
+    pub give_up_at: Option<Timestamp>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -134,6 +144,8 @@ pub struct JobRecord {
     pub waited_for: Reason,
     /// Why it could not be launched, or which node failed.
     pub note: Option<String>,
+    /// How the attempt before this one ended.
+    pub last_exit: ExitStatus,
     pub run: Option<Box<Run>>,
     pub ending: Option<Box<Ending>>,
     pub cleanup: Option<Box<Cleanup>>,

@@ -12,7 +12,7 @@ use sluice_model::node::{Gpu, InitialState, NodeReason};
 use sluice_model::signal::ExitStatus;
 use sluice_model::time::Timestamp;
 
-pub use self::job::{Cleanup, Ending, Hold, JobRecord, Run};
+pub use self::job::{Cleanup, Ending, Hold, JobRecord, MissedSignal, Run};
 
 /// The SHA-256 of a script or a process context, under which it is stored once.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -4,7 +4,8 @@ use bytes::Bytes;
 use sluice_rpc::{FromWire, ToWire, WireError, pb, wire_enum, wire_message, wire_oneof};
 
 use super::{
-    Answer, ArrayRecord, BlobId, Cleanup, Ending, Header, Hold, JobRecord, NodeRecord, Outage, Receipt, Run,
+    Answer, ArrayRecord, BlobId, Cleanup, Ending, Header, Hold, JobRecord, MissedSignal, NodeRecord, Outage,
+    Receipt, Run,
 };
 
 impl ToWire<Bytes> for BlobId {
@@ -20,15 +21,16 @@ impl FromWire<Bytes> for BlobId {
 }
 
 wire_enum!(Hold <=> pb::Hold { User, Administrator, Requeued, SpecialExit, LaunchFailed, TooManyFailures });
+wire_message!(MissedSignal <=> pb::MissedSignal { order, nodes });
 wire_message!(Run <=> pb::Run {
     partition, start, limit, priority, memory, exclusive_user, allocation, nodes, allocated,
-    in_controller_prolog, in_prolog, suspended_at, suspended_ms, was_warned, time_mails_sent,
+    in_controller_prolog, in_prolog, suspended_at, suspended_ms, was_warned, time_mails_sent, missed_signals,
 });
 wire_message!(Ending <=> pb::Ending { state, reason, exit, at, cancelled_by, failed_node });
-wire_message!(Cleanup <=> pb::Cleanup { attempt, cause, allocation, nodes, in_controller_epilog });
+wire_message!(Cleanup <=> pb::Cleanup { attempt, cause, allocation, nodes, in_controller_epilog, give_up_at });
 wire_message!(JobRecord <=> pb::JobRecord {
     id, created, owner, spec, script, context, array, restarts, launch_failures, submitted, begin, eligible,
-    hold, dependency, waited_for, note, run, ending, cleanup, steps,
+    hold, dependency, waited_for, note, run, ending, cleanup, steps, last_exit,
 });
 wire_message!(ArrayRecord <=> pb::ArrayRecord {
     id, shape, indexes, left_queue, last_left_queue, finished, failed, states, least_exit_code, worst_exit,

@@ -16,7 +16,6 @@ pub fn take_blobs(submission: &mut Submission, config: &Config) -> Result<[Blob;
     };
     let (script, context) = (std::mem::take(&mut submission.script), std::mem::take(&mut submission.context));
     let texts = || context.environment.iter().chain(&context.arguments);
-    let resources = &submission.spec.resources;
     if script.len() > config.jobs.max_script_bytes {
         return too_large("by max_script_size, a script", config.jobs.max_script_bytes, "bytes");
     }
@@ -25,10 +24,6 @@ pub fn take_blobs(submission: &mut Submission, config: &Config) -> Result<[Blob;
     }
     if submission.dependency.conditions.len() > MAX_CONDITIONS {
         return too_large("a dependency", MAX_CONDITIONS, "conditions");
-    }
-    if resources.required_nodes.len().max(resources.excluded_nodes.len()) > sluice_model::hostlist::MAX_HOSTS
-    {
-        return too_large("a list of nodes", sluice_model::hostlist::MAX_HOSTS, "names");
     }
     let propagated = context.propagate.as_ref().map_or(0, |choice| choice.kinds.len());
     if context.limits.len().max(propagated) > 4 * LimitKind::ALL.len() {

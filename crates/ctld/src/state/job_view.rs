@@ -10,6 +10,7 @@ use sluice_model::view::{JobDetail, JobView};
 use sluice_sched::{Obstacle, Wait};
 
 use super::{Job, Selected, Snapshot};
+use crate::record::Hold;
 
 impl Snapshot {
     pub fn priority(&self, job: &Job) -> u32 {
@@ -29,7 +30,7 @@ impl Snapshot {
         let reason = match (&job.ending, &job.run, job.gate) {
             (Some(ending), ..) => ending.reason,
             (None, Some(run), _) if run.in_controller_prolog || !run.in_prolog.is_empty() => Reason::Prolog,
-            (None, Some(_), _) => Reason::None,
+            (None, Some(_), _) => job.hold.map_or(Reason::None, Hold::reason),
             (None, None, Some(gate)) => gate,
             (None, None, None) => return self.queue_reason(job),
         };
@@ -124,7 +125,12 @@ impl Snapshot {
             suspended_at: run.and_then(|run| run.suspended_at),
             seconds_before_suspend: run.and_then(|run| Some(run.seconds_by(run.suspended_at?))).unwrap_or(0),
             restarts: job.restarts,
-            exit: job.ending.as_ref().map(|ending| ending.exit).unwrap_or_default(),
+            exit: job
+                .ending
+                .as_ref()
+                .map(|ending| ending.exit)
+                .or((job.hold == Some(Hold::SpecialExit)).then_some(job.last_exit))
+                .unwrap_or_default(),
             tasks: job.size.tasks,
             memory: run.map_or(job.size.memory, |run| run.memory),
             whole_nodes: job.size.whole_nodes,

@@ -22,7 +22,7 @@ use sluice_model::time::{TimeLimit, Timestamp};
 use sluice_sched::{NodeIndex, Outlook, Size, Standing};
 
 pub use self::node::Node;
-pub use self::select::{Selected, matcher};
+pub use self::select::{Selected, distinct, matcher};
 use crate::record::{ArrayRecord, Header, JobRecord};
 
 /// A job's record, with what is derived from it.
@@ -128,6 +128,9 @@ impl State {
             } else {
                 job.eligible
             },
+            tasks: job
+                .task_count()
+                .min(job.array.as_ref().and_then(|part| part.throttle).unwrap_or(u32::MAX)),
             nice: job.spec.nice,
             fixed_priority: job.spec.priority,
             limit: job.spec.time_limit,

@@ -20,6 +20,7 @@ pub struct Node {
     pub jobs: BTreeSet<JobId>,
     pub last_busy: Timestamp,
     pub is_connected: bool,
+    pub registered: Timestamp,
     /// When its agent last spoke, or this controller began to listen.
     pub heard: Timestamp,
     /// It has missed several heartbeats.
@@ -38,6 +39,7 @@ impl Node {
             jobs: BTreeSet::new(),
             last_busy: now,
             is_connected: false,
+            registered: now,
             heard: now,
             is_silent: false,
             agent: None,

@@ -40,12 +40,11 @@ impl Snapshot {
                 continue;
             };
             // As in Slurm, a job that is completing no longer counts as using the node.
-            let Some(run) = job.running() else {
+            if job.running().is_none() {
                 completing = true;
                 continue;
-            };
-            let cpus = if run.suspended_at.is_some() { 0 } else { share.cpus.into() };
-            allocated.add(&Tres { cpus, nodes: 0, ..share.tres() });
+            }
+            allocated.add(&Tres { nodes: 0, ..share.tres() });
             gpus_in_use = gpus_in_use.union(&share.gpus);
         }
 

@@ -44,22 +44,27 @@ impl State {
             let matching = self.jobs.values().filter(|job| matches(job));
             return matching.map(|job| Selected { id: job.id, tasks: None }).collect();
         }
-        let references =
-            merged(filter.jobs.iter().map(|job| Selected { id: job.id, tasks: job.tasks.clone() }));
-        let named =
-            references.flat_map(|Selected { id, tasks }| self.resolve(&JobRef { id, tasks, step: None }));
+        let named = distinct(filter.jobs.iter()).flat_map(|reference| self.resolve(&reference));
         merged(named).filter(|selected| matches(&self.jobs[&selected.id])).collect()
     }
 }
 
+/// One reference for each id, without steps, so that repeating a job costs nothing.
+pub fn distinct<'a>(references: impl Iterator<Item = &'a JobRef>) -> impl Iterator<Item = JobRef> {
+    let selected = references.map(|job| Selected { id: job.id, tasks: job.tasks.clone() });
+    merged(selected).map(|Selected { id, tasks }| JobRef { id, tasks, step: None })
+}
+
 /// One entry for each id, with all the tasks that any entry has.
 fn merged(all: impl Iterator<Item = Selected>) -> impl Iterator<Item = Selected> {
-    let mut by_id: BTreeMap<JobId, Option<IndexSet>> = BTreeMap::new();
+    let mut by_id: BTreeMap<JobId, Option<Vec<(u32, u32)>>> = BTreeMap::new();
     for Selected { id, tasks } in all {
-        let known = by_id.entry(id).or_insert_with(|| tasks.clone());
-        *known = known.take().zip(tasks).map(|(known, more)| known.union(&more));
+        match (by_id.entry(id).or_insert(Some(Vec::new())), tasks) {
+            (Some(bounds), Some(tasks)) => bounds.extend(tasks.bounds()),
+            (known, _) => *known = None,
+        }
     }
-    by_id.into_iter().map(|(id, tasks)| Selected { id, tasks })
+    by_id.into_iter().map(|(id, bounds)| Selected { id, tasks: bounds.and_then(IndexSet::from_bounds) })
 }
 
 /// Tests everything in a filter but its job ids.

@@ -55,6 +55,8 @@ pub struct Counts {
     pub whole_nodes: bool,
     pub exclusive_user: bool,
     pub contiguous: bool,
+    /// Its node list is longer than its node count, so it takes some of those nodes and no others.
+    pub chooses_among_listed: bool,
     pub least_loaded: bool,
 }
 
@@ -137,6 +139,7 @@ impl Counts {
             exclusive_user: !whole_nodes
                 && (resources.sharing == Sharing::ExclusiveUser || partition.exclusive_user),
             contiguous: resources.contiguous,
+            chooses_among_listed: false,
             least_loaded: partition.least_loaded || policy.least_loaded,
         };
         let implied_nodes = counts.relate_gpus(resources)?;
@@ -187,7 +190,9 @@ impl Counts {
         implied: Option<u32>,
         partition: &Partition,
     ) -> Result<(), Rejection> {
-        let required = resources.required_nodes.iter().collect::<BTreeSet<_>>().len() as u32;
+        let listed = resources.required_nodes.iter().collect::<BTreeSet<_>>().len() as u32;
+        self.chooses_among_listed = resources.max_nodes.is_some_and(|max| max < listed);
+        let required = if self.chooses_among_listed { 0 } else { listed };
         let mut min = resources.min_nodes.unwrap_or(1).max(required).max(1);
         let mut max = resources.max_nodes.filter(|max| *max > 0).unwrap_or(u32::MAX);
         let range_given = resources.max_nodes.is_some() && !resources.use_min_nodes;

@@ -86,7 +86,17 @@ impl Demand {
         self.required = indexes(&resources.required_nodes, cluster)?;
         let mut allowed = cluster.members[partition].clone();
         let members = allowed.count_ones(..) as u32;
-        indexes(&resources.excluded_nodes, cluster)?.into_iter().for_each(|index| allowed.remove(index));
+        // One that has since been removed is excluded well enough.
+        resources
+            .excluded_nodes
+            .iter()
+            .filter_map(|name| cluster.node_named(name))
+            .for_each(|index| allowed.remove(index));
+        if self.counts.chooses_among_listed {
+            let mut listed = cluster.no_nodes();
+            listed.extend(self.required.drain(..));
+            allowed.intersect_with(&listed);
+        }
         if let Some(&index) = self.required.iter().find(|index| !allowed.contains(**index)) {
             let (node, partition) = (&cluster.nodes[index].setup.name, &cluster.partitions[partition].name);
             let why = format!("required node {node} is excluded, or not in partition {partition}");

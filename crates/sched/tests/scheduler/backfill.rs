@@ -87,3 +87,26 @@ fn a_job_that_fits_a_gap_starts_from_behind_a_deep_queue() {
     let fits = rig.submit("gres=gpu:1", 59);
     assert_eq!(rig.running_ids(), [1, fits]);
 }
+
+#[test]
+fn every_task_of_an_array_has_its_start_kept() {
+    let mut rig = Rig::new(4);
+    rig.submit("N=4 gres=gpu:4", 10);
+    rig.submit_with(ask("gres=gpu:8"), |array| array.tasks = 3);
+    let long = [(); 2].map(|()| rig.submit("gres=gpu:4", 600));
+    assert_eq!(rig.running_ids(), [1, long[0]]);
+}
+
+#[test]
+fn a_backfilled_job_does_not_move_one_planned_job_onto_anothers_nodes() {
+    let mut rig = Rig::new(4);
+    for (words, minutes) in [("w=n[1-2] gres=gpu:8", 100), ("w=n3 gres=gpu:8", 30), ("w=n4 gres=gpu:6", 10)] {
+        rig.submit(words, minutes);
+    }
+    rig.submit("N=3 gres=gpu:8", 600);
+    let second = rig.submit("gres=gpu:4", 300);
+    let small = rig.submit("gres=gpu:2", 60);
+    assert!(rig.running.contains_key(&small));
+    (0..3).for_each(|_| rig.pass(Duration::from_secs(40)));
+    assert_eq!(rig.planned_minute(second), Some(10));
+}

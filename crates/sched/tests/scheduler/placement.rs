@@ -27,6 +27,7 @@ fn tasks_and_gpus_are_laid_out_as_slurm_does() {
         ("n=4 gpus-per-task=4", "n1:2t/2c/8g n2:2t/2c/8g"),
         ("n=4 per-gpu=2", "n1:4t/4c/2g"),
         ("w=n3 n=20", "n1:16t/16c/0g n3:4t/4c/0g"),
+        ("N=1 w=n[3-4]", "n3:1t/1c/0g"),
         ("N=2 contiguous x=n2", "n3:1t/1c/0g n4:1t/1c/0g"),
     ] {
         assert_eq!(layout_on(Rig::new(4), words), layout, "{words}");

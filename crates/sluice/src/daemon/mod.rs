@@ -133,7 +133,9 @@ fn start(
 ) -> Result<(File, Option<files::PidFile>)> {
     let state = files::lock_state(&settings.state_dir, state_mode, program)?;
     log::start(settings.log_file.as_deref(), settings.log_level)?;
-    let pid_file = settings.pid_file.as_deref().map(files::PidFile::write).transpose()?;
+    // The lock above keeps out a second daemon, and a full disk must not keep out the first.
+    let write = |path| files::PidFile::write(path).inspect_err(|error| warn!("{error:#}")).ok();
+    let pid_file = settings.pid_file.as_deref().and_then(write);
     info!("{program} {} starting as process {}", env!("CARGO_PKG_VERSION"), std::process::id());
     warnings.iter().for_each(|warning| warn!("{warning}"));
     raise_descriptor_limit().unwrap_or_else(|error| warn!("cannot raise the limit on open files: {error}"));

@@ -1,10 +1,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use sluice_model::agent::{Report, StepEnded, StepOutcome};
 use sluice_model::command::{JobAction, JobChanges, RequeueRequest};
+use sluice_model::ids::StepId;
 use sluice_model::job::JobState;
 use sluice_model::rejection::RejectionKind;
-use sluice_model::signal::Signal;
+use sluice_model::signal::{ExitStatus, Signal};
 use sluice_model::spec::{ArraySpec, MailEvent, Submission, WarningSignal};
 use sluice_model::time::TimeLimit;
 
@@ -192,4 +194,102 @@ fn the_controllers_hooks_hold_the_launch_and_the_finish_and_rerun_after_a_restar
     assert_eq!(rig.queue(), ["1 CG"]);
     rig.call(|machine| machine.hook_ended(HookKind::Epilog, attempt(1, 0), true));
     assert_eq!(rig.queue(), ["1 CD n1"]);
+}
+
+#[test]
+fn a_job_that_ended_in_time_during_an_outage_is_not_timed_out() {
+    for restarts in [true, false] {
+        let mut rig = Rig::new("");
+        rig.submit(|job| job.spec.time_limit = Some(TimeLimit(1)));
+        rig.submit(after("afterok:1"));
+        let (outcome, ended) = (StepOutcome::Exited(ExitStatus::SUCCESS), rig.now + Duration::from_secs(4));
+        rig.now = rig.now + Duration::from_secs(600);
+        if restarts {
+            rig.restart();
+            rig.register("n1", |node| node.held = vec![attempt(1, 0)]);
+            assert_eq!(rig.queue()[0], "1 R n1");
+        }
+        rig.report(
+            "n1",
+            Report::StepEnded(
+                StepEnded { attempt: attempt(1, 0), step: StepId::Batch, outcome, ended, usage: None }.into(),
+            ),
+        );
+        rig.release("n1", attempt(1, 0));
+        assert_eq!(rig.queue(), ["1 CD n1", "2 R n1"]);
+        let record = rig.ledger.iter().rfind(|record| record.attempt == attempt(1, 0)).unwrap();
+        assert_eq!((record.state, record.end), (JobState::Completed, Some(ended)));
+    }
+}
+
+#[test]
+fn a_limit_that_passed_during_an_outage_still_ends_a_job_that_runs() {
+    let mut rig = Rig::new("");
+    rig.submit(|job| job.spec.time_limit = Some(TimeLimit(1)));
+    rig.now = rig.now + Duration::from_secs(600);
+    rig.restart();
+    rig.register("n1", |node| node.held = vec![attempt(1, 0)]);
+    rig.pass(1);
+    assert_eq!(rig.outgoing().last().unwrap(), "n1 terminate 1-0 TimeLimit");
+}
+
+#[test]
+fn a_warning_that_falls_due_while_the_node_is_away_arrives_once() {
+    let mut rig = Rig::new("");
+    rig.submit(|job| {
+        job.spec.time_limit = Some(TimeLimit(2));
+        job.spec.warning =
+            Some(WarningSignal { signal: Signal(10), seconds_before_end: 100, batch_shell: true });
+    });
+    rig.now = rig.now + Duration::from_secs(30);
+    (0..2).for_each(|_| rig.restart());
+    (0..2).for_each(|_| rig.register("n1", |node| node.held = vec![attempt(1, 0)]));
+    assert_eq!(rig.outgoing().iter().filter(|line| *line == "n1 signal 1-0 USR1").count(), 1);
+}
+
+#[test]
+fn a_requeued_job_still_waits_for_what_it_never_got() {
+    let mut rig = Rig::new("");
+    rig.submit(|job| job.hold = true);
+    rig.submit(after("afterok:1"));
+    rig.command(ALICE, "2", JobAction::Cancel).unwrap();
+    rig.command(ALICE, "2", JobAction::Requeue(RequeueRequest::default())).unwrap();
+    assert_eq!(rig.queue()[1], "2 PD Dependency");
+}
+
+#[test]
+fn a_script_that_keeps_asking_to_be_requeued_is_slowed_down() {
+    let mut rig = Rig::new("RequeueExit=42");
+    rig.submit(|_| {});
+    for _ in 0..60 {
+        if rig.queue() == ["1 R n1"] {
+            rig.finish("1", 42);
+        }
+        rig.pass(1);
+    }
+    assert_eq!(rig.ledger.last().unwrap().attempt.number, 8);
+}
+
+#[test]
+fn singleton_goes_by_the_order_of_submission_also_for_split_tasks() {
+    let mut rig = Rig::new("");
+    rig.submit(|_| {});
+    rig.submit(|job| {
+        array("0-1", None)(job);
+        after("singleton")(job);
+    });
+    rig.submit(after("singleton"));
+    rig.command(ALICE, "2_0", JobAction::Release).unwrap();
+    rig.command(ALICE, "2_1", JobAction::Cancel).unwrap();
+    rig.finish("1", 0);
+    assert_eq!(rig.queue(), ["1 CD n1", "2_0 R n1", "2_[1] CA Dependency", "3 PD Dependency"]);
+}
+
+#[test]
+fn a_job_that_is_named_twice_is_acted_on_once() {
+    let mut rig = Rig::new("");
+    rig.submit(|job| job.spec.time_limit = Some(TimeLimit(10)));
+    let longer = JobChanges { add_minutes: Some(5), ..JobChanges::default() };
+    rig.command(ROOT, "1,1,1.batch", JobAction::Update(longer.into())).unwrap();
+    assert_eq!(rig.ledger.last().unwrap().time_limit, TimeLimit(15));
 }

@@ -140,6 +140,7 @@ fn removing_a_node_requeues_its_jobs_and_leaves_the_others_running() {
     rig.call(|machine| machine.reconfigure(&caller(ROOT), config("NodeName=n[2-3] CPUs=4 RealMemory=4000")))
         .unwrap();
     assert_eq!(rig.queue(), ["1 PD Resources", "2 R n2"]);
+    assert_eq!(rig.outgoing().last().unwrap(), "n1 terminate 1-0 Superseded");
     rig.register("n3", |_| {});
     assert_eq!(rig.queue(), ["1 R n3", "2 R n2"]);
 }
@@ -156,4 +157,30 @@ fn a_partition_edit_outlasts_a_restart_but_not_a_reconfigure() {
     assert_eq!(rig.queue(), ["1 PD PartitionDown"]);
     rig.call(|machine| machine.reconfigure(&caller(ROOT), config(""))).unwrap();
     assert_eq!(rig.queue(), ["1 R n1"]);
+}
+
+#[test]
+fn a_job_on_a_node_set_down_restarts_only_once_it_has_stopped_or_had_time_to() {
+    for node_answers in [true, false] {
+        let mut rig = Rig::new("KillWait=10");
+        rig.submit(|_| {});
+        set_state(&mut rig, "n1", NodeTransition::Down).unwrap();
+        rig.pass(14);
+        assert_eq!(rig.queue(), ["1 CG n1"]);
+        if node_answers {
+            rig.release("n1", attempt(1, 0))
+        } else {
+            rig.pass(1)
+        }
+        assert_eq!(rig.queue(), ["1 R n2"]);
+    }
+}
+
+#[test]
+fn setting_a_node_down_frees_a_job_that_is_stuck_completing() {
+    let mut rig = Rig::new("");
+    rig.submit(|_| {});
+    rig.command(ROOT, "1", JobAction::Cancel).unwrap();
+    set_state(&mut rig, "n1", NodeTransition::Down).unwrap();
+    assert_eq!(rig.queue(), ["1 CA n1"]);
 }
