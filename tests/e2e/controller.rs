@@ -1,7 +1,7 @@
 //! The controller's dealings with the world outside it: programs, groups, files and silent nodes.
 
 use nix::sys::signal::Signal;
-use sluice_tests::{ALICE, BOB, Cluster, Test, is_alive};
+use sluice_tests::{ALICE, BOB, Cluster, Test, eventually, is_alive};
 
 pub fn tests() -> Vec<Test> {
     sluice_tests::tests![
@@ -10,6 +10,7 @@ pub fn tests() -> Vec<Test> {
         a_frozen_nodes_job_runs_elsewhere_and_the_old_one_is_killed_on_its_return,
         allow_groups_closes_a_partition,
         a_whole_node_partition_gives_every_core_and_gpu,
+        a_job_on_a_removed_node_is_killed_and_runs_elsewhere,
         a_bad_file_leaves_the_old_configuration_running,
     ]
 }
@@ -78,4 +79,15 @@ fn a_bad_file_leaves_the_old_configuration_running() {
     cluster.edit(|files| files.set("PartitionName=extra Nodes=n2"));
     cluster.run("scontrol reconfigure && sbatch --wait -p extra --wrap true");
     cluster.refused("sbatch --array=100 --wrap true", "MaxArraySize");
+}
+
+fn a_job_on_a_removed_node_is_killed_and_runs_elsewhere() {
+    let mut cluster = Cluster::start();
+    cluster.submit("--wrap 'echo $$ >$SLURMD_NODENAME; exec sleep 1000'");
+    let first = cluster.await_file("n1");
+    cluster.edit(|files| files.unset("NodeName=n1"));
+    cluster.run("scontrol reconfigure");
+    let second = cluster.await_file("n2");
+    eventually("the first attempt to end", || (!is_alive(&first)).then_some(()));
+    assert!(is_alive(second));
 }

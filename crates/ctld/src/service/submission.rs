@@ -36,3 +36,24 @@ pub fn take_blobs(submission: &mut Submission, config: &Config) -> Result<[Blob;
     let context: pb::ProcessContext = context.to_wire();
     Ok([Blob::new(script.to_vec()), Blob::new(context.encode_to_vec())])
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_script_or_environment_over_its_limit_is_refused_whatever_the_client() {
+        let config = Config::from_text("NodeName=n1\nSchedulerParameters=max_script_size=100").unwrap();
+        let verdict = |script_bytes: usize, environment_bytes: usize| {
+            let mut submission = Submission {
+                script: format!("{:script_bytes$}", "#!/bin/sh").into(),
+                ..Submission::default()
+            };
+            submission.context.environment.push(vec![b'x'; environment_bytes - 1].into());
+            take_blobs(&mut submission, &config).map(drop).map_err(|rejection| rejection.detail)
+        };
+        assert_eq!(verdict(100, MAX_ENVIRONMENT_BYTES), Ok(()));
+        assert!(verdict(101, 1).unwrap_err().contains("max_script_size"));
+        assert!(verdict(100, MAX_ENVIRONMENT_BYTES + 1).unwrap_err().contains("environment"));
+    }
+}

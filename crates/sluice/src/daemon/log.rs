@@ -4,30 +4,40 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use anyhow::{Context, Result};
 use sluice_config::LogLevel;
 use tracing::Level;
+use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::fmt::format::Writer;
-use tracing_subscriber::fmt::writer::BoxMakeWriter;
 use tracing_subscriber::prelude::*;
 
 use super::files::{make_parent, open_private};
 
+/// Further lines are dropped while this many wait to be written.
+const MAX_QUEUED_LINES: usize = 16_384;
+
 static FILE: OnceLock<PathBuf> = OnceLock::new();
+static WRITER: Mutex<Option<WorkerGuard>> = Mutex::new(None);
 
 pub fn start(file: Option<&Path>, level: LogLevel) -> Result<()> {
-    let writer = match file {
+    let writer: Box<dyn Write + Send> = match file {
         Some(path) => {
             let file = make_parent(path)
                 .and_then(|()| open_private(path))
                 .with_context(|| format!("cannot open the log {}", path.display()))?;
-            BoxMakeWriter::new(Mutex::new(LogFile { path: FILE.get_or_init(|| path.into()), file }))
+            Box::new(LogFile { path: FILE.get_or_init(|| path.into()), file })
         }
-        None => BoxMakeWriter::new(io::stderr),
+        None => Box::new(io::stderr()),
     };
+    // On a thread of its own, so that a log on a hung file system stops no scheduling and no heartbeat.
+    let (writer, guard) = NonBlockingBuilder::default()
+        .buffered_lines_limit(MAX_QUEUED_LINES)
+        .thread_name("log")
+        .finish(writer);
+    *WRITER.lock().unwrap_or_else(PoisonError::into_inner) = Some(guard);
     let ours = match level {
         LogLevel::Error => Level::WARN,
         LogLevel::Info => Level::INFO,
@@ -45,6 +55,11 @@ pub fn start(file: Option<&Path>, level: LogLevel) -> Result<()> {
         .with(Targets::new().with_target("sluice", ours).with_default(LevelFilter::WARN))
         .try_init()?;
     Ok(())
+}
+
+/// Gives the lines that wait a second to be written.
+pub fn finish() {
+    WRITER.lock().unwrap_or_else(PoisonError::into_inner).take();
 }
 
 /// Whether the log is a file that standard error does not lead to.

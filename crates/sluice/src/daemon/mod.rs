@@ -115,11 +115,13 @@ fn run(program: &str, options: &Common, daemon: impl FnOnce(Source, Loaded) -> R
     let outcome = options.source().and_then(|source| load(&source).and_then(|loaded| daemon(source, loaded)));
     let Err(error) = outcome else {
         info!("{program} stopped");
+        log::finish();
         return ExitCode::SUCCESS;
     };
     if log::goes_elsewhere_than_stderr() {
         tracing::error!("{error:#}");
     }
+    log::finish();
     tell(format_args!("{program}: error: {error:#}"));
     ExitCode::FAILURE
 }

@@ -18,6 +18,7 @@ use sluice_rpc::local;
 use super::process;
 use super::site::Site;
 use crate::daemon::files;
+use crate::tell;
 
 /// A daemon that fails sooner than this is taken to be unable to start.
 const SETTLING_TIME: Duration = Duration::from_secs(5);
@@ -137,6 +138,9 @@ impl<'a> Daemons<'a> {
             let found = self.processes.iter_mut().find(|(_, process)| process.pid == status.pid());
             let Some((daemon, process)) = found else { continue };
             process.pid = None;
+            if let (Daemon::Agent(node), true) = (daemon, process.is_retired) {
+                end_jobs(&self.site.state.spool_of(node));
+            }
             let has_settled = process.start.is_some_and(|start| start.elapsed() > SETTLING_TIME);
             match fault(status).filter(|_| !has_settled && !process.is_retired) {
                 Some(fault) => failures.push(process.failed(with_log(self.site, daemon, &fault))),
@@ -153,6 +157,13 @@ impl Process {
         self.start = Some(Instant::now() + pause.min(LONGEST_PAUSE));
         self.failures = self.failures.saturating_add(1);
         Failure { in_a_row: self.failures, account }
+    }
+}
+
+/// Kills what an agent that has exited for good left running.
+pub fn end_jobs(spool: &Path) {
+    if let Err(error) = sluice_noded::end_jobs(spool) {
+        tell(format_args!("sluice up: cannot clear {}: {error:#}", spool.display()));
     }
 }
 

@@ -146,11 +146,7 @@ fn take_down(site: &Site, daemons: &mut Daemons<'_>) {
     for pid in process::kill_descendants() {
         tell(format_args!("sluice up: process {pid} does not end"));
     }
-    for spool in site.state.spools() {
-        if let Err(error) = sluice_noded::end_jobs(&spool) {
-            tell(format_args!("sluice up: cannot clear {}: {error:#}", spool.display()));
-        }
-    }
+    site.state.spools().for_each(|spool| super::daemons::end_jobs(&spool));
 }
 
 fn announce(site: &Site, options: &Options, nodes: &[String]) {

@@ -129,6 +129,10 @@ impl State {
         self.path.join("log").join(format!("{daemon}.log"))
     }
 
+    pub fn spool_of(&self, node: &str) -> PathBuf {
+        self.path.join("spool").join(node)
+    }
+
     pub fn spools(&self) -> impl Iterator<Item = PathBuf> {
         fs::read_dir(self.path.join("spool")).into_iter().flatten().flatten().map(|entry| entry.path())
     }
