@@ -2,4 +2,5 @@
 
 mod jobs;
 mod nodes;
+mod random;
 mod rig;
