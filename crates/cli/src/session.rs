@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use sluice_model::command::{JobAction, JobCommand, JobOutcomes};
 use sluice_model::ids::RequestId;
 use sluice_model::view::{ClusterView, ConfigView, JobFilter, JobPage, JobQuery, JobView, Pong};
-use sluice_rpc::client::{CallError, Client, Controller, Patience, read_all};
+use sluice_rpc::client::{CallError, Client, Controller, Patience};
 use sluice_rpc::{FromWire, ToWire, pb};
 use tonic::{Response, Status};
 
@@ -120,14 +120,18 @@ impl Cluster {
 
     pub fn jobs(&mut self, query: &JobQuery) -> Result<Vec<JobView>> {
         let query: pb::JobQuery = query.to_wire();
-        let pages = self.client.controller(Patience::Restart, async |mut controller| {
-            read_all(controller.list_jobs(query.clone()).await?).await
+        // Each page is converted as it comes, so that the next can use its memory.
+        let jobs = self.client.controller(Patience::Restart, async |mut controller| {
+            let (mut pages, mut jobs) = (controller.list_jobs(query.clone()).await?.into_inner(), Vec::new());
+            while let Some(page) = pages.message().await? {
+                match JobPage::from_wire(page) {
+                    Ok(page) => jobs.extend(page.jobs),
+                    Err(damaged) => return Ok(Err(damaged)),
+                }
+            }
+            Ok(Ok(jobs))
         });
-        let mut jobs = Vec::new();
-        for page in pages.map_err(call_failure)? {
-            jobs.extend(JobPage::from_wire(page)?.jobs);
-        }
-        Ok(jobs)
+        Ok(jobs.map_err(call_failure)??)
     }
 
     pub fn command_jobs(&mut self, filter: JobFilter, action: JobAction) -> Result<JobOutcomes> {
