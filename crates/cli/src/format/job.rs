@@ -3,8 +3,11 @@
 use std::sync::LazyLock;
 
 use sluice_model::file_pattern::{PatternValues, StandardFiles};
+use sluice_model::ids::JobRef;
+use sluice_model::index_set::IndexSet;
 use sluice_model::job::{ArrayPart, ArrayTasks, JobState};
 use sluice_model::resources::{Memory, MemoryUnit, Resources, Sharing};
+use sluice_model::spec::JobSpec;
 use sluice_model::time::Timestamp;
 use sluice_model::view::{JobDetail, JobView};
 use sluice_model::{gres::Gres, hostlist};
@@ -24,7 +27,27 @@ pub fn is_waiting(job: &JobView) -> bool {
 pub fn task_list(array: &ArrayPart) -> String {
     let ArrayTasks::Folded(indexes) = &array.tasks else { return array.task_text() };
     let throttle = array.throttle.map(|throttle| format!("%{throttle}"));
-    shortened(indexes.to_string(), *TASK_LIST_ROOM) + throttle.as_deref().unwrap_or_default()
+    let list = stepped(indexes).unwrap_or_else(|| shortened(indexes.to_string(), *TASK_LIST_ROOM));
+    list + throttle.as_deref().unwrap_or_default()
+}
+
+/// `0-12:2`, which Slurm writes for more than five evenly spaced tasks that span more than ten.
+fn stepped(indexes: &IndexSet) -> Option<String> {
+    let (first, last) = (indexes.first()?, indexes.last()?);
+    let is_long = indexes.bounds().len() > 5 && last - first > 10;
+    let step = is_long.then(|| indexes.stride())??;
+    Some(format!("{first}-{last}:{step}"))
+}
+
+/// A task that was asked for by its index is `7_3`, not `7_[3]`, even while it waits with the others.
+pub fn unfold_chosen_task(job: &mut JobView, chosen: &[JobRef]) {
+    if let Some(array) = &mut job.array
+        && let ArrayTasks::Folded(tasks) = &array.tasks
+        && let Some(index) = tasks.first().filter(|_| tasks.len() == 1)
+        && chosen.iter().any(|chosen| chosen.id == array.array && chosen.tasks.is_some())
+    {
+        array.tasks = ArrayTasks::One(index);
+    }
 }
 
 fn shortened(mut list: String, room: usize) -> String {
@@ -140,11 +163,19 @@ pub fn standard_files(job: &JobView, detail: &JobDetail, task: Option<u32>, expa
         node: batch_host(detail),
         restarts: detail.restarts,
     };
+    spec_files(&detail.spec, &values, expand)
+}
+
+pub fn spec_files(spec: &JobSpec, values: &PatternValues<'_>, expand: bool) -> StandardFiles {
     let mut files = match expand {
-        true => StandardFiles::expanded(&detail.spec, &values),
-        false => StandardFiles::patterns(&detail.spec, job.array.is_some()),
+        true => StandardFiles::expanded(spec, values),
+        false => StandardFiles::patterns(spec, values.array.is_some()),
     };
-    if detail.spec.stderr.is_none() {
+    // Slurm gives the default pattern without its directory.
+    if !expand && spec.stdout.is_none() {
+        files.output = files.output.rsplit('/').next().unwrap_or_default().into();
+    }
+    if spec.stderr.is_none() {
         files.error.clear();
     }
     files
@@ -153,6 +184,13 @@ pub fn standard_files(job: &JobView, detail: &JobDetail, task: Option<u32>, expa
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_long_even_list_is_written_with_its_step() {
+        let written = ["0-12:2", "0-25:5", "1-11:2", "0-20:5", "0-20", "0-22:2,23"]
+            .map(|list| stepped(&list.parse().unwrap()).unwrap_or_default());
+        assert_eq!(written, ["0-12:2", "0-25:5", "", "", "", ""]);
+    }
 
     #[test]
     fn a_long_task_list_ends_in_dots() {

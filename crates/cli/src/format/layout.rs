@@ -16,6 +16,8 @@ const MAX_FIELDS: usize = 1024;
 pub struct Field<G> {
     /// For `-O`.
     pub name: &'static str,
+    /// An older name that `-O` takes too.
+    pub alias: Option<&'static str>,
     /// For `-o` and `-S`.
     pub letter: Option<char>,
     pub heading: &'static str,
@@ -28,11 +30,15 @@ pub struct Field<G> {
 
 impl<G: Copy> Field<G> {
     pub const fn new(name: &'static str, heading: &'static str, value: G) -> Self {
-        Self { name, letter: None, heading, value, order: None, overflows: false }
+        Self { name, alias: None, letter: None, heading, value, order: None, overflows: false }
     }
 
     pub const fn letter(self, letter: char) -> Self {
         Self { letter: Some(letter), ..self }
+    }
+
+    pub const fn alias(self, alias: &'static str) -> Self {
+        Self { alias: Some(alias), ..self }
     }
 
     pub const fn order(self, order: G) -> Self {
@@ -57,6 +63,8 @@ pub struct Layout<G: 'static> {
     pub prefix: String,
     pub columns: Vec<Column>,
     pub fields: Vec<&'static Field<G>>,
+    /// Fields that do not exist. As in Slurm, they do not stop the listing.
+    pub unknown: Vec<ParseError>,
 }
 
 pub struct SortKey<G: 'static> {
@@ -76,7 +84,8 @@ impl<G> Fields<G> {
     }
 
     fn with_name(&self, name: &str) -> Option<&'static Field<G>> {
-        self.iter().find(|field| field.name.eq_ignore_ascii_case(name))
+        let is_it = |known: &str| known.eq_ignore_ascii_case(name);
+        self.iter().find(|field| is_it(field.name) || field.alias.is_some_and(is_it))
     }
 
     fn lettered(&self) -> impl Iterator<Item = &'static Field<G>> {
@@ -93,10 +102,13 @@ impl<G> Fields<G> {
         for part in parts.filter(|part| !part.is_empty()) {
             let (width, align, rest) = read_width(part);
             let mut letters = rest.chars();
-            let field = letters.next().and_then(|letter| self.with_letter(letter));
-            let why = "--helpformat lists the letters";
-            let field = field.ok_or_else(|| ParseError::new("field", &format!("%{part}"), why))?;
-            layout.push(field, width, align, letters.as_str())?;
+            match letters.next().and_then(|letter| self.with_letter(letter)) {
+                Some(field) => layout.push(field, width, align, letters.as_str())?,
+                None => {
+                    let text = format!("%{part}");
+                    layout.skip(ParseError::new("field", &text, "--helpformat lists the letters"), &text);
+                }
+            }
         }
         Ok(layout)
     }
@@ -112,8 +124,10 @@ impl<G> Fields<G> {
                 Some((name, shape)) => (name, read_width(shape)),
                 None => (item, (NAMED_WIDTH, Align::Left, "")),
             };
-            let unknown = || ParseError::new("field", name, "--helpFormat lists the names");
-            layout.push(self.with_name(name.trim()).ok_or_else(unknown)?, width, align, suffix)?;
+            match self.with_name(name.trim()) {
+                Some(field) => layout.push(field, width, align, suffix)?,
+                None => layout.skip(ParseError::new("field", name, "--helpFormat lists the names"), suffix),
+            }
         }
         Ok(layout)
     }
@@ -124,7 +138,7 @@ impl<G> Fields<G> {
             suffix: if position + 1 < fields.len() { "|" } else { "" }.into(),
             ..Column::new(field.heading, 0, Align::Left)
         };
-        Layout { prefix: String::new(), columns: fields.iter().enumerate().map(column).collect(), fields }
+        Layout { columns: fields.iter().enumerate().map(column).collect(), fields, ..Layout::after("") }
     }
 
     /// Reads `-S`: letters, each after an optional `+`, `-` or `#`. A field's name is a key too.
@@ -186,7 +200,13 @@ fn check_count(count: usize, last: &str) -> Result<(), ParseError> {
 
 impl<G> Layout<G> {
     fn after(prefix: &str) -> Self {
-        Self { prefix: prefix.into(), columns: Vec::new(), fields: Vec::new() }
+        Self { prefix: prefix.into(), columns: Vec::new(), fields: Vec::new(), unknown: Vec::new() }
+    }
+
+    /// Prints `text` in place of a field that does not exist.
+    fn skip(&mut self, unknown: ParseError, text: &str) {
+        self.columns.last_mut().map_or(&mut self.prefix, |column| &mut column.suffix).push_str(text);
+        self.unknown.push(unknown);
     }
 
     fn push(
@@ -266,16 +286,18 @@ mod tests {
         for (format, expected) in cases {
             assert_eq!(render(FIELDS.by_letters(format)), expected);
         }
-        for bad in ["%q", "%5", "%-5i", "%é", &"%i".repeat(MAX_FIELDS + 1)] {
-            assert!(FIELDS.by_letters(bad).is_err(), "{bad}");
+        for unknown in ["%q", "%5", "%-5i", "%é"] {
+            assert_eq!(FIELDS.by_letters(unknown).unwrap().unknown.len(), 1, "{unknown}");
+            assert_eq!(render(FIELDS.by_letters(unknown)), format!("{unknown}\n{unknown}\n"));
         }
+        assert!(FIELDS.by_letters(&"%i".repeat(MAX_FIELDS + 1)).is_err());
     }
 
     #[test]
     fn names_take_a_width_and_a_suffix() {
         assert_eq!(render(FIELDS.by_names("jobid:.6|,NAME:\x1f,")), " JOBID|NAME\x1f\n     7|finetune\x1f\n");
         assert_eq!(render(FIELDS.by_names("cluster")), format!("{:20}\n{:20}\n", "CLUSTER", "lab"));
-        assert!(FIELDS.by_names("jobid,colour").is_err_and(|error| error.text == "colour"));
+        assert_eq!(FIELDS.by_names("jobid,colour").unwrap().unknown[0].text, "colour");
     }
 
     #[test]

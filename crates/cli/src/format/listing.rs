@@ -23,6 +23,7 @@ pub const HELP_LETTERS: OptionSpec =
     OptionSpec::flag("helpformat", "List the letters of --format and --sort");
 pub const HELP_NAMES: OptionSpec = OptionSpec::flag("helpFormat", "List the fields of --Format");
 pub const NO_FEDERATION: &str = "a Sluice cluster is in no federation";
+pub const NO_RESERVATIONS: &str = "No reservations in the system";
 
 /// How a listing is framed.
 pub struct Listing {
@@ -85,11 +86,12 @@ impl<G> Fields<G> {
         Some(if asked.spec.long == HELP_NAMES.long { self.name_help() } else { self.letter_help() })
     }
 
-    /// Reads a `--format` or `--Format`.
-    pub fn layout(&self, given: &Given) -> Result<Layout<G>> {
-        given.read(
-            |text| if given.spec.long == "format" { self.by_letters(text) } else { self.by_names(text) },
-        )
+    /// Reads a `--format` or `--Format`, and reports the fields that do not exist.
+    pub fn layout(&self, command: &str, given: &Given) -> Result<Layout<G>> {
+        let read = if given.spec.long == "format" { Self::by_letters } else { Self::by_names };
+        let layout = given.read(|text| read(self, text))?;
+        layout.unknown.iter().for_each(|unknown| session::error(command, given.invalid(unknown)));
+        Ok(layout)
     }
 }
 

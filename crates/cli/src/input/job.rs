@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use sluice_model::ParseError;
+use sluice_model::signal::Signal;
 use sluice_model::spec::MailEvent;
 use sluice_model::time::TimeLimit;
 
@@ -57,9 +58,14 @@ pub fn yes_or_no(text: &str) -> Result<bool> {
     }
 }
 
-/// Adds the events of a list to `events`; `NONE` drops those before it.
-pub fn mail_events(mut events: Vec<MailEvent>, text: &str) -> Result<Vec<MailEvent>, ParseError> {
+pub fn signal(text: &str) -> Result<Signal> {
+    Some(text.parse()?).filter(|signal: &Signal| signal.0 > 0).context("0 is not a signal")
+}
+
+/// `NONE` drops the events before it.
+pub fn mail_events(text: &str) -> Result<Vec<MailEvent>, ParseError> {
     use MailEvent::{Begin, End, Fail, InvalidDependency, Requeue, StageOut};
+    let mut events = Vec::new();
     for item in super::items(text) {
         match item.to_ascii_uppercase().as_str() {
             "NONE" => events.clear(),
@@ -94,8 +100,7 @@ mod tests {
 
     #[test]
     fn mail_events_add_up_until_none() {
-        let events = mail_events(vec![MailEvent::End], "begin,END").unwrap();
-        assert_eq!(events, [MailEvent::Begin, MailEvent::End]);
-        assert_eq!(mail_events(events, "ALL,none,fail").unwrap(), [MailEvent::Fail]);
+        assert_eq!(mail_events("end,begin,END").unwrap(), [MailEvent::Begin, MailEvent::End]);
+        assert_eq!(mail_events("ALL,none,fail").unwrap(), [MailEvent::Fail]);
     }
 }

@@ -9,7 +9,7 @@ use std::str::FromStr;
 
 pub use date::{Lean, date_time};
 pub use file::{host_file, hosts, read_limited};
-pub use job::{absolute, count, mail_events, nice, node_range, priority, time_limit, yes_or_no};
+pub use job::{absolute, count, mail_events, nice, node_range, priority, signal, time_limit, yes_or_no};
 use nix::unistd::{Group, User};
 use sluice_model::ParseError;
 use sluice_model::ids::{Gid, Uid};

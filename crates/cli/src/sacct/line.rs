@@ -4,7 +4,7 @@ use sluice_model::accounting::{AttemptRecord, HistoryEntry, StepRecord};
 use sluice_model::file_pattern::{PatternValues, StandardFiles};
 use sluice_model::hostlist;
 use sluice_model::ids::StepId;
-use sluice_model::job::{ArrayPart, JobState};
+use sluice_model::job::JobState;
 use sluice_model::reason::Reason;
 use sluice_model::signal::ExitStatus;
 use sluice_model::time::Timestamp;
@@ -158,26 +158,18 @@ impl<'a> Line<'a> {
     /// Standard input, output and error. Error is blank when it goes with the output.
     pub fn files(&self) -> Option<[String; 3]> {
         let job = self.job()?;
-        let spec = &job.spec;
-        let [input, output, error] = if self.display.expand_patterns {
-            let nodes = hostlist::expand(&job.node_list).unwrap_or_default();
-            let array = |part: &ArrayPart| (part.array, self.task.or(part.index()));
-            let values = PatternValues {
-                job: job.attempt.job,
-                array: job.array.as_ref().map(array),
-                name: &spec.name,
-                user: &job.owner.user,
-                node: nodes.first().map(String::as_str),
-                restarts: job.attempt.number,
-            };
-            let StandardFiles { input, output, error } = StandardFiles::expanded(spec, &values);
-            [input, output, error]
-        } else {
-            let default_output = if job.array.is_some() { "slurm-%A_%a.out" } else { "slurm-%j.out" };
-            [(&spec.stdin, "/dev/null"), (&spec.stdout, default_output), (&spec.stderr, "")]
-                .map(|(given, default)| given.as_deref().unwrap_or(default).to_owned())
+        let nodes = hostlist::expand(&job.node_list).unwrap_or_default();
+        let values = PatternValues {
+            job: job.attempt.job,
+            array: job.array.as_ref().map(|part| (part.array, self.task.or(part.index()))),
+            name: &job.spec.name,
+            user: &job.owner.user,
+            node: nodes.first().map(String::as_str),
+            restarts: job.attempt.number,
         };
-        Some([input, output, if spec.stderr.is_some() { error } else { String::new() }])
+        let StandardFiles { input, output, error } =
+            format::job::spec_files(&job.spec, &values, self.display.expand_patterns);
+        Some([input, output, error])
     }
 }
 

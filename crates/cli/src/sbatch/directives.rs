@@ -10,10 +10,11 @@ use crate::input;
 use crate::options::{InvalidOption, Options, Origin};
 
 /// Options that are settled before the script is read.
-const COMMAND_LINE_ONLY: [&str; 4] = ["wrap", "help", "usage", "version"];
+const COMMAND_LINE_ONLY: [&str; 3] = ["help", "usage", "version"];
 
-/// Reads the `#SBATCH` lines, and beneath them in precedence any `#PBS` and `#BSUB` lines.
-pub fn read(script: &[u8], file: &str, ignore_foreign: bool) -> Result<Options> {
+/// Reads the `#SBATCH` lines, and beneath them in precedence any `#PBS` and `#BSUB` lines. Those that
+/// cannot be translated are skipped with a warning, as a script may be written for several schedulers.
+pub fn read(script: &[u8], file: &str, ignore_foreign: bool, warnings: &mut Vec<String>) -> Result<Options> {
     let no_options = || SYNTAX.parse(Vec::<String>::new());
     let (mut own, mut foreign) = (no_options()?, no_options()?);
     let origin = |line| Origin::Directive { file: file.into(), line };
@@ -24,16 +25,18 @@ pub fn read(script: &[u8], file: &str, ignore_foreign: bool) -> Result<Options> 
             own.extend(options.map_err(|why| InvalidOption(format!("{file}:{number}: {why:#}")))?);
         }
     }
+    warnings.extend(own.all("wrap").map(|given| format!("--wrap{} has no effect in a script", given.origin)));
     if ignore_foreign || own.has("ignore-pbs") {
         return Ok(own);
     }
     for (line, number) in header(script) {
         if let Some((scheduler, rest)) = Scheduler::of_directive(&line) {
             let translated = words(rest, &line).and_then(|words| scheduler.translate(&words));
-            let hint = "use #SBATCH for this, and --ignore-pbs to skip other schedulers' directives";
-            let options = translated.and_then(|words| parse(words, &origin(number)));
-            foreign
-                .extend(options.map_err(|why| InvalidOption(format!("{file}:{number}: {why:#}; {hint}")))?);
+            let hint = "the line is skipped. Use #SBATCH for it, or --ignore-pbs to skip all such lines";
+            match translated.and_then(|words| parse(words, &origin(number))) {
+                Ok(options) => foreign.extend(options),
+                Err(why) => warnings.push(format!("{file}:{number}: {why:#}; {hint}")),
+            }
         }
     }
     Ok(own.over(foreign))
@@ -47,7 +50,7 @@ fn header(script: &[u8]) -> impl Iterator<Item = (Cow<'_, str>, usize)> {
 }
 
 fn words(directive: &str, line: &str) -> Result<Vec<String>> {
-    let words = input::words(directive)?;
+    let words = input::words(directive.strip_suffix(" \\").unwrap_or(directive))?;
     let damaged = words.iter().any(|word| word.contains(char::REPLACEMENT_CHARACTER));
     ensure!(!damaged, "the directive is not valid UTF-8: {line}");
     Ok(words)
@@ -70,7 +73,7 @@ mod tests {
     use super::*;
 
     fn read_header(lines: &str) -> Result<Options> {
-        read(format!("#!/bin/sh\n{lines}").as_bytes(), "job.sh", false)
+        read(format!("#!/bin/sh\n{lines}").as_bytes(), "job.sh", false, &mut Vec::new())
     }
 
     #[test]
@@ -83,7 +86,7 @@ mod tests {
 
     #[test]
     fn mistakes_name_their_line() {
-        for bad in ["--no-such", "--job-name = x", "-J 'open", "-t", "hetjob", "--wrap=true", "--reboot"] {
+        for bad in ["--no-such", "--job-name = x", "-J 'open", "-t", "hetjob", "--help", "--reboot"] {
             let error = read_header(&format!("\n#SBATCH {bad}")).unwrap_err().to_string();
             assert!(error.starts_with("job.sh:3: "), "{error}");
         }
@@ -95,7 +98,9 @@ mod tests {
     fn other_schedulers_directives_yield_to_sbatchs_and_can_be_ignored() {
         let options = read_header("#SBATCH -J own\n#PBS -N other -q dev").unwrap();
         assert_eq!((options.value("job-name"), options.value("partition")), (Some("own"), Some("dev")));
-        assert!(read_header("#BSUB -R span").unwrap_err().to_string().contains("--ignore-pbs"));
+        let mut warnings = Vec::new();
+        let options = read(b"#BSUB -R span\n#BSUB -q dev", "job.sh", false, &mut warnings).unwrap();
+        assert!(options.has("partition") && warnings[0].starts_with("job.sh:1: #BSUB -R"), "{warnings:?}");
         assert!(!read_header("#BSUB -R span -q dev\n#SBATCH --ignore-pbs").unwrap().has("partition"));
     }
 }

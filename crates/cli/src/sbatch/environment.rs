@@ -35,6 +35,8 @@ pub fn context(options: &Options, spec: &JobSpec, arguments: Vec<Bytes>) -> Resu
     variables.extend(
         list.filter(|list| !list.eq_ignore_ascii_case("ALL")).map(|list| ("SLURM_EXPORT_ENV", list.into())),
     );
+    let login_environment = needs_login || options.has("get-user-env");
+    variables.extend(login_environment.then(|| ("SLURM_GET_USER_ENV", "1".into())));
     environment.extend(variables.into_iter().map(|(name, value)| (name.into(), value.into())));
 
     let entries = environment.into_iter().map(|(name, value)| [name, value].join(&b'=').into());
@@ -51,7 +53,7 @@ pub fn context(options: &Options, spec: &JobSpec, arguments: Vec<Bytes>) -> Resu
         umask: file_mask()?,
         limits: LimitKind::ALL.iter().map(|kind| soft_limit(*kind)).collect::<Result<_>>()?,
         propagate: options.read("propagate", limit_choice)?,
-        login_environment: needs_login || options.has("get-user-env"),
+        login_environment,
     })
 }
 

@@ -60,7 +60,10 @@ fn pbs(flag: &str, value: &str) -> Result<Vec<String>> {
         ("-j", "oe" | "eo") => return Ok(Vec::new()),
         ("-r", "y") => return Ok(vec!["--requeue".into()]),
         ("-r", "n") => return Ok(vec!["--no-requeue".into()]),
-        ("-m", _) => return value.chars().map(pbs_mail).collect(),
+        ("-m", _) => {
+            let events = value.chars().map(pbs_mail).collect::<Result<Vec<_>>>()?;
+            return Ok(vec![format!("--mail-type={}", events.join(","))]);
+        }
         ("-W", _) if value.starts_with("depend=") => {
             return Ok(vec![value.replacen("depend", "--dependency", 1)]);
         }
@@ -70,11 +73,11 @@ fn pbs(flag: &str, value: &str) -> Result<Vec<String>> {
     Ok(vec![format!("{option}{value}")])
 }
 
-fn pbs_mail(letter: char) -> Result<String> {
+fn pbs_mail(letter: char) -> Result<&'static str> {
     let events = [('a', "FAIL"), ('b', "BEGIN"), ('e', "END"), ('n', "NONE")];
     let (_, event) =
         events.iter().find(|(known, _)| *known == letter).context("#PBS -m takes a, b, e or n")?;
-    Ok(format!("--mail-type={event}"))
+    Ok(event)
 }
 
 /// One item of `-l`, such as `walltime=1:00:00` or `nodes=2:ppn=8`.
@@ -130,7 +133,7 @@ mod tests {
     fn common_directives_translate() {
         assert_eq!(
             translated("#PBS -lwalltime=1:30:00,nodes=2:ppn=3 -j oe -m ae -V"),
-            "--time=90 --nodes=2 --ntasks-per-node=3 --mail-type=FAIL --mail-type=END --export=ALL"
+            "--time=90 --nodes=2 --ntasks-per-node=3 --mail-type=FAIL,END --export=ALL"
         );
         assert_eq!(translated("#BSUB -W 1:30 -x -o %J.log"), "--time=1:30:00 --exclusive --output=%j.log");
         assert_eq!(Scheduler::of_directive("#PBS settings follow"), None);

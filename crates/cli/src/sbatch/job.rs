@@ -4,8 +4,9 @@ use std::ffi::OsString;
 
 use anyhow::{Context, Result, ensure};
 use sluice_model::rejection::RejectionKind;
-use sluice_model::signal::Signal;
-use sluice_model::spec::{ArraySpec, JobSpec, MAX_TEXT_BYTES, OpenMode, Submission, WarningSignal};
+use sluice_model::spec::{
+    ArraySpec, JobSpec, MAX_TEXT_BYTES, MailEvent, OpenMode, Submission, WarningSignal,
+};
 
 use super::script::{Script, Source};
 use super::{environment, refused, resources};
@@ -21,8 +22,12 @@ pub fn submission(
     options.read("wait-all-nodes", input::yes_or_no)?;
     let spec = JobSpec { submit_line, ..spec(options, &script, warnings)? };
     let dependency = options.parse("dependency").map_err(refused(RejectionKind::InvalidDependency))?;
+    let indexes = options.last("array").filter(|given| !given.text().is_empty());
     Ok(Submission {
-        array: options.read("array", array).map_err(refused(RejectionKind::InvalidArray))?,
+        array: indexes
+            .map(|given| given.read(array))
+            .transpose()
+            .map_err(refused(RejectionKind::InvalidArray))?,
         dependency: dependency.unwrap_or_default(),
         begin: options.read("begin", |text| input::date_time(text, Lean::Future))?,
         hold: options.has("hold"),
@@ -39,7 +44,6 @@ fn spec(options: &Options, script: &Script, warnings: &mut Vec<String>) -> Resul
     let file = |long| {
         text(long).map(|name| if name.eq_ignore_ascii_case("none") { "/dev/null".into() } else { name })
     };
-    let mut mail_types = options.all("mail-type");
     Ok(JobSpec {
         name: text("job-name").unwrap_or_else(|| script.name()),
         partitions: options.value("partition").map(input::names).unwrap_or_default(),
@@ -59,8 +63,7 @@ fn spec(options: &Options, script: &Script, warnings: &mut Vec<String>) -> Resul
             == Some(true),
         kill_on_invalid_dependency: options.read("kill-on-invalid-dep", input::yes_or_no)?,
         warning: options.read("signal", warning_signal)?,
-        mail_events: mail_types
-            .try_fold(Vec::new(), |events, given| given.read(|text| input::mail_events(events, text)))?,
+        mail_events: mail_events(options, warnings)?,
         mail_user: text("mail-user"),
         work_dir: input::absolute(text("chdir").as_deref().unwrap_or("."))?,
         stdin: file("input"),
@@ -75,6 +78,22 @@ fn spec(options: &Options, script: &Script, warnings: &mut Vec<String>) -> Resul
         submit_session: nix::unistd::getsid(None).map_or(0, |session| session.as_raw().unsigned_abs()),
         ..JobSpec::default()
     })
+}
+
+/// As in Slurm, a list is good if any of its events is.
+fn mail_events(options: &Options, warnings: &mut Vec<String>) -> Result<Vec<MailEvent>> {
+    let mut events = Vec::new();
+    for given in options.all("mail-type") {
+        let (known, unknown): (Vec<_>, Vec<_>) =
+            input::items(given.text()).partition(|item| input::mail_events(item).is_ok());
+        if known.is_empty() {
+            given.read(input::mail_events)?;
+        }
+        warnings
+            .extend(unknown.iter().map(|item| format!("--mail-type{} has no event {item}", given.origin)));
+        events.extend(known);
+    }
+    Ok(input::mail_events(&events.join(","))?)
 }
 
 pub fn submit_line(arguments: &[OsString]) -> String {
@@ -98,7 +117,7 @@ fn array(text: &str) -> Result<ArraySpec> {
     let (indexes, throttle) = bare.split_once('%').unwrap_or((&bare, "0"));
     Ok(ArraySpec {
         indexes: indexes.parse()?,
-        throttle: (throttle != "0").then(|| input::count(throttle)).transpose()?,
+        throttle: (!["", "0"].contains(&throttle)).then(|| input::count(throttle)).transpose()?,
     })
 }
 
@@ -107,8 +126,7 @@ fn warning_signal(text: &str) -> Result<WarningSignal> {
     let batch_shell = target.eq_ignore_ascii_case("B");
     ensure!(batch_shell || target.is_empty(), "the only prefix that Sluice supports is B:");
     let (signal, seconds) = rest.split_once('@').unwrap_or((rest, "60"));
-    let signal: Signal = signal.parse()?;
-    ensure!(signal.0 > 0, "0 is not a signal");
+    let signal = input::signal(signal)?;
     let seconds: u16 = seconds.parse().ok().context("the time after @ must be 0 to 65535 seconds")?;
     Ok(WarningSignal { signal, seconds_before_end: seconds.into(), batch_shell })
 }
@@ -124,6 +142,8 @@ fn open_mode(text: &str) -> Result<OpenMode> {
 
 #[cfg(test)]
 mod tests {
+    use sluice_model::signal::Signal;
+
     use super::*;
 
     #[test]
@@ -131,7 +151,7 @@ mod tests {
         let spec = array("[1-7:3]%2").unwrap();
         assert_eq!((spec.indexes.to_string().as_str(), spec.throttle), ("1,4,7", Some(2)));
         assert_eq!(array("0-3%0").unwrap().throttle, None);
-        for bad in ["", "3-1", "1-4%", "1-4%x", "0-99999999999"] {
+        for bad in ["", "3-1", "1-4%x", "0-99999999999"] {
             assert!(array(bad).is_err(), "{bad}");
         }
     }

@@ -45,15 +45,15 @@ fn run(mut options: Options, submit_line: String) -> Result<ExitCode> {
         Source::StandardInput => Some("standard input".into()),
         Source::Wrap => None,
     };
+    let mut warnings = Vec::new();
     if let Some(file) = file {
-        let directives = directives::read(&script.text, &file, options.has("ignore-pbs"))?;
+        let directives = directives::read(&script.text, &file, options.has("ignore-pbs"), &mut warnings)?;
         options = options.over(directives);
     }
     resources::settle_conflicts(&mut options)?;
     if options.has("verbose") {
         list_options(&options);
     }
-    let mut warnings = Vec::new();
     let submission = job::submission(&options, script, submit_line, &mut warnings)?;
     let cluster_name = cluster.select(options.value("clusters"))?;
     if options.has("test-only") {

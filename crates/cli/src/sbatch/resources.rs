@@ -15,11 +15,12 @@ const MEMORY: [&str; 3] = ["mem", "mem-per-cpu", "mem-per-gpu"];
 const CORE_LAYOUT: [&str; 3] = ["threads-per-core", "ntasks-per-core", "extra-node-info"];
 
 /// Options of which a job may have only one.
-const RIVALS: [&[&str]; 5] = [
+const RIVALS: [&[&str]; 6] = [
     &MEMORY,
     &["cpus-per-task", "cpus-per-gpu"],
     &["ntasks-per-gpu", "gpus-per-task"],
     &["ntasks-per-gpu", "ntasks-per-node"],
+    &["exclusive", "oversubscribe"],
     &["quiet", "verbose"],
 ];
 
@@ -133,6 +134,17 @@ fn read_gres(options: &Options, resources: &mut Resources) -> Result<()> {
         list.retain(|earlier| wanted.iter().all(|gres| gres.name != earlier.name));
         list.extend(wanted.into_iter().filter(|gres| gres.count > 0));
     }
+    let per_node = options.read("gres", Gres::parse_list)?.unwrap_or_default();
+    if let (Some(gres), Some(gpus)) = (options.last("gres"), options.last("gpus-per-node")) {
+        let (gres, gpus) = (&gres.origin, &gpus.origin);
+        ensure!(
+            gpu_count(&per_node) == 0,
+            "--gpus-per-node{gpus} and --gres=gpu{gres} are mutually exclusive"
+        );
+    }
+    let lists = [&resources.gres_per_node, &resources.gres_per_job, &resources.gres_per_task];
+    let has_gpus = resources.tasks_per_gpu.is_some() || lists.iter().any(|list| gpu_count(list) > 0);
+    ensure!(has_gpus || resources.cpus_per_gpu.is_none(), "--cpus-per-gpu needs a request for GPUs");
     relate_gres_to_tasks(resources)
 }
 
@@ -280,6 +292,9 @@ mod tests {
         let cases = [
             "--mem=1G --mem-per-gpu=1G",
             "-c2 --cpus-per-gpu=2",
+            "--cpus-per-gpu=2",
+            "--gres=gpu:1 --gpus-per-node=1",
+            "--exclusive -s",
             "--gpus-per-task=1",
             "--ntasks-per-gpu=2",
             "--hint=nomultithread --threads-per-core=2",
@@ -293,7 +308,7 @@ mod tests {
 
     #[test]
     fn the_later_of_two_gpu_options_decides() {
-        let resources = asked("--gres=gpu:8,nic:1", "--gpus-per-node=h100:2").unwrap();
+        let resources = asked("--gres=nic:1", "--gpus-per-node=h100:2").unwrap();
         assert_eq!(resources.gres_per_node, Gres::parse_list("nic:1,gpu:h100:2").unwrap());
         assert_eq!(asked("--gres=gpu:8", "--gres=gpu:0").unwrap().gres_per_node, []);
         let resources = asked("-c2", "-n2 --tres-per-task=cpu=4,gres/gpu:h100=1").unwrap();

@@ -9,7 +9,8 @@ use crate::input;
 use crate::options::Options;
 
 /// Options that are passed on as they were typed.
-const ECHOED: [(&str, &str); 7] = [
+const ECHOED: [(&str, &str); 8] = [
+    ("dependency", "SLURM_JOB_DEPENDENCY"),
     ("gpus", "SLURM_GPUS"),
     ("gpus-per-node", "SLURM_GPUS_PER_NODE"),
     ("gpus-per-task", "SLURM_GPUS_PER_TASK"),
@@ -24,14 +25,18 @@ pub type Variables = Vec<(&'static str, String)>;
 pub fn variables(options: &Options, spec: &JobSpec) -> Result<Variables> {
     let resources = &*spec.resources;
     let gpu_memory = resources.memory.filter(|memory| memory.per == MemoryUnit::Gpu);
+    let gpu_bind = options.read("gpu-bind", |text| gpu_binding(text, resources))?;
+    let tres_bind = options.read("tres-bind", |text| tres_binding(text, resources))?;
+    let per_task = Some(gpu_count(&resources.gres_per_task)).filter(|count| *count > 0);
+    let implied = gpu_bind.clone().or(per_task.map(|count| format!("per_task:{count}")));
     let derived = [
         ("SLURM_MEM_PER_GPU", gpu_memory.map(|memory| memory.megabytes.to_string())),
         (
             "SLURM_OPEN_MODE",
             spec.open_mode.map(|mode| if mode == OpenMode::Append { "a" } else { "t" }.into()),
         ),
-        ("SLURM_GPU_BIND", options.read("gpu-bind", |text| gpu_binding(text, resources))?),
-        ("SLURM_TRES_BIND", options.read("tres-bind", |text| tres_binding(text, resources))?),
+        ("SLURM_GPU_BIND", gpu_bind),
+        ("SLURM_TRES_BIND", tres_bind.or(implied.map(|binding| format!("gres/gpu:{binding}")))),
     ];
     let echoed = ECHOED.map(|(long, name)| (name, options.value(long).map(str::to_owned)));
     let mut variables: Variables =
@@ -161,7 +166,10 @@ mod tests {
             ("-m *:fcyclic,Pack", "SLURM_DISTRIBUTION=block:fcyclic,pack"),
             ("-m plane=2", "SLURM_DISTRIBUTION=plane SLURM_DIST_PLANESIZE=2"),
             ("-G h100:2 --mem-per-gpu=1G", "SLURM_GPUS=h100:2 SLURM_MEM_PER_GPU=1024"),
-            ("--gres=gpu:4 -N2 -n4 --gpu-bind=per_task", "SLURM_GPU_BIND=per_task:2"),
+            (
+                "--gres=gpu:4 -N2 -n4 --gpu-bind=per_task",
+                "SLURM_GPU_BIND=per_task:2 SLURM_TRES_BIND=gres/gpu:per_task:2",
+            ),
             ("--tres-bind=gres/gpu:verbose,mask:0x3*2,c", "SLURM_TRES_BIND=gres/gpu:verbose,mask:0x3*2,c"),
             ("--mem-bind=v,map_mem:0,1", "SLURM_MEM_BIND=v,map_mem:0,1 SLURM_MEM_BIND_VERBOSE=verbose"),
         ];

@@ -73,6 +73,8 @@ pub const OPTIONS: &[OptionSpec] = &[
     O::value("sockets-per-node", "N", "Use only nodes with at least this many sockets"),
     O::value("cores-per-socket", "N", "Use only nodes with at least this many cores in a socket"),
     O::value("extra-node-info", "S[:C[:T]]", "Sockets, cores and threads in one option; * is any").short('B'),
+    O::value("switches", "N[@TIME]", "The most leaf switches").env(&["SBATCH_REQ_SWITCH"])
+        .not_needed("the topology is flat, so every job is on one switch"),
     O::value("tmp", "SIZE", "Use only nodes with this much temporary disk"),
 
     O::value("time", "TIME", "Time limit: MINUTES, M:S, H:M:S, D-H, D-H:M or D-H:M:S").short('t')
@@ -87,6 +89,8 @@ pub const OPTIONS: &[OptionSpec] = &[
     O::value("priority", "N|TOP", "Set the priority (administrators only)"),
     O::value("wait-all-nodes", "0|1", "Wait for nodes to boot").env(&["SBATCH_WAIT_ALL_NODES"])
         .not_needed("only running nodes are allocated"),
+    O::value("delay-boot", "TIME", "Put off rebooting nodes").env(&["SBATCH_DELAY_BOOT"])
+        .not_needed("nodes are never rebooted for a job"),
 
     O::value("signal", "[B:]SIGNAL[@SECONDS]", "Signal the steps, or with B: the script, this long before the limit")
         .env(&["SBATCH_SIGNAL"]).heading("While it runs"),
@@ -137,7 +141,6 @@ pub const OPTIONS: &[OptionSpec] = &[
     O::value("container-type", "TYPE", "Container runtime").unsupported(),
     O::value("core-spec", "N", "Cores kept for the system").short('S').env(&["SBATCH_CORE_SPEC"]).unsupported(),
     O::value("cpu-freq", "SPEC", "CPU frequency").unsupported(),
-    O::value("delay-boot", "TIME", "Put off rebooting nodes").env(&["SBATCH_DELAY_BOOT"]).unsupported(),
     O::value("extra", "TEXT", "Extra node constraints").unsupported(),
     O::value("gpu-freq", "SPEC", "GPU frequency").env(&["SBATCH_GPU_FREQ"]).unsupported(),
     O::value("gpus-per-socket", "[TYPE:]N", "GPUs on each socket").env(&["SBATCH_GPUS_PER_SOCKET"]).unsupported(),
@@ -155,7 +158,6 @@ pub const OPTIONS: &[OptionSpec] = &[
     O::optional("resv-ports", "N", "Reserved ports").unsupported(),
     O::value("segment", "N", "Topology segment size").env(&["SBATCH_SEGMENT_SIZE"]).unsupported(),
     O::flag("spread-segments", "Spread topology segments").unsupported(),
-    O::value("switches", "N[@TIME]", "The most leaf switches").env(&["SBATCH_REQ_SWITCH"]).unsupported(),
     O::value("thread-spec", "N", "Threads kept for the system").env(&["SBATCH_THREAD_SPEC"]).unsupported(),
 ];
 

@@ -17,6 +17,8 @@ use crate::options::{OptionSpec, Options, Syntax};
 use crate::session::{self, Cluster};
 
 const NAME: &str = "scancel";
+const KILL_SCRIPT: JobAction =
+    JobAction::Signal(SignalRequest { signal: Signal::KILL, scope: SignalScope::BatchShell });
 
 const SYNTAX: Syntax = Syntax {
     operands: "[JOB[_INDEX][.STEP]...]",
@@ -38,12 +40,13 @@ pub const OPTIONS: &[OptionSpec] = &[
     O::value("account", "NAME", "Jobs of this account").short('A').env(&["SCANCEL_ACCOUNT"]),
     O::value("qos", "NAME", "Jobs with this quality of service").short('q').env(&["SCANCEL_QOS"]),
     O::value("wckey", "KEY", "Jobs with this accounting label").env(&["SCANCEL_WCKEY"]),
+    O::value("reservation", "NAME", "Jobs in this reservation: none, as Sluice has no reservations").short('R'),
     O::value("clusters", "NAME", "This cluster's name, or all").short('M').aliases(&["cluster"])
         .env(&["SLURM_CLUSTERS"]),
 
     O::value("signal", "SIGNAL", "Send this signal to the job's steps instead of cancelling it").short('s')
         .heading("Signals"),
-    O::flag("batch", "Signal the batch script alone").short('b').env(&["SCANCEL_BATCH"]),
+    O::flag("batch", "Signal the batch script alone, with KILL unless --signal is given").short('b').env(&["SCANCEL_BATCH"]),
     O::flag("full", "Signal the steps, the script and its children").short('f').env(&["SCANCEL_FULL"]),
 
     O::flag("interactive", "Ask about each job").short('i').env(&["SCANCEL_INTERACTIVE"]).heading("This command"),
@@ -56,7 +59,6 @@ pub const OPTIONS: &[OptionSpec] = &[
         .not_needed("there are no burst buffers"),
 
     O::flag("cron", "Cancel scrontab jobs").short('c').env(&["SCANCEL_CRON"]).unsupported(),
-    O::value("reservation", "NAME", "Jobs in this reservation").short('R').unsupported(),
     O::value("sibling", "CLUSTER", "A federated job's sibling").unsupported(),
 ];
 
@@ -66,6 +68,9 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
 
 fn run(options: &Options) -> Result<ExitCode> {
     let (mut filter, action) = (filter(options)?, action(options)?);
+    if options.has("reservation") {
+        return Ok(ExitCode::SUCCESS);
+    }
     ensure!(filter != JobFilter::default(), "No job identification provided");
     let mut cluster = Cluster::new(NAME)?;
     cluster.select(options.value("clusters"))?;
@@ -82,6 +87,11 @@ fn run(options: &Options) -> Result<ExitCode> {
         if !failures.is_empty() {
             return Ok(report(&failures, options, &action));
         }
+    }
+    if action == KILL_SCRIPT && (filter.states.is_empty() || filter.states.contains(&JobState::Pending)) {
+        // A waiting job has no script to kill. One that cannot be cancelled fails again below.
+        let waiting = JobFilter { states: vec![JobState::Pending], ..filter.clone() };
+        cluster.command_jobs(waiting, JobAction::Cancel)?;
     }
     let outcomes = cluster.command_jobs(filter, action.clone())?;
     if options.has("verbose") {
@@ -128,10 +138,9 @@ fn action(options: &Options) -> Result<JobAction> {
         (false, true) => SignalScope::BatchShell,
         (false, false) => SignalScope::Steps,
     };
-    Ok(match options.parse("signal")? {
-        None => JobAction::Cancel,
-        Some(Signal::KILL) if scope != SignalScope::BatchShell => JobAction::Cancel,
-        Some(signal) => JobAction::Signal(SignalRequest { signal, scope }),
+    Ok(match options.read("signal", input::signal)?.unwrap_or(Signal::KILL) {
+        Signal::KILL if scope != SignalScope::BatchShell => JobAction::Cancel,
+        signal => JobAction::Signal(SignalRequest { signal, scope }),
     })
 }
 
@@ -144,7 +153,7 @@ fn is_gone(failure: &JobFailure) -> bool {
 fn report(failures: &[JobFailure], options: &Options, action: &JobAction) -> ExitCode {
     let mut status = ExitCode::SUCCESS;
     for failure in failures {
-        let is_whole_job = *action == JobAction::Cancel && failure.job.step.is_none();
+        let is_whole_job = [JobAction::Cancel, KILL_SCRIPT].contains(action) && failure.job.step.is_none();
         let matters = !is_gone(failure) || !(is_whole_job || options.has("quiet"));
         if matters || options.has("verbose") {
             session::error(

@@ -1,5 +1,6 @@
 //! `scontrol show` and `scontrol completing`.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::io::Write;
 
@@ -10,6 +11,7 @@ use sluice_model::time::long_form;
 use sluice_model::view::{JobFilter, JobQuery};
 
 use super::{Control, daemons, jobs, keyword};
+use crate::format::listing::NO_RESERVATIONS;
 use crate::{format, input, session, show};
 
 type Shower = fn(&mut Control, Option<&str>) -> Result<()>;
@@ -23,9 +25,10 @@ const ENTITIES: &[(&str, Option<Shower>)] = &[
     ("hostnames", Some(|_, list| show_host_names(list))),
     ("hostlist", Some(|_, list| show_host_list(list, false))),
     ("hostlistsorted", Some(|_, list| show_host_list(list, true))),
+    ("reservations|reservationname", Some(|control, name| show_none(control, "Reservation", name, NO_RESERVATIONS))),
+    ("licenses", Some(|control, name| show_none(control, "License", name, "No licenses configured in Slurm."))),
     ("aliases", None), ("assoc_mgr", None), ("bbstat", None), ("burstbuffer", None), ("daemons", None),
-    ("dwstat", None), ("federation", None), ("licenses", None), ("reservations|reservationname", None),
-    ("slurmd", None), ("steps|stepid", None), ("topoconf", None), ("topology|topo", None),
+    ("dwstat", None), ("federation", None), ("slurmd", None), ("steps|stepid", None), ("topoconf", None), ("topology|topo", None),
 ];
 
 /// `ENTITY`, `ENTITY NAME` or `ENTITY=NAME`.
@@ -53,16 +56,32 @@ fn not_found(control: &mut Control, what: &str, name: &str) -> Result<()> {
     control.notice(format_args!("{what} {name} not found"))
 }
 
+/// For things that Sluice never has. Monitoring scripts ask for them on every cluster.
+fn show_none(control: &mut Control, what: &str, name: Option<&str>, notice: &str) -> Result<()> {
+    match name {
+        Some(name) => not_found(control, what, name),
+        None => control.notice(notice),
+    }
+}
+
 fn show_jobs(control: &mut Control, name: Option<&str>) -> Result<()> {
     let filter = JobFilter {
         jobs: name.map(jobs::references).transpose()?.unwrap_or_default(),
         ..JobFilter::default()
     };
     let query = JobQuery { filter, all_partitions: control.all_partitions || name.is_some(), detail: true };
-    let views = control.cluster.jobs(&query).context("slurm_load_jobs error")?;
+    let mut views = control.cluster.jobs(&query).context("slurm_load_jobs error")?;
+    views.iter_mut().for_each(|view| format::job::unfold_chosen_task(view, &query.filter.jobs));
+    if name.is_some() {
+        // An array's own record comes first, and then its tasks from the newest.
+        views.sort_by_key(|view| {
+            let array = view.array.as_ref().map_or(view.id, |part| part.array);
+            (array, view.id != array, Reverse(view.id))
+        });
+    }
     match name {
         _ if !views.is_empty() => print_all(views.iter().map(|view| show::job(view, control.style))),
-        Some(name) => not_found(control, "Job", name),
+        Some(name) => bail!("Job {name} not found"),
         None => control.notice("No jobs in the system"),
     }
 }

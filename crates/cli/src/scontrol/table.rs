@@ -21,9 +21,11 @@ Commands, which may be abbreviated and are read from standard input if none is g
   notify JOB MESSAGE                   Write a message to a job's output
   write batch_script JOB [FILE|-]      Save a job's script
   update JobId=JOBS KEY=VALUE...       Change jobs: TimeLimit, Partition, NumNodes, Dependency...
-  update NodeName=HOSTS KEY=VALUE...   Change nodes: State=DRAIN Reason=TEXT, State=RESUME...
+  update NodeName=HOSTS KEY=VALUE...   Change nodes: State=DRAIN|DOWN|FAIL with Reason=TEXT,
+                                       State=RESUME|UNDRAIN|IDLE, Weight, Features, Comment
   create|update PartitionName=NAME KEY=VALUE...
-  delete PartitionName=NAME            Partitions change until the next reconfigure
+                                       Set a partition's slurm.conf keys, until the next reconfigure
+  delete PartitionName=NAME            Remove a partition, until the next reconfigure
   completing                           Jobs that have ended but still hold nodes
   reconfigure                          Read the configuration files again
   ping                                 Whether the controller answers

@@ -4,8 +4,10 @@ use sluice_model::allocation::{Allocation, NodeShare};
 use sluice_model::gres::Gres;
 use sluice_model::hostlist;
 use sluice_model::index_set::IndexSet;
-use sluice_model::resources::MemoryUnit;
+use sluice_model::reason::Reason;
+use sluice_model::resources::{MemoryUnit, Resources};
 use sluice_model::signal::ExitStatus;
+use sluice_model::spec::MailEvent;
 use sluice_model::time::long_form;
 use sluice_model::tres::format_megabytes;
 use sluice_model::view::{JobDetail, JobView};
@@ -13,6 +15,24 @@ use sluice_model::view::{JobDetail, JobView};
 use super::{Record, Style, time_or};
 use crate::format::job::{self as text, or_any};
 use crate::format::{Value, joined, timestamp};
+
+/// The order in which Slurm lists them.
+const MAIL_ORDER: [MailEvent; 11] = {
+    use MailEvent::*;
+    [
+        ArrayTasks,
+        InvalidDependency,
+        Begin,
+        End,
+        Fail,
+        Requeue,
+        StageOut,
+        TimeLimit50,
+        TimeLimit80,
+        TimeLimit90,
+        TimeLimit,
+    ]
+};
 
 /// The job must have been asked for with its detail, or the record has only its first line.
 pub fn job(job: &JobView, style: Style) -> String {
@@ -79,9 +99,9 @@ fn placement(record: &mut Record, job: &JobView, detail: &JobDetail) {
 
 fn size(record: &mut Record, job: &JobView, detail: &JobDetail) {
     let resources = &detail.spec.resources;
-    let nodes = match resources.max_nodes {
-        Some(most) if text::is_waiting(job) => format!("{}-{most}", job.node_count),
-        _ => job.node_count.to_string(),
+    let nodes = match most_nodes(job, resources).filter(|_| text::is_waiting(job)) {
+        Some(most) => format!("{}-{}", job.node_count, most.max(job.node_count)),
+        None => job.node_count.to_string(),
     };
     record.line().put("NumNodes", nodes).put("NumCPUs", job.cpu_count).put("NumTasks", detail.tasks);
     record.put("CPUs/Task", text::cpus_per_task(resources));
@@ -95,6 +115,13 @@ fn size(record: &mut Record, job: &JobView, detail: &JobDetail) {
     if record.style.details && !detail.allocation.shares.is_empty() {
         shares(record, &detail.allocation);
     }
+}
+
+/// No job has more nodes than tasks. A held job is taken to have as many as its size implies.
+fn most_nodes(job: &JobView, resources: &Resources) -> Option<u32> {
+    let is_held = matches!(job.reason, Reason::JobHeldUser | Reason::JobHeldAdmin);
+    let for_tasks = resources.tasks.map(|tasks| tasks.div_ceil(resources.tasks_per_node.unwrap_or(1).max(1)));
+    resources.max_nodes.or(for_tasks).or(is_held.then_some(job.node_count))
 }
 
 /// A line for each run of nodes on which the job holds the same.
@@ -176,9 +203,8 @@ fn script(record: &mut Record, job: &JobView, detail: &JobDetail) {
 
 fn requests(record: &mut Record, job: &JobView, detail: &JobDetail) {
     let (spec, resources) = (&detail.spec, &detail.spec.resources);
-    // The misspelling is Slurm's.
     let kills = spec.kill_on_invalid_dependency.map(|kills| if kills { "Yes" } else { "No" });
-    record.line().put_some("KillOInInvalidDependent", kills);
+    record.line().put_some("KillOnInvalidDependent", kills);
     record.put_some("SpreadJob", resources.spread.then_some("Yes"));
     record.line().put_any("CpusPerTres", text::cpus_per_tres(resources));
     record.line().put_any("MemPerTres", text::memory_per_tres(resources));
@@ -187,7 +213,7 @@ fn requests(record: &mut Record, job: &JobView, detail: &JobDetail) {
     record.line().put_any("TresPerTask", text::tres_per_task(resources));
     if !spec.mail_events.is_empty() {
         record.line().put("MailUser", spec.mail_user.as_ref().unwrap_or(&job.user));
-        record.put("MailType", joined(&spec.mail_events));
+        record.put("MailType", joined(MAIL_ORDER.iter().filter(|event| spec.mail_events.contains(event))));
     }
     record.line().put_some("NtasksPerTRES", resources.tasks_per_gpu);
 }

@@ -23,6 +23,7 @@ pub fn node(node: &NodeView, partitions: &[PartitionView], style: Style) -> Stri
     record.line().put("BootTime", time_or(agent.map(|agent| agent.booted), "None"));
     record.put("SlurmdStartTime", time_or(agent.map(|agent| agent.started), "None"));
     record.line().put("LastBusyTime", time_or(node.last_busy, "Unknown")).put("ResumeAfterTime", "None");
+    record.put("SuspendTime", "INFINITE");
     record.line().put("CfgTRES", &node.configured).line().put("AllocTRES", &node.allocated);
     record.line().put("CurrentWatts", 0).put("AveWatts", 0);
     if let Some(reason) = &node.reason {
@@ -92,7 +93,7 @@ NodeName=n3 Arch=x86_64 CoresPerSocket=8 \n   CPUAlloc=4 CPUEfctv=15 CPUTot=16 C
    CoreSpecCount=1 CPUSpecList=15
    State=MIXED+DRAIN ThreadsPerCore=1 TmpDisk=0 Weight=1 Owner=N/A MCS_label=N/A
    Partitions=main,dev \n   BootTime=<time> SlurmdStartTime=<time>
-   LastBusyTime=Unknown ResumeAfterTime=None
+   LastBusyTime=Unknown ResumeAfterTime=None SuspendTime=INFINITE
    CfgTRES=cpu=16
    AllocTRES=cpu=4
    CurrentWatts=0 AveWatts=0

@@ -17,6 +17,7 @@ pub use options::OPTIONS;
 use self::fields::FIELDS;
 use self::options::SYNTAX;
 use self::request::Request;
+use crate::format::listing::NO_RESERVATIONS;
 use crate::options::Options;
 use crate::session::{self, Cluster};
 
@@ -31,6 +32,9 @@ fn run(options: &Options) -> Result<()> {
     let request = Request::read(options)?;
     let mut cluster = Cluster::new(SYNTAX.name)?;
     let name = cluster.select(options.value("clusters"))?;
+    if options.has("reservation") {
+        return session::print(NO_RESERVATIONS.to_owned() + "\n");
+    }
     loop {
         let view = cluster.view()?;
         request.listing.print(name.as_deref(), |out| rows::write(out, &request, &view))?;

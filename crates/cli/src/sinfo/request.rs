@@ -8,6 +8,7 @@ use sluice_model::node::{NodeBaseState, NodeFlag};
 use sluice_model::view::{NodeView, PartitionView};
 
 use super::fields::{FIELDS, Get};
+use super::options::SYNTAX;
 use super::state::{self, StateFilter};
 use crate::format::listing::{Listing, typed_format};
 use crate::format::{Layout, SortKey};
@@ -50,7 +51,7 @@ impl Request {
             only_unavailable: options.has("list-reasons"),
             with_future: options.has("future"),
             layout: match chosen {
-                Some(given) => FIELDS.layout(given)?,
+                Some(given) => FIELDS.layout(SYNTAX.name, given)?,
                 None => FIELDS.by_letters(preset(options))?,
             },
             fits_names: chosen.is_none(),

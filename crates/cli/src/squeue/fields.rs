@@ -125,7 +125,8 @@ const NODES: &[Field<Get>] = &[
     field("NumCPUs", "CPUS", Job(|row| row.job.cpu_count.into())).letter('C'),
     field("MaxCPUs", "MAX_CPUS", Job(|row| row.job.cpu_count.into())),
     field("NumTasks", "TASKS", Detail(|_, job| job.tasks.into())),
-    field("tres-alloc", "TRES_ALLOC", Detail(|_, job| Value::shown(&job.allocated).or(Value::shown(&job.requested)))),
+    field("tres-alloc", "TRES_ALLOC", Detail(|_, job| Value::shown(&job.allocated).or(Value::shown(&job.requested))))
+        .alias("tres"),
 ];
 
 #[rustfmt::skip]
@@ -150,7 +151,7 @@ const REQUESTS: &[Field<Get>] = &[
     field("mem-per-tres", "MEM_PER_TRES", Detail(|_, job| text::memory_per_tres(asked(job)).or(NA))),
     field("tres-per-job", "TRES_PER_JOB", Detail(|_, job| text::gres_request(&asked(job).gres_per_job).or(NA))),
     field("tres-per-node", "TRES_PER_NODE", Detail(|_, job| text::gres_request(&asked(job).gres_per_node).or(NA)))
-        .letter('b'),
+        .letter('b').alias("gres"),
     field("tres-per-task", "TRES_PER_TASK", Detail(|_, job| text::tres_per_task(asked(job)).or(NA))),
 ];
 
@@ -160,7 +161,7 @@ const SCRIPT: &[Field<Get>] = &[
     field("WorkDir", "WORK_DIR", Detail(|_, job| job.spec.work_dir.as_str().into())).letter('Z'),
     field("StdIn", "STDIN", Detail(|row, job| files(row, job).input.into())),
     field("StdOut", "STDOUT", Detail(|row, job| files(row, job).output.into())),
-    field("StdErr", "STDERR", Detail(|row, job| files(row, job).error.into())),
+    field("StdErr", "STDERR", Detail(|row, job| Value::from(files(row, job).error).or(Value::NULL))),
     field("AllocNodes", "ALLOC_NODES", Detail(|_, job| job.spec.submit_host.as_str().into())),
     field("AllocSID", "ALLOC_SID", Detail(|_, job| job.spec.submit_session.into())),
     field("BatchFlag", "BATCH_FLAG", Fixed("1")),
@@ -270,9 +271,9 @@ fn priority_order(row: Row<'_>) -> Value<'_> {
     pair(row.tier, row.job.priority)
 }
 
-/// A job whose start is unknown sorts last.
+/// Jobs whose start is unknown sort last, oldest first.
 fn start(row: Row<'_>) -> Value<'_> {
-    row.job.start.map_or(Value::greatest("N/A"), |start| Value::time(Some(start)))
+    row.job.start.map_or(Value::Ranked(row.job.id.0.into(), "N/A".into()), |start| Value::time(Some(start)))
 }
 
 fn end(row: Row<'_>) -> Value<'_> {

@@ -42,11 +42,11 @@ pub const OPTIONS: &[OptionSpec] = &[
         .short('a')
         .env(&["SQUEUE_ALL"]),
     OptionSpec::flag("hide", "Leave those partitions out (the default)"),
-    OptionSpec::value("licenses", "NAMES", "Jobs that use these licences")
+    OptionSpec::value("licenses", "NAMES", "Jobs that use these licences: none, as Sluice has no licences")
         .short('L')
-        .env(&["SQUEUE_LICENSES"])
-        .unsupported(),
-    OptionSpec::value("reservation", "NAME", "Jobs in this reservation").short('R').unsupported(),
+        .env(&["SQUEUE_LICENSES"]),
+    OptionSpec::value("reservation", "NAME", "Jobs in this reservation: none, as Sluice has no reservations")
+        .short('R'),
     OptionSpec::optional("steps", "STEPS", "List steps instead of jobs").short('s').unsupported(),
     CLUSTERS,
     OptionSpec::flag("local", "This cluster alone").env(&["SQUEUE_LOCAL"]).not_needed(NO_FEDERATION),

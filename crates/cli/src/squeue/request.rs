@@ -1,17 +1,18 @@
 //! What squeue's options ask for.
 
 use anyhow::{Result, bail, ensure};
-use sluice_model::ids::JobRef;
+use sluice_model::ids::{JobRef, Uid};
 use sluice_model::job::JobState;
 use sluice_model::time::parse_seconds;
 use sluice_model::view::{JobFilter, JobQuery};
 use sluice_model::{ParseError, hostlist};
 
 use super::fields::{FIELDS, Get};
+use super::options::SYNTAX;
 use crate::format::listing::{Listing, typed_format};
 use crate::format::{Layout, SortKey};
-use crate::input;
-use crate::options::{Options, Origin};
+use crate::options::{Given, Options, Origin};
+use crate::{input, session};
 
 const DEFAULT_FORMAT: &str = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R";
 const LONG_FORMAT: &str = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R";
@@ -24,7 +25,7 @@ const STATES_NEVER_SEEN: &str = "CONFIGURING CF EXPEDITING LAUNCH_FAILED REQUEUE
 
 pub struct Request {
     pub query: JobQuery,
-    /// Only states that never occur were asked for. To the controller, the empty list would mean all.
+    /// A filter was given that no job can meet. To the controller, an empty list would mean all.
     pub matches_nothing: bool,
     /// Bounds on the seconds that a job has run.
     pub running_over: Option<u64>,
@@ -49,7 +50,7 @@ impl Request {
         let names_its_jobs = !filter.jobs.is_empty() || !filter.partitions.is_empty();
         let all = options.last_of(&["all", "hide"]).is_some_and(|given| given.spec.long == "all");
         let mut request = Self {
-            matches_nothing: filter.states.is_empty(),
+            matches_nothing: matches_nothing(options, &filter),
             query: JobQuery { filter, all_partitions: all || names_its_jobs, detail: false },
             running_over: options.read("running-over", parse_seconds)?,
             running_under: options.read("running-under", parse_seconds)?,
@@ -90,7 +91,7 @@ fn layout(options: &Options) -> Result<Layout<Get>> {
     let preset = presets.into_iter().find(|(long, _)| options.has(long)).map(|(_, format)| format);
     let from_environment = options.last("format").or(options.last("Format")).filter(|_| preset.is_none());
     match typed_format(options)?.or(from_environment) {
-        Some(given) => FIELDS.layout(given),
+        Some(given) => FIELDS.layout(SYNTAX.name, given),
         None => Ok(FIELDS.by_letters(preset.unwrap_or(DEFAULT_FORMAT))?),
     }
 }
@@ -99,7 +100,7 @@ fn filter(options: &Options) -> Result<JobFilter> {
     let names = |long| options.value(long).map(input::names).unwrap_or_default();
     let users = match options.last_of(&["user", "me"]) {
         Some(given) if given.spec.long == "me" => vec![input::me()],
-        Some(given) => given.read(input::users)?,
+        Some(given) => known_users(given),
         None => Vec::new(),
     };
     let states = match options.read("states", states)? {
@@ -121,6 +122,21 @@ fn filter(options: &Options) -> Result<JobFilter> {
     })
 }
 
+/// A name that is no user's is reported, and has no jobs.
+fn known_users(given: &Given) -> Vec<Uid> {
+    let report = |unknown| session::error(SYNTAX.name, given.invalid(unknown));
+    input::items(given.text()).filter_map(|name| input::user(name).map_err(report).ok()).collect()
+}
+
+/// An unset shell variable in `-u "$WHO"` or `-j "$IDS"` must not select everyone's jobs.
+fn matches_nothing(options: &Options, filter: &JobFilter) -> bool {
+    let lists_jobs = options.value("jobs").is_some() || !options.operands.is_empty();
+    filter.states.is_empty()
+        || (options.has("user") && filter.users.is_empty())
+        || (lists_jobs && filter.jobs.is_empty())
+        || options.last_of(&["reservation", "licenses"]).is_some()
+}
+
 /// The list is attached to `-j`, or is the one operand after a bare `-j`.
 fn jobs(options: &Options) -> Result<Vec<JobRef>> {
     let mut operands = options.operands.iter().map(|operand| operand.to_string_lossy());
@@ -132,10 +148,7 @@ fn jobs(options: &Options) -> Result<Vec<JobRef>> {
         bail!("Unrecognized option: {extra}");
     }
     let Some(list) = list else { return Ok(Vec::new()) };
-    let jobs = JobRef::parse_list(&list)?;
-    // An unset shell variable must not select everyone's jobs.
-    ensure!(!jobs.is_empty(), "Invalid job id specified: the list is empty");
-    Ok(jobs.into_iter().map(|job| JobRef { step: None, ..job }).collect())
+    Ok(JobRef::parse_list(&list)?.into_iter().map(|job| JobRef { step: None, ..job }).collect())
 }
 
 fn states(list: &str) -> Result<Vec<JobState>, ParseError> {

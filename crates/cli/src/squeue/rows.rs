@@ -11,7 +11,7 @@ use sluice_model::view::{ClusterView, JobView};
 
 use super::fields::{Row, Scene};
 use super::request::Request;
-use crate::format::job::is_waiting;
+use crate::format::job::{is_waiting, unfold_chosen_task};
 use crate::format::sorted;
 
 pub fn write(
@@ -25,7 +25,7 @@ pub fn write(
     if !request.each_task {
         fold_waiting_tasks(&mut jobs);
     }
-    jobs.iter_mut().for_each(|job| unfold_chosen_task(request, job));
+    jobs.iter_mut().for_each(|job| unfold_chosen_task(job, &request.query.filter.jobs));
     let scene = Scene { request, cluster: &cluster.name, now };
     let mut rows = Vec::with_capacity(jobs.len());
     for job in &jobs {
@@ -76,16 +76,6 @@ fn fold_waiting_tasks(jobs: &mut Vec<JobView>) {
         if let Some(ArrayPart { tasks: ArrayTasks::Folded(tasks), .. }) = &mut job.array {
             *tasks = tasks.union(&joined.into_iter().collect());
         }
-    }
-}
-
-/// `-j 7_3` shows `7_3`, not `7_[3]`.
-fn unfold_chosen_task(request: &Request, job: &mut JobView) {
-    let only = folded(job).filter(|tasks| tasks.len() == 1).and_then(IndexSet::first);
-    if let (Some(index), Some(array)) = (only, &mut job.array)
-        && request.query.filter.jobs.iter().any(|chosen| chosen.id == array.array && chosen.tasks.is_some())
-    {
-        array.tasks = ArrayTasks::One(index);
     }
 }
 

@@ -54,7 +54,7 @@ fn fields_of_a_running_and_a_waiting_job() {
         squeue(&["-hSi", "--noconvert", "-OMinMemory:|,PendingTime:|,Cluster:|,tres-alloc:"], &jobs),
         "1536M|0|lab|cpu=8,mem=3G,node=2,gres/gpu=4,gres/gpu:h100=4\n1536M|9|lab|cpu=8,mem=3G,node=2,gres/gpu=4\n"
     );
-    assert_eq!(squeue(&["-hOStdOut:"], &jobs[..1]), "/home/ada/slurm-%j.out\n");
+    assert_eq!(squeue(&["-hOStdOut:"], &jobs[..1]), "slurm-%j.out\n");
     assert_eq!(squeue(&["-hOStdOut:", "--expand-patterns"], &jobs[..1]), "/home/ada/slurm-1.out\n");
 }
 
@@ -89,7 +89,7 @@ fn keys_sort_by_value_and_not_by_text() {
     let jobs = [waiting(2), on(9, "n[10-11]"), on(10, "n9"), waiting(11)];
     assert_eq!(ids(&["-S-i"], &jobs), "11 10 9 2");
     assert_eq!(ids(&["-SN,i"], &jobs), "10 9 2 11");
-    assert_eq!(ids(&["--start", "-tall"], &jobs), "9 10 11 2");
+    assert_eq!(ids(&["--start", "-tall"], &jobs), "9 10 2 11");
 }
 
 #[test]
@@ -113,11 +113,18 @@ fn states_that_never_occur_match_nothing() {
 }
 
 #[test]
+fn an_empty_list_selects_no_job() {
+    for arguments in [["-j", ""], ["-u", ""], ["-u", "no such user"], ["-R", "maintenance"]] {
+        assert!(request(&arguments).unwrap().matches_nothing, "{arguments:?}");
+    }
+    assert!(!request(&["-j"]).unwrap().matches_nothing);
+}
+
+#[test]
 fn mistakes_are_named() {
-    let cases: [(&[&str], &str); 8] = [
+    let cases: [(&[&str], &str); 7] = [
         (&["-tsleepy"], "Invalid --states specification: invalid job state \"sleepy\""),
         (&["-j", "x"], "invalid job id \"x\""),
-        (&["-j", ""], "Invalid job id specified"),
         (&["-j", "1", "2"], "Unrecognized option: 2"),
         (&["-o%i", "-OName"], "-O (--Format) is incompatible"),
         (&["-lo%i"], "Options -o(--format) and -l(--long)"),
