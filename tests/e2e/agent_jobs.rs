@@ -93,7 +93,7 @@ fn a_notice_reaches_the_error_file() {
     let job = cluster.submit("-e errors --wrap 'echo >ready; exec sleep 600'");
     cluster.await_file("ready");
     cluster.run(&format!("scontrol notify {job} save your work"));
-    assert_eq!(cluster.await_file("errors"), "slurmstepd: error: save your work");
+    assert!(cluster.await_file("errors").ends_with("] error: save your work"));
 }
 
 fn usage_counts_every_process_of_the_job() {
@@ -114,10 +114,8 @@ fn task_prolog_and_epilog_run_around_the_script() {
         output(&cluster.with("B", "set"), "--wrap 'echo $A ${B-unset}'"),
         "hi\nx y unset\nepilog_task"
     );
-    assert!(
-        output(&cluster, "-J refused --wrap 'echo ran'")
-            .starts_with("status 3\nslurmstepd: error: TaskProlog")
-    );
+    let refused = output(&cluster, "-J refused --wrap 'echo ran'");
+    assert!(refused.starts_with("status 3\n[") && refused.contains("] error: TaskProlog"), "{refused}");
 }
 
 fn prologs_run_in_reverse_order_on_every_node_before_the_script() {

@@ -12,6 +12,7 @@ pub fn tests() -> Vec<Test> {
         a_job_whose_supervisor_and_keeper_are_killed_is_cleared_and_requeued,
         a_reboot_requeues_the_nodes_jobs,
         an_agent_that_cannot_write_its_spool_still_adopts_its_jobs,
+        no_signal_is_lost_across_a_reconfiguration,
         a_node_that_leaves_the_cluster_kills_the_jobs_that_were_requeued,
     ]
 }
@@ -106,6 +107,19 @@ fn an_agent_that_cannot_write_its_spool_still_adopts_its_jobs() {
     cluster.crash("noded-n1");
     cluster.run(&format!("scancel {job}"));
     cluster.await_state(job, "CANCELLED");
+}
+
+fn no_signal_is_lost_across_a_reconfiguration() {
+    let cluster = Cluster::start();
+    let job = cluster.submit("-w n1 -e notices --wrap 'echo >ready; exec sleep 600'");
+    cluster.await_file("ready");
+    // Notices take the way that signals do, and can be counted.
+    let hang_up =
+        format!("while kill -HUP {} && [ ! -e sent ]; do sleep 0.01; done", cluster.pid("noded-n1"));
+    cluster.run(&format!(
+        "{hang_up} & for n in $(seq 100); do scontrol notify {job} $n; done; touch sent; wait"
+    ));
+    cluster.await_output("cut -d' ' -f3 notices", &cluster.run("seq 100"));
 }
 
 fn a_node_that_leaves_the_cluster_kills_the_jobs_that_were_requeued() {

@@ -23,6 +23,29 @@ impl Signal {
     pub const CONT: Self = Self(18);
     pub const STOP: Self = Self(19);
     pub const HIGHEST: Self = Self(64);
+
+    /// What a shell says of a process that the signal ended.
+    pub fn description(self) -> &'static str {
+        match self.0 {
+            1 => "Hangup",
+            2 => "Interrupt",
+            3 => "Quit",
+            4 => "Illegal instruction",
+            6 => "Aborted",
+            7 => "Bus error",
+            8 => "Floating point exception",
+            9 => "Killed",
+            10 => "User defined signal 1",
+            11 => "Segmentation fault",
+            12 => "User defined signal 2",
+            13 => "Broken pipe",
+            14 => "Alarm clock",
+            15 => "Terminated",
+            24 => "CPU time limit exceeded",
+            25 => "File size limit exceeded",
+            _ => "Signal",
+        }
+    }
 }
 
 /// Reads `USR1`, `SIGUSR1` (in any case) or `10`.

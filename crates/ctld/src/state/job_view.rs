@@ -4,6 +4,7 @@ use sluice_model::allocation::Allocation;
 use sluice_model::hostlist;
 use sluice_model::job::{ArrayPart, ArrayTasks};
 use sluice_model::reason::Reason;
+use sluice_model::signal::Signal;
 use sluice_model::time::Timestamp;
 use sluice_model::tres::Tres;
 use sluice_model::view::{JobDetail, JobView};
@@ -28,6 +29,10 @@ impl Snapshot {
     /// Slurm's `Reason`, and what follows its name.
     fn reason(&self, job: &Job) -> (Reason, String) {
         let reason = match (&job.ending, &job.run, job.gate) {
+            (Some(ending), ..) if ending.reason == Reason::RaisedSignal => {
+                let signal = Signal(ending.exit.signal);
+                return (ending.reason, format!(":{}({})", signal.0, signal.description()));
+            }
             (Some(ending), ..) => ending.reason,
             (None, Some(run), _) if run.in_controller_prolog || !run.in_prolog.is_empty() => Reason::Prolog,
             (None, Some(_), _) => job.hold.map_or(Reason::None, Hold::reason),

@@ -91,6 +91,13 @@ fn describe_job(env: &mut Environment, site: &Site<'_>, grant: &Grant) {
     env.set("SLURM_JOB_NUM_NODES", grant.node_count);
     env.set("SLURM_JOB_START_TIME", grant.start.seconds());
     env.set("SLURM_JOB_END_TIME", grant.end.unwrap_or(grant.start + UNLIMITED_SPAN).seconds());
+    let exclusive = match grant.spec.resources.sharing {
+        Sharing::Exclusive => "NODE",
+        Sharing::ExclusiveUser => "USER",
+        Sharing::Default | Sharing::Oversubscribe => "NO",
+    };
+    env.set("SLURM_JOB_EXCLUSIVE", exclusive);
+    env.set("SLURM_JOB_OVERSUBSCRIBE", "NO");
     if let Some(part) = &grant.array {
         env.set("SLURM_ARRAY_JOB_ID", part.array);
         env.set_some("SLURM_ARRAY_TASK_ID", part.index());
@@ -111,6 +118,7 @@ pub fn for_batch(site: &Site<'_>, grant: &Grant, launch: &BatchLaunch) -> Enviro
     describe_job(&mut env, site, grant);
     describe_layout(&mut env, &grant.spec.resources, &launch.allocation.shares);
     env.set("ENVIRONMENT", "BATCH");
+    env.set("SLURM_OOM_KILL_STEP", 0);
     env.set("HOSTNAME", &grant.share.node);
     env.set("SLURM_TOPOLOGY_ADDR", &grant.share.node);
     env.set("SLURM_TOPOLOGY_ADDR_PATTERN", "node");
@@ -179,12 +187,6 @@ pub fn for_hook(site: &Site<'_>, grant: &Grant, task: Task, script_end: Option<&
     env.set_some("SLURM_JOB_COMMENT", spec.comment.as_ref());
     env.set_some("SLURM_JOB_CONSTRAINTS", spec.resources.constraint.as_ref());
     env.set_some("SLURM_WCKEY", spec.wckey.as_ref());
-    let exclusive = match spec.resources.sharing {
-        Sharing::Exclusive => "NODE",
-        Sharing::ExclusiveUser => "USER",
-        Sharing::Default | Sharing::Oversubscribe => "NO",
-    };
-    env.set("SLURM_JOB_EXCLUSIVE", exclusive);
     if task == Task::Epilog {
         let status = match script_end {
             None => ExitStatus::SUCCESS,

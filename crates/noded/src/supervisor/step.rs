@@ -312,7 +312,7 @@ impl Watch<'_> {
 fn cancellation(plan: &Plan, cause: TerminationCause, now: &jiff::ZonedDateTime) -> Option<String> {
     let why = match cause {
         TerminationCause::Finished => return None,
-        TerminationCause::Cancelled => "",
+        TerminationCause::Cancelled => " DUE to SIGNAL Terminated",
         TerminationCause::TimeLimit => " DUE TO TIME LIMIT",
         TerminationCause::Requeued => " DUE TO JOB REQUEUE",
         TerminationCause::NodeFailure => " DUE TO NODE FAILURE",

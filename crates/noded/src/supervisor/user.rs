@@ -20,8 +20,9 @@ const FALLBACK_FOLDER: &str = "/tmp";
 
 /// Writes a line of the kind that users search their output for.
 pub fn complain(mut file: impl Write, text: &str) {
+    let time = jiff::ZonedDateTime::now().strftime("%Y-%m-%dT%H:%M:%S%.3f").to_string();
     // There is nowhere else to say that this failed.
-    let _ = file.write_all(format!("slurmstepd: error: {text}\n").as_bytes());
+    let _ = file.write_all(format!("[{time}] error: {text}\n").as_bytes());
 }
 
 /// Gives up the agent's privileges for good. Without root, the job is the agent's own user's.
