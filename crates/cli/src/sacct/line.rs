@@ -83,10 +83,11 @@ impl<'a> Line<'a> {
         }
     }
 
-    /// Waiting one's turn is no reason worth keeping.
+    /// What held the job back before it started. Waiting one's turn is no reason worth keeping.
     pub fn reason(&self) -> Option<Reason> {
         Some(match self.job()?.reason {
             Reason::Priority | Reason::Resources => Reason::None,
+            _ if self.record().start.is_none() => Reason::None,
             reason => reason,
         })
     }

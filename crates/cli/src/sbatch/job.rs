@@ -80,20 +80,20 @@ fn spec(options: &Options, script: &Script, warnings: &mut Vec<String>) -> Resul
     })
 }
 
-/// As in Slurm, a list is good if any of its events is.
+/// As in Slurm, the last option replaces the others, and a list is good if any of its events is.
 fn mail_events(options: &Options, warnings: &mut Vec<String>) -> Result<Vec<MailEvent>> {
-    let mut events = Vec::new();
-    for given in options.all("mail-type") {
-        let (known, unknown): (Vec<_>, Vec<_>) =
-            input::items(given.text()).partition(|item| input::mail_events(item).is_ok());
-        if known.is_empty() {
-            given.read(input::mail_events)?;
-        }
-        warnings
-            .extend(unknown.iter().map(|item| format!("--mail-type{} has no event {item}", given.origin)));
-        events.extend(known);
+    let mut uses = options.all("mail-type");
+    let Some(given) = uses.next_back() else { return Ok(Vec::new()) };
+    if uses.any(|earlier| earlier.origin.rank() == given.origin.rank()) {
+        warnings.push(format!("only the last --mail-type{} counts; join events with commas", given.origin));
     }
-    Ok(input::mail_events(&events.join(","))?)
+    let (known, unknown): (Vec<_>, Vec<_>) =
+        input::items(given.text()).partition(|item| input::mail_events(item).is_ok());
+    if known.is_empty() {
+        return given.read(input::mail_events);
+    }
+    warnings.extend(unknown.iter().map(|item| format!("--mail-type{} has no event {item}", given.origin)));
+    Ok(input::mail_events(&known.join(","))?)
 }
 
 pub fn submit_line(arguments: &[OsString]) -> String {

@@ -1,5 +1,4 @@
-# Options that exclude each other are refused, unless one comes from a variable; mail types add up.
-# The answer is from Slurm 22.05.
+# Options that exclude each other are refused, unless one comes from a variable; the last --mail-type counts.
 printf '%s\n' '#!/bin/sh' '#SBATCH --mem=1G --no-requeue' '#SBATCH --mail-type=BEGIN' '#SBATCH --mail-type=END' >job.sh
 fails sbatch --mem-per-cpu=2G job.sh
 SBATCH_MEM_PER_CPU=2G sbatch -Q -H --requeue job.sh

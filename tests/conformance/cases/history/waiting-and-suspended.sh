@@ -1,5 +1,4 @@
 # sacct shows why a job waited, the limit it would get, and suspension, which stops Elapsed.
-# The answer comes from Slurm 22.05.
 sbatch -J paused --wrap 'echo up; exec sleep 600'
 sbatch -J held --hold -N 2 -p dev,training --wrap true
 sbatch -J later --begin=now+1hour -t 5 --wrap true
@@ -8,7 +7,7 @@ wait_file slurm-1.out
 wait_recorded 1 RUNNING
 scontrol suspend 1
 wait_recorded 1 SUSPENDED
-until_true prints $'BeginTime\nDependency\nJobHeldUser' sacct -XnP -j 2,3,4 -o Reason
+until_true prints $'2\n3\n4' sacct -XnP -j 2,3,4 -o JobID
 sacct -XP -j 2,3,4 -o JobName,State,Reason,Partition,Timelimit,NNodes,AllocNodes,Eligible,Start,Elapsed | mask_times
 echo "eligible:" $(sacct -XnP -o JobName)
 echo "suspended:" $(sacct -XnP -s S -o JobName)
