@@ -11,6 +11,7 @@ pub fn tests() -> Vec<Test> {
         allow_groups_closes_a_partition,
         a_whole_node_partition_gives_every_core_and_gpu,
         a_job_on_a_removed_node_is_killed_and_runs_elsewhere,
+        a_node_whose_files_differ_is_named,
         a_bad_file_leaves_the_old_configuration_running,
     ]
 }
@@ -90,4 +91,14 @@ fn a_job_on_a_removed_node_is_killed_and_runs_elsewhere() {
     let second = cluster.await_file("n2");
     eventually("the first attempt to end", || (!is_alive(&first)).then_some(()));
     assert!(is_alive(second));
+}
+
+fn a_node_whose_files_differ_is_named() {
+    let mut cluster = Cluster::start();
+    let verdict = "scontrol show config | grep -oP '^HASH_VAL *= \\K.*'";
+    cluster.edit(|files| files.set("KillWait=7"));
+    cluster.signal("noded-n2", Signal::SIGHUP);
+    cluster.await_output(verdict, "Different on n2");
+    cluster.run("scontrol reconfigure");
+    cluster.await_output(verdict, "Match");
 }

@@ -17,6 +17,7 @@ pub fn tests() -> Vec<Test> {
         a_submit_is_synced_before_it_is_answered,
         a_submit_whose_reply_is_lost_makes_one_job,
         every_job_runs_once_though_every_daemon_keeps_crashing,
+        an_empty_state_folder_kills_no_job,
         on_postgres_an_outage_refuses_submits_and_loses_nothing,
     ]
 }
@@ -129,4 +130,21 @@ fn on_postgres_an_outage_refuses_submits_and_loses_nothing() {
         cluster.run("squeue -h -t all -S i -O state:10,exit_code: | xargs"),
         "FAILED 3:0 COMPLETED 0:0"
     );
+}
+
+fn an_empty_state_folder_kills_no_job() {
+    let cluster = Cluster::start();
+    let job = cluster.submit("--wrap 'echo >>starts; until [ -e go ]; do sleep 0.1; done'");
+    cluster.await_file("starts");
+    let (state, away) = (cluster.state("ctld"), cluster.state("away"));
+    fs::rename(&state, &away).unwrap();
+    cluster.crash("ctld");
+    cluster
+        .await_output("sinfo -h -n n1 -o %E | grep -o 'check StateSaveLocation'", "check StateSaveLocation");
+
+    fs::remove_dir_all(&state).and_then(|()| fs::rename(&away, &state)).unwrap();
+    cluster.crash("ctld");
+    cluster.run("touch go");
+    cluster.await_state(job, "COMPLETED");
+    assert_eq!(cluster.run("wc -l <starts"), "1");
 }

@@ -108,7 +108,16 @@ impl Sorted {
     }
 }
 
+/// FNV-1a, since every release must get the same number. Comments, spacing and letter case do not count.
+fn fingerprint<'a>(entries: impl Iterator<Item = &'a Entry>) -> u64 {
+    let bytes = entries.flat_map(|entry| [&entry.key, "=", &entry.value, "\n"]).flat_map(str::bytes);
+    bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
+        (hash ^ u64::from(byte.to_ascii_lowercase())).wrapping_mul(0x100_0000_01b3)
+    })
+}
+
 fn build(files: Files, source: &Source, report: &Report) -> Result<Loaded, Problems> {
+    let fingerprint = fingerprint(files.slurm.iter().chain(&files.cgroup).flatten());
     let lines = Sorted::new(files.slurm, report);
     let global = Fields::new(&keys::GLOBAL, lines.global, report);
     let toml = Fields::new(&keys::SLUICE_TOML, files.toml, report);
@@ -131,6 +140,7 @@ fn build(files: Files, source: &Source, report: &Report) -> Result<Loaded, Probl
     let agent = daemons.agent();
     let mut config = Config {
         file: source.file.clone(),
+        fingerprint,
         cluster_name: global.value("ClusterName", values::name).to_lowercase(),
         slurm_user: daemons.slurm_user(),
         keys: daemons.keys(),

@@ -29,6 +29,8 @@ pub struct Source {
 pub struct Config {
     /// slurm.conf, as an absolute path.
     pub file: PathBuf,
+    /// A hash of the settings in slurm.conf and cgroup.conf, which should be the same on every host.
+    pub fingerprint: u64,
     pub cluster_name: String,
     pub slurm_user: Uid,
     /// The folder that `sluice init` fills.

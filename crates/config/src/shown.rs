@@ -33,7 +33,8 @@ fn setting(key: &str, value: impl ToString) -> Setting {
 /// The lines that are no key of slurm.conf, by the key that they come before.
 fn preceding(key: &str, config: &Config) -> Vec<Setting> {
     match key {
-        "HashPlugin" => vec![setting("HASH_VAL", "Match")],
+        // Only the controller knows whether the nodes' files match.
+        "HashPlugin" => vec![setting("HASH_VAL", "")],
         "NamespaceType" => vec![setting("MULTIPLE_SLURMD", "yes")],
         "SrunEpilog" => {
             vec![

@@ -50,6 +50,7 @@ pub struct Engine {
     last_failure: Option<Instant>,
     snapshots: watch::Sender<Arc<Snapshot>>,
     roster: watch::Sender<()>,
+    failure: watch::Sender<String>,
     ledger_written: watch::Sender<u64>,
     ledger_delivered: watch::Receiver<u64>,
 }
@@ -67,7 +68,9 @@ impl Engine {
         let (sender, messages) = mpsc::channel(QUEUE);
         let (snapshots, roster) = (watch::Sender::new(Arc::new(machine.snapshot())), watch::Sender::new(()));
         let ledger_written = watch::Sender::new(outbox.written);
+        let failure = watch::Sender::new("the controller is stopping".into());
         let handle = Handle {
+            failure: failure.subscribe(),
             messages: sender,
             snapshots: snapshots.subscribe(),
             roster: roster.subscribe(),
@@ -88,6 +91,7 @@ impl Engine {
             last_failure: None,
             snapshots,
             roster,
+            failure,
             ledger_written,
             ledger_delivered,
         };
@@ -159,6 +163,7 @@ impl Engine {
 
     /// Forgets all since the last commit, and starts again from the store. Requests are refused meanwhile.
     async fn recover(&mut self, mut error: anyhow::Error) -> Result<()> {
+        self.failure.send_replace(error.root_cause().to_string());
         (self.replies, self.links, self.awaiters) = Default::default();
         let (config, epoch) = {
             let state = &self.snapshots.borrow().state;
@@ -197,7 +202,11 @@ impl Engine {
         for effect in effects {
             match effect {
                 Effect::Order { node, order } => {
-                    self.send(&node, matches!(order, Order::Welcome(_)), order.to_wire())
+                    let is_welcome = matches!(order, Order::Welcome(_));
+                    if is_welcome {
+                        crate::journal::log_registration(&node, &snapshot.state);
+                    }
+                    self.send(&node, is_welcome, order.to_wire());
                 }
                 Effect::Launch { node, attempt, allocation, script, context } => {
                     self.launch(&node, attempt, allocation.to_wire(), [script, context]).await;

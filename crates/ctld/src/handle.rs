@@ -36,6 +36,8 @@ pub struct Handle {
     pub messages: mpsc::Sender<Message>,
     pub snapshots: watch::Receiver<Arc<Snapshot>>,
     pub roster: watch::Receiver<()>,
+    /// Why the last commit that failed did.
+    pub failure: watch::Receiver<String>,
     /// The sequence numbers of the last entry in the outbox, and of the last that dbd has.
     pub ledger_written: watch::Receiver<u64>,
     pub ledger_delivered: watch::Receiver<u64>,
@@ -58,6 +60,6 @@ impl Handle {
             Box::new(move || drop(answer.send(result)))
         };
         let _ = self.messages.send(Message::Call(Box::new(call))).await;
-        answered.await.map_err(|_| RejectionKind::StorageFailed.because("the controller's log has the cause"))
+        answered.await.map_err(|_| RejectionKind::StorageFailed.because(self.failure.borrow().clone()))
     }
 }

@@ -1,28 +1,42 @@
 //! The log's account of what each commit did to jobs and nodes.
 
-use tracing::{Level, info};
+use tracing::{Level, info, warn};
 
 use crate::machine::Changes;
-use crate::state::{Job, State};
+use crate::state::{Job, Node, State};
 
 pub fn log_changes(changes: &Changes, before: &State, after: &State) {
-    if !tracing::enabled!(Level::INFO) {
-        return;
-    }
-    for job in changes.jobs.iter().filter_map(|id| after.jobs.get(id)) {
+    for job in
+        changes.jobs.iter().filter(|_| tracing::enabled!(Level::INFO)).filter_map(|id| after.jobs.get(id))
+    {
         log_job(before.jobs.get(&job.id).map(|old| &**old), job);
     }
     for node in changes.nodes.iter().filter_map(|name| after.node_named(name)) {
-        let name = &node.spec.name;
-        let reason = node.record.reason.as_ref();
-        if before.node_named(name).and_then(|old| old.record.reason.as_ref()) != reason {
-            match reason {
-                Some(reason) => {
-                    info!("node {name} is out of service: {:?}, by uid {}", reason.text, reason.by)
-                }
-                None => info!("node {name} is back in service"),
-            }
-        }
+        log_node(before.node_named(&node.spec.name), node);
+    }
+}
+
+fn log_node(old: Option<&Node>, node: &Node) {
+    let standing = |node: &Node| (node.record.reason.clone(), node.record.down.is_some());
+    if old.map(standing).unwrap_or_default() == standing(node) {
+        return;
+    }
+    let (name, state) = (&node.spec.name, if node.record.down.is_some() { "down" } else { "drained" });
+    match &node.record.reason {
+        Some(reason) => warn!("node {name} is {state}: {:?}, by uid {}", reason.text, reason.by),
+        None => info!("node {name} is back in service"),
+    }
+}
+
+pub fn log_registration(name: &str, state: &State) {
+    info!("node {name} has registered");
+    if state
+        .node_named(name)
+        .is_some_and(|node| node.is_connected && node.configuration != state.config.fingerprint)
+    {
+        warn!(
+            "node {name} runs with a different slurm.conf or cgroup.conf; its log says if they have errors"
+        );
     }
 }
 

@@ -89,11 +89,13 @@ impl Caller {
             return Ok(());
         }
         Err(RejectionKind::AccessDenied.because(match (&self.witness, action) {
+            (Witness::ComputeNode { node, .. }, _) if [Uid::ROOT, slurm_user].contains(&self.uid) => {
+                format!(
+                    "compute node {node} speaks for administrators only about its own state; use a login host"
+                )
+            }
             (Witness::ComputeNode { node, has_job: false }, _) => {
                 format!("compute node {node} speaks only for users with a job on it; use a login host")
-            }
-            (Witness::ComputeNode { node, .. }, _) if [Uid::ROOT, slurm_user].contains(&self.uid) => {
-                format!("compute node {node} does not speak for administrators; use a login host")
             }
             (_, Action::SubmitAs(_) | Action::ChooseGroup) => {
                 "only root may submit as another user or group".into()

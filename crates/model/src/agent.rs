@@ -51,6 +51,8 @@ pub struct Registration {
     /// Something else that makes the node unfit for work, such as NVML failing to load.
     pub problem: Option<String>,
     pub agent: AgentView,
+    /// The fingerprint of the configuration that the agent runs with.
+    pub configuration: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

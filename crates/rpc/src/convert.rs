@@ -170,7 +170,7 @@ wire_oneof!(agent::Report <=> pb::Report, pb::report::Kind {
     Register, Heartbeat, PrologEnded, StepEnded, Released, Drain,
 });
 wire_message!(agent::Registration <=> pb::Registration {
-    node, incarnation, store, held, hardware, gpus, problem, agent,
+    node, incarnation, store, held, hardware, gpus, problem, agent, configuration,
 });
 wire_message!(agent::PrologEnded <=> pb::PrologEnded { attempt, succeeded });
 wire_message!(agent::Usage <=> pb::Usage {

@@ -18,6 +18,9 @@ use crate::state::Node;
 /// A boot time is worked out from the clock, so it wanders a little without any reboot.
 const BOOT_TIME_SLACK: Duration = Duration::from_secs(30);
 
+const FOREIGN_JOBS: &str =
+    "Has jobs that the controller's store lacks: check StateSaveLocation, or set the node DOWN to kill them";
+
 /// Why a node that registers is unfit for the work it is configured for.
 fn unfitness(node: &Node, registration: &Registration) -> Option<String> {
     let (has, needs) = (&registration.hardware, &node.spec.hardware);
@@ -44,15 +47,25 @@ impl Machine {
             let why = format!("a node may have {MAX_GPUS_PER_NODE} GPUs of {MAX_GPU_KINDS_PER_NODE} types");
             return Err(RejectionKind::InvalidGres.because(why));
         }
+        let is_foreign = registration.store.is_some_and(|store| store != self.state.header.store);
+        // A welcome would have it kill those jobs, when the state folder may only have failed to mount.
+        if is_foreign
+            && !registration.held.is_empty()
+            && self.state.nodes[index].record.down != Some(Outage::Ordered)
+        {
+            self.drain(name, FOREIGN_JOBS);
+            return Err(RejectionKind::InvalidNodeState.because(FOREIGN_JOBS));
+        }
         let (header, heartbeat_ms) = (&self.state.header, self.heartbeat().as_millis() as u32);
         let order = Order::Welcome(Welcome { store: header.store, epoch: header.epoch, heartbeat_ms });
         self.effects.push(Effect::Order { node: name.clone(), order });
-        if registration.store.is_some_and(|store| store != header.store) {
+        if is_foreign {
             // What it holds is another store's. It will clear that and register again.
             self.disconnect(name);
             return Ok(());
         }
 
+        self.excuse_common_silence();
         let before = self.state.nodes[index].clone();
         let lost_track = before.record.incarnation.is_some_and(|known| known != registration.incarnation);
         self.accept(index, registration, lost_track);
@@ -88,6 +101,7 @@ impl Machine {
         self.edit_node(index, |node| {
             (node.is_connected, node.is_silent, node.heard, node.registered) = (true, false, now, now);
             node.agent = Some(Arc::new(registration.agent.clone()));
+            node.configuration = registration.configuration;
             node.strays.clear();
             let record = node.record_mut();
             record.gpus.clone_from(&registration.gpus);

@@ -78,9 +78,27 @@ impl Machine {
             self.edit_node(index, |node| node.heard = now);
         } else if !node.is_silent {
             self.edit_node(index, |node| node.is_silent = true);
-        } else {
+        } else if !self.excuse_common_silence() {
             self.take_down(index, Outage::Unresponsive, self.own_reason("Not responding"));
         }
+    }
+
+    /// When no node at all is heard, it is the controller that is cut off, and requeueing would only restart
+    /// every job. Returns whether that is so, having given each node the rest of its time again.
+    pub(super) fn excuse_common_silence(&mut self) -> bool {
+        let nodes = &self.state.nodes;
+        let is_common = nodes.iter().all(|node| node.is_silent)
+            && nodes.iter().filter(|node| node.record.down.is_none()).nth(2).is_some();
+        if is_common {
+            (0..nodes.len()).for_each(|index| self.renew_timeout(index));
+        }
+        is_common
+    }
+
+    /// Lets a silent node's `SlurmdTimeout` count as if it had only just fallen silent.
+    fn renew_timeout(&mut self, index: NodeIndex) {
+        let fell_silent = self.now - self.heartbeat() * MISSED_HEARTBEATS;
+        self.edit_node(index, |node| node.heard = node.heard.max(fell_silent));
     }
 
     pub(super) fn own_reason(&self, text: &str) -> NodeReason {
@@ -190,11 +208,11 @@ impl Machine {
         if is_out && reason.is_some() {
             record.reason.clone_from(&reason);
         }
-        if node.record.down.is_none() && self.state.nodes[index].record.down.is_some() {
-            // It has the whole of SlurmdTimeout to show that it is back.
-            node.heard = node.heard.max(self.now - self.heartbeat() * MISSED_HEARTBEATS);
-        }
+        let comes_up = node.record.down.is_none() && self.state.nodes[index].record.down.is_some();
         self.edit_node(index, |known| *known = node);
+        if comes_up {
+            self.renew_timeout(index);
+        }
         if let Some(reason) = reason.filter(|_| changes.state == Some(NodeTransition::Down)) {
             self.take_down(index, Outage::Ordered, reason);
         }

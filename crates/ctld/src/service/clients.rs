@@ -265,10 +265,11 @@ impl Controller for ClientService {
 
     async fn show_config(&self, request: Request<pb::Empty>) -> Answer<pb::ConfigView> {
         self.caller(&request)?;
-        let state = &self.handle.snapshot().state;
+        let snapshot = self.handle.snapshot();
+        let state = &snapshot.state;
         let next_job_id = state.header.next_job.max(state.config.jobs.first_id);
         answer(Ok(ConfigView {
-            settings: state.config.shown.clone(),
+            settings: snapshot.settings(),
             loaded: state.configured_at,
             booted: self.booted,
             next_job_id,

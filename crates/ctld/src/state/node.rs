@@ -26,6 +26,8 @@ pub struct Node {
     /// It has missed several heartbeats.
     pub is_silent: bool,
     pub agent: Option<Arc<AgentView>>,
+    /// The fingerprint of the configuration that it registered with.
+    pub configuration: u64,
     /// Attempts that were given up but may still run there. It takes no work until they are gone.
     pub strays: BTreeSet<AttemptId>,
     pub due: Option<Timestamp>,
@@ -43,6 +45,7 @@ impl Node {
             heard: now,
             is_silent: false,
             agent: None,
+            configuration: 0,
             strays: BTreeSet::new(),
             due: None,
         }

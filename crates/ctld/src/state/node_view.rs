@@ -1,11 +1,12 @@
 //! Nodes and partitions as clients see them.
 
 use sluice_model::gres::Gres;
+use sluice_model::hostlist;
 use sluice_model::index_set::IndexSet;
 use sluice_model::node::{NodeBaseState, NodeFlag, NodeSpec};
 use sluice_model::partition::Partition;
 use sluice_model::tres::Tres;
-use sluice_model::view::{ClusterView, NodeView, PartitionView};
+use sluice_model::view::{ClusterView, NodeView, PartitionView, Setting};
 
 use super::{Node, Snapshot};
 
@@ -31,6 +32,26 @@ impl Snapshot {
             nodes: state.config.nodes.iter().map(node_view).collect(),
             partitions: state.partitions.iter().map(partition_view).collect(),
         }
+    }
+
+    /// What `scontrol show config` prints. `HASH_VAL` names the nodes whose files differ from the controller's.
+    pub fn settings(&self) -> Vec<Setting> {
+        let config = &self.state.config;
+        let differing = self
+            .state
+            .nodes
+            .iter()
+            .filter(|node| node.is_connected && node.configuration != config.fingerprint);
+        let verdict = match hostlist::fold_sorted(differing.map(|node| &node.spec.name)) {
+            nodes if nodes.is_empty() => "Match".into(),
+            nodes => format!("Different on {nodes}"),
+        };
+        let mut settings = config.shown.clone();
+        settings
+            .iter_mut()
+            .filter(|setting| setting.key == "HASH_VAL")
+            .for_each(|setting| setting.value.clone_from(&verdict));
+        settings
     }
 
     fn node_view(&self, node: &Node) -> NodeView {

@@ -178,6 +178,7 @@ impl Agent {
             gpus: self.node.gpus.registered(),
             problem: self.node.problem.clone(),
             agent: host::agent_view(self.started),
+            configuration: self.node.config.fingerprint,
         }
     }
 

@@ -184,3 +184,16 @@ fn setting_a_node_down_frees_a_job_that_is_stuck_completing() {
     set_state(&mut rig, "n1", NodeTransition::Down).unwrap();
     assert_eq!(rig.queue(), ["1 CA n1"]);
 }
+
+#[test]
+fn a_controller_that_hears_no_node_at_all_requeues_nothing() {
+    let mut rig = Rig::new("NodeName=n[1-3] CPUs=4 RealMemory=4000\nSlurmdTimeout=20");
+    rig.submit(|_| {});
+    rig.alive.clear();
+    rig.pass(99);
+    rig.register("n2", |_| {});
+    rig.pass(7);
+    assert_eq!(rig.queue(), ["1 R n1"]);
+    rig.pass(1);
+    assert_eq!(rig.queue(), ["1 R n2"]);
+}
