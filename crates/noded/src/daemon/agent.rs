@@ -96,6 +96,11 @@ impl Agent {
         Ok(())
     }
 
+    /// Tells the controller which configuration the node still has.
+    pub fn register_again(&mut self) {
+        self.link_is_outdated = true;
+    }
+
     /// The configuration no longer has the node. What becomes of its jobs is for the controller to say.
     pub fn retire(&mut self) {
         (self.is_retiring, self.link_is_outdated) = (true, true);
@@ -133,6 +138,8 @@ impl Agent {
 
     /// Deals with one event. Nothing is lost if this is cancelled.
     async fn attend(&mut self, takes_orders: bool) -> anyhow::Result<Option<Request>> {
+        // Without a link, the beat brings on the next try to register.
+        let beats = self.machine.is_welcomed() || self.link.is_none();
         let link = self.link.as_mut().filter(|_| takes_orders);
         tokio::select! {
             ended = self.runner.next(&self.node) => {
@@ -151,7 +158,7 @@ impl Agent {
                 }
                 None => self.detach(None),
             },
-            _ = self.heartbeat.tick(), if self.machine.is_welcomed() => self.send(&Report::Heartbeat(host::load())),
+            _ = self.heartbeat.tick(), if beats => self.send(&Report::Heartbeat(host::load())),
         }
         Ok(None)
     }
@@ -160,6 +167,9 @@ impl Agent {
     fn register_if_due(&mut self) {
         let is_due = self.link.as_ref().is_none_or(|link| self.link_is_outdated && link.is_welcomed());
         if is_due && self.machine.may_register() {
+            if let Err(error) = self.runner.store_incarnation() {
+                return self.detach(Some(format!("cannot register: {error:#}")));
+            }
             self.link = Some(match self.link.take() {
                 Some(link) => link.renew(self.registration()),
                 None => Link::open(self.channel.clone(), self.registration(), self.retry),
@@ -236,6 +246,7 @@ impl Agent {
             Effect::SaveTermination(order) => {
                 spool.folder(order.attempt).append(&Record::Terminating(order))?
             }
+            Effect::RenewIncarnation => self.runner.renew_incarnation()?,
             Effect::Erase(id) => spool.folder(id).erase()?,
             Effect::SaveAllegiance(allegiance) => self.runner.save_allegiance(allegiance)?,
             Effect::Send(report) => self.send(&report),

@@ -91,6 +91,7 @@ async fn serve(source: &Source, config: Arc<Config>, host: &str) -> anyhow::Resu
                 Request::Reconfigure => {
                     if let Err(error) = daemon.reload(source).await {
                         error!("the new configuration is not in use: {error:#}");
+                        daemon.agent.iter_mut().for_each(Agent::register_again);
                     }
                 }
             }

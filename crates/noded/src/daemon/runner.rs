@@ -43,6 +43,8 @@ enum Done {
 pub struct Runner {
     spool: Spool,
     identity: Identity,
+    /// A new incarnation is due, and is not yet in the spool.
+    owes_incarnation: bool,
     steps: Keeper,
     hooks: Keeper,
     accounts: Accounts,
@@ -61,7 +63,8 @@ impl Runner {
         let found = spool.scan()?;
         let (steps, hooks) = (Keeper::new(Helper::StepKeeper), Keeper::new(Helper::HookKeeper));
         let (accounts, remotes, background) = Default::default();
-        let mut runner = Self { spool, identity, steps, hooks, accounts, remotes, background };
+        let mut runner =
+            Self { spool, identity, owes_incarnation: false, steps, hooks, accounts, remotes, background };
         let mut held = Vec::new();
         for mut attempt in found {
             for task in attempt.history.running() {
@@ -86,6 +89,21 @@ impl Runner {
     pub fn save_allegiance(&mut self, allegiance: Allegiance) -> anyhow::Result<()> {
         self.identity.set_allegiance(allegiance);
         self.identity.write(self.spool.root())
+    }
+
+    pub fn renew_incarnation(&mut self) -> anyhow::Result<()> {
+        self.owes_incarnation = true;
+        self.store_incarnation()
+    }
+
+    /// Finishes a renewal that failed, if any.
+    pub fn store_incarnation(&mut self) -> anyhow::Result<()> {
+        if self.owes_incarnation {
+            self.identity.draw_incarnation()?;
+            self.identity.write(self.spool.root())?;
+            self.owes_incarnation = false;
+        }
+        Ok(())
     }
 
     /// Readies for jobs under a new configuration. A failure makes the node unfit, and spares its jobs.
@@ -164,7 +182,7 @@ impl Runner {
         let (id, task) = (start.grant.attempt, start.task);
         let keeper = if task.is_hook() { &mut self.hooks } else { &mut self.steps };
         let handed = account.and_then(|account| {
-            let plan = launch::plan(node, start, account, self.spool.folder(id), self.identity.incarnation)?;
+            let plan = launch::plan(node, start, account, self.spool.folder(id), &self.identity.cgroup_name)?;
             let script = start.launch.as_ref().map_or(&[][..], |launch| &launch.script);
             keeper.hand_over(&plan.to_file(script)?, reader)
         });
@@ -228,7 +246,7 @@ impl Runner {
         warn!("job {id}: the supervisor of {task} is gone and left no result");
         let roots = self.identity.cgroup_roots();
         let mark =
-            format!("{}={}", launch::STEP_MARK, launch::step_mark(self.identity.incarnation, id, task));
+            format!("{}={}", launch::STEP_MARK, launch::step_mark(&self.identity.cgroup_name, id, task));
         self.background.spawn_blocking(move || {
             let deadline = Instant::now() + CLEAR_LIMIT;
             let emptied = cgroup::destroy_step(&roots, id, &task.to_string(), deadline);

@@ -48,8 +48,8 @@ pub struct Site<'a> {
     pub conf_file: &'a Path,
 }
 
-pub fn step_mark(incarnation: u64, attempt: AttemptId, task: Task) -> String {
-    format!("{incarnation:x}/{attempt}/{task}")
+pub fn step_mark(agent_name: &str, attempt: AttemptId, task: Task) -> String {
+    format!("{agent_name}/{attempt}/{task}")
 }
 
 pub fn standard_files(grant: &Grant) -> StandardFiles {

@@ -26,7 +26,7 @@ pub fn plan(
     start: &Start,
     account: Option<Account>,
     folder: AttemptFolder,
-    incarnation: u64,
+    agent_name: &str,
 ) -> anyhow::Result<Plan> {
     let Start { task, grant, launch, script_end } = start;
     let agent = &node.config.agent;
@@ -48,7 +48,7 @@ pub fn plan(
         Task::Prolog => hook(&agent.prolog, agent.prolog_timeout),
         Task::Epilog => hook(&agent.epilog, agent.epilog_timeout),
         Task::Step(_) => {
-            environment.set(STEP_MARK, step_mark(incarnation, grant.attempt, *task));
+            environment.set(STEP_MARK, step_mark(agent_name, grant.attempt, *task));
             let script =
                 launch.as_ref().zip(account).map(|(launch, account)| script(node, grant, launch, account));
             Work::Step(Box::new(StepPlan {

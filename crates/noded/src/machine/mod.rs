@@ -64,6 +64,9 @@ pub enum Effect {
     SaveGrant(Arc<Grant>),
     SaveTermination(Termination),
     SaveAllegiance(Allegiance),
+    /// Comes before attempts are dropped unasked. Their controller, should it return, would otherwise
+    /// take them for never delivered, and run them again.
+    RenewIncarnation,
     Erase(AttemptId),
     /// Answered, sooner or later, with [`Event::TaskEnded`].
     Start(Start),
@@ -132,6 +135,7 @@ impl Machine {
             Event::Order(_) => {}
             Event::TaskEnded(id, task, end) => self.end_task(id, task, end),
             Event::Disconnected => self.welcomed = false,
+            Event::Disowned if self.attempts.values().all(|attempt| attempt.disowned) => {}
             Event::Disowned => self.forget_all(),
             Event::Configured(policy) => self.policy = policy,
         }
@@ -233,6 +237,7 @@ impl Machine {
     }
 
     fn forget_all(&mut self) {
+        self.effects.push(Effect::RenewIncarnation);
         self.held().into_iter().for_each(|id| self.forget(id));
     }
 

@@ -23,6 +23,7 @@ fn tell(effects: Vec<Effect>) -> String {
         Effect::Send(Report::Drain(why)) => format!("drain {why}"),
         Effect::Send(other) => panic!("the machine sent {other:?}"),
         Effect::SaveGrant(_) | Effect::SaveTermination(_) | Effect::SaveAllegiance(_) => "save".into(),
+        Effect::RenewIncarnation => "renew".into(),
         Effect::Erase(id) => format!("erase {id}"),
         Effect::Start(start) => format!("start {} {}", start.task, start.grant.attempt),
         Effect::Tell(id, task, Order::Terminate(order)) => format!("stop {task} {id} {:?}", order.cause),
@@ -141,10 +142,18 @@ fn an_earlier_controller_is_not_obeyed() {
 fn another_stores_jobs_are_gone_before_the_agent_registers_again() {
     let mut story = Story::new(Policy::default());
     story.run(grant(1));
-    assert_eq!(story.welcome(StoreId(6), 1), "detach, save, stop batch 1-0 Superseded");
+    assert_eq!(story.welcome(StoreId(6), 1), "detach, renew, save, stop batch 1-0 Superseded");
     assert_eq!((story.0.may_register(), story.0.store()), (false, Some(STORE)));
     assert_eq!(story.succeed(1, Task::BATCH), "erase 1-0, save");
     assert_eq!((story.0.may_register(), story.0.store()), (true, Some(StoreId(6))));
+}
+
+#[test]
+fn a_node_that_is_disowned_takes_one_new_incarnation() {
+    let mut story = Story::new(Policy::default());
+    story.run(grant(1));
+    assert_eq!(story.event(Event::Disowned), "renew, save, stop batch 1-0 Superseded");
+    assert_eq!(story.event(Event::Disowned), "");
 }
 
 #[test]

@@ -28,6 +28,10 @@ pub struct Identity {
     pub gpus: Vec<Vec<PathBuf>>,
 }
 
+fn random() -> anyhow::Result<u64> {
+    getrandom::u64().map_err(|error| anyhow::anyhow!("cannot draw a random number: {error}"))
+}
+
 impl Identity {
     pub fn read(spool: &Path) -> anyhow::Result<Option<Self>> {
         let path = spool.join(FILE);
@@ -42,8 +46,6 @@ impl Identity {
 
     /// The identity for this boot, and whether the stored one was of another.
     pub fn renew(stored: Option<Self>, boot_id: &str) -> anyhow::Result<(Self, bool)> {
-        let random =
-            || getrandom::u64().map_err(|error| anyhow::anyhow!("cannot draw a random number: {error}"));
         let (boot_id, incarnation) = (boot_id.to_owned(), random()?);
         Ok(match stored {
             Some(stored) if stored.boot_id == boot_id => (stored, false),
@@ -53,6 +55,11 @@ impl Identity {
                 (Self { boot_id, incarnation, cgroup_name, ..Self::default() }, false)
             }
         })
+    }
+
+    pub fn draw_incarnation(&mut self) -> anyhow::Result<()> {
+        self.incarnation = random()?;
+        Ok(())
     }
 
     pub fn cgroup_roots(&self) -> Vec<PathBuf> {
