@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 
 use nix::fcntl::AT_FDCWD;
 use nix::sys::stat::{FchmodatFlags, Mode, fchmodat};
-use nix::unistd::geteuid;
+use nix::unistd::{User, geteuid};
 use sluice_model::ids::Uid;
 
 mod find;
@@ -55,8 +55,23 @@ impl Folder {
     pub fn create(conf_file: &Path) -> io::Result<Self> {
         let conf_file = real_path(conf_file);
         let name = folder_name(&conf_file);
-        let path = create_shared(&name).or_else(|_| create_private(&name))?;
-        allow_existing(symlink(&conf_file, path.join(CONF_LINK))).map_err(about(&path))?;
+        Self::linked(create_shared(&name).or_else(|_| create_private(&name))?, &conf_file)
+    }
+
+    /// The folder that serves every user, made if need be. Root gives it to `slurm_user`, whose daemons
+    /// may start on this host later.
+    pub fn create_shared(conf_file: &Path, slurm_user: Uid) -> io::Result<Self> {
+        let conf_file = real_path(conf_file);
+        let name = folder_name(&conf_file);
+        let path = create_shared(&name).map_err(|error| no_shared_folder(&name, &error))?;
+        if geteuid().is_root() && slurm_user != Uid(0) {
+            lchown(&path, Some(slurm_user.0), None).map_err(about(&path))?;
+        }
+        Self::linked(path, &conf_file)
+    }
+
+    fn linked(path: PathBuf, conf_file: &Path) -> io::Result<Self> {
+        allow_existing(symlink(conf_file, path.join(CONF_LINK))).map_err(about(&path))?;
         Ok(Self { path })
     }
 
@@ -179,17 +194,35 @@ fn is_private(folder: &Path) -> bool {
 
 fn create_shared(name: &str) -> io::Result<PathBuf> {
     let root = Path::new(SHARED_ROOT);
-    if fs::create_dir(root).is_ok() {
+    if make_folder(root)? {
         set_mode(root, 0o755)?;
     }
     let (path, above) = (root.join(name), fs::metadata(root)?);
-    if fs::create_dir(&path).is_ok() {
+    if make_folder(&path)? {
         // Whoever may make the folder may serve in it, even if root's agent got there first.
         let _ = lchown(&path, Some(above.uid()), Some(above.gid()));
         set_mode(&path, 0o755 | above.mode() & 0o020)?;
     }
     nix::unistd::eaccess(&path, nix::unistd::AccessFlags::W_OK)?;
     Ok(path)
+}
+
+/// Says whether the folder is new.
+fn make_folder(path: &Path) -> io::Result<bool> {
+    let made = fs::create_dir(path);
+    let is_new = made.is_ok();
+    allow_existing(made).map(|()| is_new)
+}
+
+fn no_shared_folder(name: &str, error: &io::Error) -> io::Error {
+    let uid = geteuid();
+    let user = User::from_uid(uid).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name);
+    let text = format!(
+        "cannot write in {SHARED_ROOT}/{name}, where users' commands look for this daemon: {error}. As root, \
+         run `mkdir -p {SHARED_ROOT} && chown -R {user} {SHARED_ROOT}`, and for later boots put \
+         `d {SHARED_ROOT} 0755 {user} - -` in /etc/tmpfiles.d/sluice.conf"
+    );
+    io::Error::new(error.kind(), text)
 }
 
 fn create_private(name: &str) -> io::Result<PathBuf> {

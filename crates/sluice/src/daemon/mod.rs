@@ -7,13 +7,17 @@ use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use clap::{Args, Parser};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 use nix::sys::socket::{Backlog, listen};
 use nix::sys::stat::{Mode, umask};
 use sluice_config::{Config, DaemonSettings, Endpoint, Loaded, Source};
+use sluice_model::access::Role;
 use sluice_model::node::NodeSpec;
+use sluice_rpc::keys::key_file;
+use sluice_rpc::local::Folder;
 use tracing::{info, warn};
 
 use crate::tell;
@@ -82,6 +86,7 @@ pub fn ctld() -> ExitCode {
     let Ctld { options } = Ctld::parse();
     run("ctld", &options.common, |source, Loaded { config, warnings }| {
         let _held = start("ctld", &config.controller.daemon, PRIVATE_STATE, &warnings)?;
+        share_sockets(&source, &config)?;
         let listener = options.listener(source.controller_address, &config.controller.endpoint)?;
         sluice_ctld::run(source, config, listener)
     })
@@ -91,6 +96,7 @@ pub fn dbd() -> ExitCode {
     let Dbd { options } = Dbd::parse();
     run("dbd", &options.common, |source, Loaded { config, warnings }| {
         let _held = start("dbd", &config.accounting.daemon, PRIVATE_STATE, &warnings)?;
+        share_sockets(&source, &config)?;
         let listener = options.listener(source.accounting_address, &config.accounting.endpoint)?;
         sluice_dbd::run(source, config, listener)
     })
@@ -101,7 +107,12 @@ pub fn noded() -> ExitCode {
     run("noded", &options.common, |source, Loaded { config, warnings }| {
         let host = nix::unistd::gethostname().context("cannot read the host's name")?;
         let node = which_node(&config.nodes, options.node.as_deref(), &host.to_string_lossy());
+        check_login_key(&config, &node.name)?;
         let _held = start("noded", &config.agent.daemon.for_node(&node), SPOOL, &warnings)?;
+        // Without root, an agent can run only its own user's jobs anyway.
+        if nix::unistd::geteuid().is_root() {
+            share_sockets(&source, &config)?;
+        }
         sluice_noded::run(source, config, &node.name)
     })
 }
@@ -112,6 +123,7 @@ pub(crate) fn load(source: &Source) -> Result<Loaded> {
 
 fn run(program: &str, options: &Common, daemon: impl FnOnce(Source, Loaded) -> Result<()>) -> ExitCode {
     umask(Mode::from_bits_truncate(0o022));
+    survive_user_signals();
     let outcome = options.source().and_then(|source| load(&source).and_then(|loaded| daemon(source, loaded)));
     let Err(error) = outcome else {
         info!("{program} stopped");
@@ -124,6 +136,40 @@ fn run(program: &str, options: &Common, daemon: impl FnOnce(Source, Loaded) -> R
     log::finish();
     tell(format_args!("{program}: error: {error:#}"));
     ExitCode::FAILURE
+}
+
+/// Slurm's logrotate script sends SIGUSR2, and the log has no need of it. An ignored signal would stay
+/// ignored in the programs that a daemon starts; a handler does not outlast `exec`.
+fn survive_user_signals() {
+    extern "C" fn do_nothing(_: libc::c_int) {}
+    let action = SigAction::new(SigHandler::Handler(do_nothing), SaFlags::SA_RESTART, SigSet::empty());
+    for signal in [Signal::SIGUSR1, Signal::SIGUSR2] {
+        // SAFETY: the handler touches nothing. The call fails only for a signal that cannot be caught.
+        let _ = unsafe { sigaction(signal, &action) };
+    }
+}
+
+/// Only a cluster under `--state` may settle for sockets that its own user alone can reach.
+fn share_sockets(source: &Source, config: &Config) -> Result<()> {
+    if source.state.is_none() {
+        Folder::create_shared(&config.file, config.slurm_user)?;
+    }
+    Ok(())
+}
+
+/// A login host with no key is more often a node that is misspelt, or missing from slurm.conf.
+fn check_login_key(config: &Config, host: &str) -> Result<()> {
+    let key = key_file(&config.keys, Role::Login, host);
+    if config.node(host).is_none() && matches!(key.try_exists(), Ok(false)) {
+        bail!(
+            "{host} is no NodeName in {}, so it would be a login host, but there is no key {}. For a node, \
+             correct -N or slurm.conf; for a login host, make the key with `sluice init --login {host}` and \
+             copy it here",
+            config.file.display(),
+            key.display()
+        );
+    }
+    Ok(())
 }
 
 /// Returns the locks that make this the only daemon with its state.
