@@ -18,6 +18,7 @@ pub fn tests() -> Vec<Test> {
         a_compute_node_speaks_only_for_its_jobs_and_itself,
         a_host_with_another_clusters_key_gets_nothing,
         init_is_safe_to_run_again_and_a_daemon_checks_its_key,
+        a_controller_without_root_serves_every_user_or_does_not_start,
         a_command_finds_the_cluster_that_its_file_describes_and_no_other,
     ]
 }
@@ -33,6 +34,8 @@ struct Hosts {
 impl Hosts {
     /// Only `head` has its files and keys, and nothing runs.
     fn new() -> Self {
+        // For /run/sluice.
+        need_root();
         // An address of its own, so that the default ports are free.
         let address = Ipv4Addr::new(127, fastrand::u8(1..255), fastrand::u8(..), fastrand::u8(1..255));
         let slurm_conf = format!(
@@ -105,7 +108,6 @@ impl Drop for Hosts {
 }
 
 fn a_login_host_speaks_for_its_users() {
-    need_root();
     let hosts = Hosts::start();
     let login = hosts.on("login");
     let job = login.as_user(ALICE).submit("-H -o out --wrap 'id -un'");
@@ -117,7 +119,6 @@ fn a_login_host_speaks_for_its_users() {
 }
 
 fn a_compute_node_speaks_only_for_its_jobs_and_itself() {
-    need_root();
     let hosts = Hosts::start();
     let (head, n1) = (hosts.on("head"), hosts.on("n1"));
     // It ends by itself if the test's folder goes.
@@ -158,7 +159,8 @@ fn a_host_with_another_clusters_key_gets_nothing() {
     hosts.shell.run("cat head/keys/ca.crt >>stranger/keys/ca.crt");
     hosts.spawn("stranger", &["noded", "-N", "login"], Daemon::Agent("login"));
     hosts.on("stranger").refused("scontrol ping", "DOWN");
-    hosts.shell.await_output("grep -om1 'refused a connection' head/ctld.log", "refused a connection");
+    hosts.on("stranger").refused("scontrol ping", "DOWN");
+    hosts.shell.await_output("grep -c 'refused a connection.*key is not from this' head/ctld.log", "1");
     assert!(hosts.on("login").run("scontrol ping").contains("UP"));
 }
 
@@ -173,7 +175,22 @@ fn init_is_safe_to_run_again_and_a_daemon_checks_its_key() {
     assert_eq!(head.run(sums), before);
 
     head.refused("chmod 644 head/keys/controller-head.pem; ctld", "mode 600");
-    head.refused("noded -N unheard-of", "sluice init");
+    head.refused("noded -N n02", "n02 is no NodeName");
+    head.refused("rm head/keys/compute-n2.pem; noded -N n2", "sluice init");
+}
+
+fn a_controller_without_root_serves_every_user_or_does_not_start() {
+    let mut hosts = Hosts::new();
+    let head = hosts.on("head");
+    head.run(&format!("sed -i s/^SlurmUser=.*/SlurmUser={ALICE}/ head/slurm.conf; chown -R {ALICE} head"));
+    // Root's, as an agent leaves it while SlurmUser is root.
+    let sockets = hosts.sockets("head");
+    for daemon in ["ctld", "dbd"] {
+        head.as_user(ALICE).refused(daemon, &format!("cannot write in {}", sockets.path().display()));
+    }
+    hosts.spawn("head", &["noded", "-N", "n1"], Daemon::Agent("n1"));
+    hosts.spawn("head", &["--reuid", ALICE, "ctld"], Daemon::Controller);
+    head.as_user(BOB).await_output("sinfo -h -n n1 -o %T", "idle");
 }
 
 fn a_command_finds_the_cluster_that_its_file_describes_and_no_other() {

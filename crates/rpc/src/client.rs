@@ -3,7 +3,9 @@
 use std::error::Error;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::pin::Pin;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -14,7 +16,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use sluice_model::rejection::Rejection;
 use tokio::net::UnixStream;
 use tokio::runtime::Runtime;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tonic::body::Body;
 use tonic::{Code, Status, Streaming};
 
@@ -74,6 +76,8 @@ struct Link {
     /// Starts the line that tells the user of a wait; without it, nothing is said.
     program: Option<String>,
     held: Option<(Daemon<'static>, Connection)>,
+    /// Whether a reply has begun in the current try.
+    has_reply: Arc<AtomicBool>,
 }
 
 impl Client {
@@ -93,7 +97,7 @@ impl Client {
 
     fn to(target: Target, program: Option<String>) -> io::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_io().enable_time().build()?;
-        Ok(Self { runtime, link: Link { target, program, held: None } })
+        Ok(Self { runtime, link: Link { target, program, held: None, has_reply: Arc::default() } })
     }
 
     /// Runs `call`, from its start again whenever the connection fails. So it must repeat its request
@@ -150,29 +154,48 @@ impl Link {
             Patience::Restart => RESTART_WAIT,
             Patience::Unlimited => Duration::MAX,
         };
-        let mut last_failure = format!("no answer in {} s", limit.as_secs());
-        let mut program = self.program.clone();
+        let mut last_failure = None::<String>;
+        let (mut program, has_reply) = (self.program.clone(), Arc::clone(&self.has_reply));
+        let mut tell_once = |why: &Option<String>| {
+            if let Some(program) = program.take() {
+                let why = why.as_deref().unwrap_or("no answer yet");
+                let _ = writeln!(io::stderr(), "{program}: waiting for {}: {why}", title(daemon));
+            }
+        };
+        let overdue = Instant::now() + QUIET_WAIT;
         let retrying = async {
             let (mut pause, mut paused) = (FIRST_PAUSE, Duration::ZERO);
             loop {
-                match self.try_once(daemon, &mut call).await {
+                has_reply.store(false, Ordering::Relaxed);
+                let mut trying = pin!(self.try_once(daemon, &mut call));
+                let outcome = match timeout_at(overdue, trying.as_mut()).await {
+                    Ok(outcome) => outcome,
+                    Err(_) => {
+                        // A daemon that is frozen or cut off fails no try: it is only silent.
+                        if patience == Patience::Restart && !has_reply.load(Ordering::Relaxed) {
+                            tell_once(&last_failure);
+                        }
+                        trying.await
+                    }
+                };
+                match outcome {
                     Ok(answer) => return Ok(answer),
                     Err(Failure::Final(error)) => return Err(error),
                     Err(Failure::Passing(why)) if patience == Patience::Once => {
                         return Err(unreachable(daemon, why));
                     }
-                    Err(Failure::Passing(why)) => last_failure = why,
+                    Err(Failure::Passing(why)) => last_failure = Some(why),
                 }
-                if let Some(program) = program.take_if(|_| paused >= QUIET_WAIT) {
-                    let _ =
-                        writeln!(io::stderr(), "{program}: waiting for {}: {last_failure}", title(daemon));
+                if paused >= QUIET_WAIT {
+                    tell_once(&last_failure);
                 }
                 sleep(pause).await;
                 (pause, paused) = (LONGEST_PAUSE.min(pause * 2), paused + pause);
             }
         };
         let outcome = timeout(limit, retrying).await;
-        outcome.unwrap_or_else(|_| Err(unreachable(daemon, last_failure)))
+        let silence = || format!("no answer in {} s", limit.as_secs());
+        outcome.unwrap_or_else(|_| Err(unreachable(daemon, last_failure.unwrap_or_else(silence))))
     }
 
     async fn try_once<T>(
@@ -181,7 +204,7 @@ impl Link {
         call: &mut impl AsyncFnMut(Connection) -> Result<T, Status>,
     ) -> Result<T, Failure> {
         let connection = match self.held.take() {
-            Some((held, connection)) if held == daemon && !connection.0.is_closed() => connection,
+            Some((held, connection)) if held == daemon && !connection.sender.is_closed() => connection,
             _ => self.connect(daemon).await?,
         };
         let outcome = call(connection.clone()).await.map_err(classify);
@@ -214,7 +237,7 @@ impl Link {
             .await
             .map_err(|error| Failure::Passing(causes(&error)))?;
         tokio::spawn(driver);
-        Ok(Connection(sender))
+        Ok(Connection { sender, has_reply: Arc::clone(&self.has_reply) })
     }
 }
 
@@ -260,14 +283,31 @@ fn origin() -> Uri {
 /// An error and what lies beneath it, each said once.
 pub fn causes(error: &(dyn Error + 'static)) -> String {
     let mut texts: Vec<String> =
-        std::iter::successors(Some(error), |&error| error.source()).map(ToString::to_string).collect();
+        std::iter::successors(Some(error), |&error| error.source()).filter_map(plain).collect();
     texts.dedup();
     texts.join(": ")
 }
 
+/// One error's own words, without what its library adds for programmers.
+fn plain(error: &(dyn Error + 'static)) -> Option<String> {
+    match error.downcast_ref::<Status>() {
+        Some(status) if status.source().is_some() => None,
+        Some(status) if status.message().is_empty() => Some(status.code().to_string()),
+        Some(status) => Some(status.message().into()),
+        // rustls words a peer's plain exit as a warning, with a link to its manual.
+        None if error.to_string().contains("close_notify") => {
+            Some("the other end closed the connection".into())
+        }
+        None => Some(error.to_string()),
+    }
+}
+
 /// An HTTP/2 connection on a local socket.
 #[derive(Clone)]
-pub struct Connection(SendRequest<Body>);
+pub struct Connection {
+    sender: SendRequest<Body>,
+    has_reply: Arc<AtomicBool>,
+}
 
 impl tower::Service<Request<Body>> for Connection {
     type Response = Response<Incoming>;
@@ -275,10 +315,11 @@ impl tower::Service<Request<Body>> for Connection {
     type Future = Pin<Box<dyn Future<Output = hyper::Result<Response<Incoming>>> + Send>>;
 
     fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<hyper::Result<()>> {
-        self.0.poll_ready(context)
+        self.sender.poll_ready(context)
     }
 
     fn call(&mut self, request: Request<Body>) -> Self::Future {
-        Box::pin(self.0.send_request(request))
+        let (reply, has_reply) = (self.sender.send_request(request), Arc::clone(&self.has_reply));
+        Box::pin(async move { reply.await.inspect(|_| has_reply.store(true, Ordering::Relaxed)) })
     }
 }

@@ -6,6 +6,7 @@ mod identity;
 pub mod keys;
 pub mod local;
 mod quota;
+mod refusals;
 pub mod relay;
 mod server;
 pub mod services;

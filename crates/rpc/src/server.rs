@@ -23,10 +23,12 @@ use tonic::service::Routes;
 use tower::ServiceExt;
 use tracing::{debug, warn};
 
+use crate::client::causes;
 use crate::identity::{Origin, User};
 use crate::keys::{Credentials, named_in};
 use crate::local::{Daemon, Folder};
 use crate::quota::{Metered, Quota};
+use crate::refusals::Refusals;
 use crate::tls::{self, HANDSHAKE_TIMEOUT, KEEP_ALIVE_INTERVAL, KEEP_ALIVE_TIMEOUT};
 use crate::{CONNECTION_WINDOW_BYTES, MAX_MESSAGE_BYTES, STREAM_WINDOW_BYTES};
 
@@ -134,10 +136,12 @@ impl Serving {
 
     async fn accept_remote(self, listener: TcpListener, acceptor: TlsAcceptor) {
         let (strangers, hosts) = (Quota::share_of_descriptors(8), Quota::share_of_descriptors(4));
+        let refusals = Arc::new(Refusals::default());
         loop {
             let Some((stream, address)) = accepted(listener.accept().await).await else { continue };
             let Some(stranger) = strangers.admit(address.ip()) else { continue };
             let (mut serving, acceptor, hosts) = (self.clone(), acceptor.clone(), Arc::clone(&hosts));
+            let refusals = Arc::clone(&refusals);
             tokio::spawn(async move {
                 let greeted = tokio::select! {
                     greeted = handshake(&acceptor, stream) => greeted,
@@ -150,9 +154,9 @@ impl Serving {
                         None => warn!("{} has too many connections", peer.host),
                     },
                     Err(error) if error.kind() == io::ErrorKind::InvalidData => {
-                        warn!("refused a connection from {address}: {error}");
+                        refusals.log(address.ip(), &error);
                     }
-                    Err(error) => debug!("no handshake with {address}: {error}"),
+                    Err(error) => debug!("no handshake with {address}: {}", causes(&error)),
                 }
             });
         }

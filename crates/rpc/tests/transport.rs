@@ -238,3 +238,12 @@ fn a_second_daemon_cannot_take_a_socket_that_is_served() {
     assert!(second.unwrap_err().to_string().contains("already running"));
     assert!(rig.sockets.claim().is_err());
 }
+
+#[test]
+fn a_daemon_that_is_down_is_reported_in_plain_words() {
+    let mut rig = Rig::new();
+    rig.runtime.block_on(rig.servers.pop().unwrap().stop());
+    let failure = rig.deliver(rig.channel(Role::Controller, Role::Accounting, rig.port)).unwrap_err();
+    let text = sluice_rpc::client::causes(&failure);
+    assert!(text.contains("Connection refused") && !text.contains("ConnectError"), "{text}");
+}
