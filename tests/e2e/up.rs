@@ -19,7 +19,10 @@ pub fn tests() -> Vec<Test> {
         without_a_configuration_the_cluster_is_this_machine,
         its_exit_status_is_the_commands,
         what_keeps_a_cluster_from_starting_is_named,
+        drained_nodes_are_listed_at_the_start,
         a_killed_daemon_is_started_again,
+        daemons_survive_the_user_signals_and_jobs_do_not_ignore_them,
+        a_command_says_that_it_waits_for_a_frozen_daemon,
         agents_follow_the_nodes_that_reconfigure_adds_and_removes,
         one_configuration_or_state_folder_has_one_cluster,
         a_later_cluster_on_the_same_state_runs_the_interrupted_job_again,
@@ -80,6 +83,37 @@ fn what_keeps_a_cluster_from_starting_is_named() {
     assert_eq!(outcome.status, Some(125));
     assert!(outcome.stderr.contains("dbd: error: cannot keep state in"), "{outcome:?}");
     assert!(!shell.path("ran").exists());
+}
+
+fn drained_nodes_are_listed_at_the_start() {
+    let (shell, _scratch) = plain_user();
+    let conf = "ClusterName=c\nSlurmctldHost=localhost\nNodeName=n[1-3]\n\
+                DownNodes=n[2-3] State=DRAIN Reason=fan\nPartitionName=p Nodes=ALL\n";
+    fs::write(shell.path("slurm.conf"), conf).unwrap();
+    let said = shell.run("sluice up -f slurm.conf -- true 2>&1");
+    assert!(said.contains("drained: n[2-3] (fan)"), "{said}");
+    assert_eq!(shell.run("sluice up -qf slurm.conf -- true 2>&1"), "");
+}
+
+fn daemons_survive_the_user_signals_and_jobs_do_not_ignore_them() {
+    let (cluster, daemons) = (Cluster::start(), ["ctld", "dbd", "noded-n1"]);
+    let before = daemons.map(|daemon| cluster.pid(daemon));
+    for pid in before {
+        kill(pid, Signal::SIGUSR1).and_then(|()| kill(pid, Signal::SIGUSR2)).unwrap();
+    }
+    let job = cluster.submit("-w n1 --wrap 'kill -USR2 $$; true'");
+    cluster.await_output(&format!("sacct -nPX -j {job} -o ExitCode"), "0:12");
+    assert_eq!(daemons.map(|daemon| cluster.pid(daemon)), before);
+}
+
+fn a_command_says_that_it_waits_for_a_frozen_daemon() {
+    let cluster = Cluster::start();
+    cluster.signal("ctld", Signal::SIGSTOP);
+    cluster.run("sinfo -h -o %T >out 2>said &");
+    let said = cluster.await_file("said");
+    cluster.signal("ctld", Signal::SIGCONT);
+    assert_eq!(said, "sinfo: waiting for slurm controller: no answer yet");
+    assert_eq!(cluster.await_file("out"), "idle");
 }
 
 fn a_killed_daemon_is_started_again() {

@@ -1,5 +1,6 @@
 //! The half of `sluice up` that keeps the daemons running, and clears everything away at the end.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::os::unix::net::UnixStream;
@@ -15,10 +16,10 @@ use nix::unistd::{dup2_stdin, dup2_stdout, setsid};
 use sluice_model::command::{JobAction, JobCommand};
 use sluice_model::hostlist;
 use sluice_model::ids::RequestId;
-use sluice_model::node::InitialState;
-use sluice_model::view::JobQuery;
+use sluice_model::node::{InitialState, NodeFlag};
+use sluice_model::view::{ClusterView, JobQuery};
 use sluice_rpc::client::{Client, Patience, read_all};
-use sluice_rpc::{ToWire, local, pb};
+use sluice_rpc::{FromWire, ToWire, local, pb};
 
 use super::daemons::{Daemon, Daemons, with_log};
 use super::site::Site;
@@ -155,9 +156,29 @@ fn announce(site: &Site, options: &Options, nodes: &[String]) {
     tell(format_args!("Cluster {} is up: {}{kind}", site.config.cluster_name, hostlist::fold(nodes)));
     tell(format_args!("  SLURM_CONF={}", site.entrance.conf_file.display()));
     tell(format_args!("  state and logs: {}{lifetime}", site.state.path.display()));
+    if let Err(error) = list_unusable_nodes(site) {
+        tell(format_args!("sluice up: cannot read the nodes' states: {error:#}"));
+    }
     if options.command.is_empty() {
         tell("Try sinfo, sbatch, squeue and sacct in this shell. Leaving it stops the cluster.");
     }
+}
+
+/// Jobs would wait for these nodes with no word of why.
+fn list_unusable_nodes(site: &Site) -> Result<()> {
+    let view = Client::at(&site.sockets.folder.socket(local::Daemon::Controller))?
+        .controller(Patience::Once, async |mut controller| controller.show_cluster(pb::Empty {}).await)?;
+    let mut groups = BTreeMap::<_, Vec<String>>::new();
+    for node in ClusterView::from_wire(view.into_inner())?.nodes {
+        let state = if node.flags.contains(&NodeFlag::Drain) { "drained" } else { "down" };
+        if let Some(reason) = node.reason {
+            groups.entry((state, reason.text)).or_default().push(node.spec.name);
+        }
+    }
+    for ((state, reason), nodes) in groups {
+        tell(format_args!("  {state}: {} ({reason})", hostlist::fold(&nodes)));
+    }
+    Ok(())
 }
 
 /// Starts a thread for each source of events. They end with the process.
