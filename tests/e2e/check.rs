@@ -9,6 +9,7 @@ use tempfile::TempDir;
 pub fn tests() -> Vec<Test> {
     tests![
         warnings_alone_do_not_fail_a_check,
+        programs_and_groups_that_this_host_lacks_are_warnings,
         errors_in_all_files_are_listed_by_line,
         the_compatibility_tables_come_as_json,
     ]
@@ -29,6 +30,25 @@ fn warnings_alone_do_not_fail_a_check() {
         let output = shell.run(command);
         assert!(output.contains("slurm.conf:1: warning: Licenses=matlab:2 is not supported"), "{output}");
         assert!(output.contains("2 nodes, 0 GPUs, 1 partition, 0 errors, 1 warning"), "{output}");
+    }
+}
+
+fn programs_and_groups_that_this_host_lacks_are_warnings() {
+    let (shell, _scratch) = beside("");
+    let output = shell.run(
+        r#"mkdir hooks; touch hooks/plain
+           printf '%s\n' Prolog=/bin/sh "Prolog=$PWD/none/*" "Epilog=$PWD/hooks/*" TaskProlog=/no/such \
+             MailProg=/ 'PartitionName=q Nodes=ALL AllowGroups=root,no-such-group,77' >>slurm.conf
+           sluice check . | sed "s|$PWD/||g""#,
+    );
+    for expected in [
+        "slurm.conf:8: warning: Epilog: hooks/plain is not an executable file",
+        "slurm.conf:9: warning: TaskProlog: /no/such does not exist",
+        "slurm.conf:10: warning: MailProg: / is not an executable file",
+        "slurm.conf:11: warning: AllowGroups: this host knows no group no-such-group",
+        "0 errors, 4 warnings",
+    ] {
+        assert!(output.contains(expected), "{output}");
     }
 }
 

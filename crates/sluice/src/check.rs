@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use serde_json::json;
-use sluice_config::{Config, Problem, Severity, Source};
+use sluice_config::{Config, Loaded, Problem, Severity, Source};
 
 const FILES_BESIDE: [&str; 3] = ["gres.conf", "cgroup.conf", "sluice.toml"];
 
@@ -22,7 +22,11 @@ pub struct Options {
 pub fn run(options: &Options) -> anyhow::Result<ExitCode> {
     let file = options.file.as_deref().map_or_else(sluice_config::conf_file, slurm_conf);
     let (config, problems) = match Config::load(&Source { file: file.clone(), ..Source::default() }) {
-        Ok(loaded) => (Some(loaded.config), loaded.warnings),
+        Ok(Loaded { config, mut warnings }) => {
+            warnings.extend(crate::check_host::warnings(&config));
+            warnings.sort();
+            (Some(config), warnings)
+        }
         Err(problems) => (None, problems.0),
     };
     let findings = Findings { file, config, problems };

@@ -1,6 +1,7 @@
 //! Sluice's programs: the three daemons' start-up, and the `sluice` command.
 
 mod check;
+mod check_host;
 mod compatibility;
 pub mod daemon;
 mod init;
