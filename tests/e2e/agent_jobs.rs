@@ -18,6 +18,8 @@ pub fn tests() -> Vec<Test> {
         a_daemon_that_a_prolog_starts_survives,
         a_hang_up_applies_a_new_configuration,
         a_job_and_its_prolog_are_told_its_size,
+        the_log_tells_of_a_jobs_start_and_end,
+        jobs_and_hooks_do_not_inherit_the_agents_oom_score,
     ]
 }
 
@@ -158,4 +160,26 @@ fn a_job_and_its_prolog_are_told_its_size() {
         output(&cluster, "-N2 --ntasks-per-node=3 --mem=1G --wrap 'ulimit -m; cat tasks'"),
         "1048576\n6"
     );
+}
+
+fn the_log_tells_of_a_jobs_start_and_end() {
+    let cluster = Cluster::start();
+    output(&cluster, "-w n1 --gres=gpu:1 --wrap 'exit 3'");
+    let log = cluster.run(&format!("grep -o 'job 1-0: .*' {}", cluster.state("log/noded-n1.log").display()));
+    let owner = cluster.run("echo \"$(id -un) (uid $(id -u))\"");
+    assert_eq!(log, format!("job 1-0: starts for {owner} with GPUs 0\njob 1-0: ended with exit code 3"));
+}
+
+fn jobs_and_hooks_do_not_inherit_the_agents_oom_score() {
+    let hook = "#!/bin/sh\ncat /proc/self/oom_score_adj >>${SLURM_JOB_WORK_DIR:-.}/scores\n";
+    let cluster =
+        Cluster::setup().conf("Prolog={etc}/hook").conf("TaskEpilog={etc}/hook").file("hook", hook).start();
+    // Raising a score needs no privilege. The keeper of steps is already running.
+    let agent = cluster.pid("noded-n1");
+    cluster.run(&format!(
+        "for pid in {agent} $(cat /proc/{agent}/task/*/children); do echo 7 >/proc/$pid/oom_score_adj; done"
+    ));
+    let script = "-w n1 --wrap 'cat /proc/$PPID/oom_score_adj /proc/self/oom_score_adj'";
+    assert_eq!(output(&cluster, script), "7\n0");
+    assert_eq!(cluster.run("cat scores"), "0\n0");
 }

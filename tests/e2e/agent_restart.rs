@@ -14,6 +14,7 @@ pub fn tests() -> Vec<Test> {
         an_agent_that_cannot_write_its_spool_still_adopts_its_jobs,
         no_signal_is_lost_across_a_reconfiguration,
         a_node_that_leaves_the_cluster_kills_the_jobs_that_were_requeued,
+        a_node_with_another_clusters_keys_says_what_to_do,
     ]
 }
 
@@ -133,4 +134,15 @@ fn a_node_that_leaves_the_cluster_kills_the_jobs_that_were_requeued() {
         "trap 'kill -CONT {up}' EXIT; kill -STOP {up}; scontrol reconfigure
          while [ -e /proc/{pid} ]; do sleep 0.01; done"
     ));
+}
+
+fn a_node_with_another_clusters_keys_says_what_to_do() {
+    let (cluster, other) = (Cluster::start(), Cluster::start());
+    let (keys, log) = (cluster.state("keys"), cluster.state("log/noded-n1.log"));
+    let (keys, log) = (keys.display(), log.display());
+    cluster.run(&format!("cp {}/{{ca.crt,*-n1.pem}} {keys}", other.state("keys").display()));
+    cluster.crash("noded-n1");
+    let line =
+        format!("port [0-9]*: its certificate and those in {keys} are from different authorities: copy");
+    cluster.await_output(&format!("grep -c '{line}' {log}"), "1");
 }

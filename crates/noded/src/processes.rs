@@ -10,6 +10,8 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{ForkResult, Pid};
 use sluice_model::signal::{ExitStatus, Signal};
 
+const OOM_SCORE_ADJUSTMENT: &str = "/proc/self/oom_score_adj";
+
 fn all() -> impl Iterator<Item = Pid> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).map(Pid::from_raw)
@@ -53,6 +55,17 @@ pub fn resident_bytes(pid: Pid) -> Option<u64> {
         fs::read_to_string(format!("/proc/{pid}/statm")).ok()?.split(' ').nth(1)?.parse().ok()?;
     let page_size = nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE).ok()??;
     Some(pages * page_size as u64)
+}
+
+/// Keepers and supervisors inherit this. Without the privilege, as in a container, nothing changes.
+pub fn shield_from_oom_killer() {
+    let _ = fs::write(OOM_SCORE_ADJUSTMENT, "-1000");
+}
+
+/// For all that runs for a job or hook. Done as root, it also keeps the user from lowering the score again.
+pub fn expose_to_oom_killer() {
+    // This fails only where the agent's own score is above 0 and may not be lowered.
+    let _ = fs::write(OOM_SCORE_ADJUSTMENT, "0");
 }
 
 /// Signals each process once. One that has ended meanwhile is no error.

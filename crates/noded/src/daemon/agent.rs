@@ -4,15 +4,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use sluice_config::Config;
-use sluice_model::agent::{Order, Registration, Report};
+use sluice_model::agent::{Order, Registration, Report, TerminationCause};
 use sluice_model::node::NodeSpec;
 use sluice_model::time::Timestamp;
 use tokio::task::JoinHandle;
 use tokio::time::{Interval, MissedTickBehavior};
-use tonic::transport::Channel;
 use tracing::{error, info, warn};
 
-use super::link::{Disowned, Link};
+use super::controller::{Controller, Disowned};
+use super::link::Link;
 use super::runner::Runner;
 use super::{Request, Signals};
 use crate::host;
@@ -31,7 +31,7 @@ pub struct Agent {
     machine: Machine,
     runner: Runner,
     started: Timestamp,
-    channel: Channel,
+    controller: Controller,
     link: Option<Link>,
     /// The link was registered under an earlier configuration.
     link_is_outdated: bool,
@@ -53,7 +53,11 @@ fn survey(config: &Arc<Config>, spec: &NodeSpec, runner: &Runner) -> JoinHandle<
 }
 
 impl Agent {
-    pub async fn start(config: &Arc<Config>, spec: &NodeSpec, channel: Channel) -> anyhow::Result<Self> {
+    pub async fn start(
+        config: &Arc<Config>,
+        spec: &NodeSpec,
+        controller: Controller,
+    ) -> anyhow::Result<Self> {
         let (mut runner, held) = Runner::open(Spool::open(&config.agent.daemon.for_node(spec).state_dir)?)?;
         let mut node = survey(config, spec, &runner).await??;
         info!("{} has {} GPUs, and {} jobs from before", spec.name, node.gpus.registered().len(), held.len());
@@ -64,7 +68,7 @@ impl Agent {
             machine,
             runner,
             started: now(),
-            channel,
+            controller,
             link: None,
             link_is_outdated: false,
             link_opened: Instant::now(),
@@ -82,7 +86,7 @@ impl Agent {
         &mut self,
         config: &Arc<Config>,
         spec: &NodeSpec,
-        channel: Channel,
+        controller: Controller,
     ) -> anyhow::Result<()> {
         let spool = |config: &Config, spec| config.agent.daemon.for_node(spec).state_dir;
         if spool(config, spec) != spool(&self.node.config, &self.node.spec) {
@@ -91,7 +95,7 @@ impl Agent {
         self.node = self.meanwhile(survey(config, spec, &self.runner)).await???;
         self.runner.prepare(&mut self.node, self.machine.grants());
         self.handle(Event::Configured(self.node.policy()));
-        (self.channel, self.retry) = (channel, Duration::ZERO);
+        (self.controller, self.retry) = (controller, Duration::ZERO);
         (self.is_retiring, self.link_is_outdated) = (false, true);
         Ok(())
     }
@@ -151,7 +155,7 @@ impl Agent {
                 Some(Ok(Order::Shutdown)) => return Ok(Some(Request::Stop)),
                 Some(Ok(order)) => self.obey(order),
                 Some(Err(error)) => {
-                    self.detach(Some(format!("no link to the controller: {error:#}")));
+                    self.detach(Some(format!("{error:#}")));
                     if error.is::<Disowned>() {
                         self.handle(Event::Disowned);
                     }
@@ -172,7 +176,7 @@ impl Agent {
             }
             self.link = Some(match self.link.take() {
                 Some(link) => link.renew(self.registration()),
-                None => Link::open(self.channel.clone(), self.registration(), self.retry),
+                None => Link::open(self.controller.clone(), self.registration(), self.retry),
             });
             (self.link_opened, self.link_is_outdated) = (Instant::now(), false);
         }
@@ -244,6 +248,12 @@ impl Agent {
         match effect {
             Effect::SaveGrant(grant) => spool.folder(grant.attempt).append(&Record::Granted(grant))?,
             Effect::SaveTermination(order) => {
+                if order.cause == TerminationCause::Superseded {
+                    info!(
+                        "job {}: abandoned by the controller, so what is left of it is killed",
+                        order.attempt
+                    );
+                }
                 spool.folder(order.attempt).append(&Record::Terminating(order))?
             }
             Effect::RenewIncarnation => self.runner.renew_incarnation()?,

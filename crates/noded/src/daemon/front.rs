@@ -1,5 +1,7 @@
 //! The local socket, on which this host's commands reach the controller and accounting.
 
+use std::path::PathBuf;
+
 use anyhow::Context;
 use sluice_config::{Config, Endpoint};
 use sluice_model::access::Role;
@@ -9,9 +11,12 @@ use sluice_rpc::{Server, relay};
 use tonic::service::Routes;
 use tonic::transport::Channel;
 
+use super::controller::Controller;
+
 /// Who this host is, and where the other daemons are.
 pub struct Contacts {
     credentials: Credentials,
+    keys: PathBuf,
     route: Route,
 }
 
@@ -29,7 +34,7 @@ impl Contacts {
         let (controller, accounting) =
             (config.controller.endpoint.clone(), config.accounting.endpoint.clone());
         let credentials = Credentials::load(&config.keys, role, host)?;
-        Ok(Self { credentials, route: Route { role, controller, accounting } })
+        Ok(Self { credentials, keys: config.keys.clone(), route: Route { role, controller, accounting } })
     }
 
     pub fn same_route(&self, other: &Self) -> bool {
@@ -42,14 +47,15 @@ impl Contacts {
     }
 
     /// Each is a connection of its own, so that a flood of commands does not hold up orders.
-    pub fn controller(&self) -> anyhow::Result<Channel> {
-        self.channel(Role::Controller, &self.route.controller)
+    pub fn controller(&self) -> anyhow::Result<Controller> {
+        let (endpoint, keys) = (self.route.controller.clone(), self.keys.clone());
+        Ok(Controller { channel: self.channel(Role::Controller, &endpoint)?, endpoint, keys })
     }
 
     pub fn relay(&self, config: &Config, host: &str) -> anyhow::Result<Server> {
         let accounting = self.channel(Role::Accounting, &self.route.accounting)?;
-        let routes =
-            Routes::new(relay::controller(self.controller()?)).add_service(relay::accounting(accounting));
+        let routes = Routes::new(relay::controller(self.controller()?.channel))
+            .add_service(relay::accounting(accounting));
         let server = Server::new(routes);
         server
             .listen_local(&config.file, Daemon::Agent(host))

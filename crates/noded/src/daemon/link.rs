@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use sluice_model::agent::{Order, Registration, Report};
-use sluice_model::rejection::{Rejection, RejectionKind};
 use sluice_rpc::{FromWire, ToWire, pb, services};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::transport::Channel;
+
+use super::controller::Controller;
 
 /// Far above what a node's jobs can report at once. A full queue ends the stream.
 const MAX_QUEUED_REPORTS: usize = 1 << 16;
@@ -19,13 +19,8 @@ const WELCOME_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a stream that was replaced may stay silent before its end is taken for granted.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// The controller has no such node, and so has given up whatever ran on it.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Disowned(Rejection);
-
 pub struct Link {
-    channel: Channel,
+    controller: Controller,
     reports: mpsc::Sender<pb::Report>,
     orders: mpsc::Receiver<anyhow::Result<Order>>,
     carrier: JoinHandle<()>,
@@ -33,28 +28,33 @@ pub struct Link {
 }
 
 impl Link {
-    pub fn open(channel: Channel, registration: Registration, delay: Duration) -> Self {
-        Self::start(channel, registration, delay, None)
+    pub fn open(controller: Controller, registration: Registration, delay: Duration) -> Self {
+        Self::start(controller, registration, delay, None)
     }
 
     /// Registers again with the same controller, whose address changes only when it restarts. Every order
     /// of this link comes first on the new one, since the controller repeats no signal.
     pub fn renew(self, registration: Registration) -> Self {
-        Self::start(self.channel.clone(), registration, Duration::ZERO, Some(self))
+        Self::start(self.controller.clone(), registration, Duration::ZERO, Some(self))
     }
 
-    fn start(channel: Channel, registration: Registration, delay: Duration, earlier: Option<Self>) -> Self {
-        let connection = channel.clone();
+    fn start(
+        controller: Controller,
+        registration: Registration,
+        delay: Duration,
+        earlier: Option<Self>,
+    ) -> Self {
+        let peer = controller.clone();
         let (reports, outgoing) = mpsc::channel(MAX_QUEUED_REPORTS);
         let (incoming, orders) = mpsc::channel(MAX_QUEUED_ORDERS);
         let carrier = tokio::spawn(async move {
             tokio::time::sleep(delay).await;
-            if let Err(error) = carry(connection, outgoing, &incoming, earlier).await {
+            if let Err(error) = carry(&peer, outgoing, &incoming, earlier).await {
                 // Nobody is left to tell if this fails.
-                let _ = incoming.send(Err(error)).await;
+                let _ = incoming.send(Err(error.context(peer.no_link()))).await;
             }
         });
-        let link = Self { channel, reports, orders, carrier, is_welcomed: false };
+        let link = Self { controller, reports, orders, carrier, is_welcomed: false };
         link.send(&Report::Register(Box::new(registration)));
         link
     }
@@ -96,11 +96,12 @@ impl Drop for Link {
 }
 
 async fn carry(
-    channel: Channel,
+    controller: &Controller,
     reports: mpsc::Receiver<pb::Report>,
     orders: &mpsc::Sender<anyhow::Result<Order>>,
     earlier: Option<Link>,
 ) -> anyhow::Result<()> {
+    let (channel, explain) = (controller.channel.clone(), |status| controller.explain(status));
     let greeting = async {
         let mut stream =
             services::agents_client(channel).attach(ReceiverStream::new(reports)).await?.into_inner();
@@ -123,14 +124,6 @@ async fn carry(
     }
 }
 
-fn explain(status: tonic::Status) -> anyhow::Error {
-    match (sluice_rpc::status::rejection(&status), std::error::Error::source(&status)) {
-        (Some(refusal), _) if refusal.kind == RejectionKind::InvalidNodeName => Disowned(refusal).into(),
-        (_, Some(cause)) => anyhow!(sluice_rpc::client::causes(cause)),
-        (_, None) => anyhow!(status.message().to_owned()),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -138,13 +131,17 @@ mod tests {
 
     #[tokio::test]
     async fn a_renewed_link_first_gives_the_orders_of_the_old_one_even_if_it_fails() {
-        let nowhere = Channel::from_static("http://127.0.0.1:0").connect_lazy();
+        let channel = tonic::transport::Channel::from_static("http://127.0.0.1:0").connect_lazy();
+        let endpoint = sluice_config::Endpoint { host: "head".into(), address: "127.0.0.1".into(), port: 0 };
+        let controller = Controller { channel, endpoint, keys: "keys".into() };
         let (arrived, orders) = mpsc::channel(1);
         arrived.send(Ok(Order::Suspend(attempt(1)))).await.unwrap();
         let carrier = tokio::spawn(async move { arrived.closed().await });
-        let old = Link { channel: nowhere, reports: mpsc::channel(1).0, orders, carrier, is_welcomed: true };
+        let old = Link { controller, reports: mpsc::channel(1).0, orders, carrier, is_welcomed: true };
         let mut link = old.renew(Registration::default());
         assert_eq!(link.next().await.unwrap().unwrap(), Order::Suspend(attempt(1)));
-        assert!(link.next().await.unwrap().is_err());
+        let error = format!("{:#}", link.next().await.unwrap().unwrap_err());
+        let start = "no link to the controller on head (127.0.0.1), port 0: Connection refused";
+        assert!(error.starts_with(start), "{error}");
     }
 }

@@ -1,6 +1,7 @@
 //! The daemon's life: start, reconfiguration and exit.
 
 mod agent;
+mod controller;
 mod front;
 mod link;
 mod runner;
@@ -20,7 +21,7 @@ use tracing::{error, info, warn};
 use self::agent::Agent;
 use self::front::Contacts;
 use crate::spool::{Identity, Spool};
-use crate::{cgroup, descriptors, supervisor};
+use crate::{cgroup, descriptors, processes, supervisor};
 
 /// How long [`end_jobs`] waits for processes to die.
 const END_LIMIT: Duration = Duration::from_secs(10);
@@ -32,6 +33,10 @@ pub fn run(source: Source, config: Config, host: &str) -> anyhow::Result<()> {
     // Users must be able to pass through the spool's folders.
     nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
     supervisor::raise_own_limits();
+    if config.node(host).is_some() {
+        supervisor::warn_of_locked_memory_limit();
+    }
+    processes::shield_from_oom_killer();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(serve(&source, Arc::new(config), host));
     // A directory server that does not answer must not hold up the exit.

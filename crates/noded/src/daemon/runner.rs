@@ -9,11 +9,11 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use sluice_model::agent::{Grant, Order, StepOutcome};
 use sluice_model::ids::AttemptId;
-use sluice_model::signal::Signal;
+use sluice_model::signal::{ExitStatus, Signal};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::task::JoinSet;
-use tracing::{debug, error, warn};
+use tracing::{debug, error, info, warn};
 
 use crate::helper::Helper;
 use crate::keeper::Keeper;
@@ -204,6 +204,7 @@ impl Runner {
             let Some(done) = self.background.join_next().await else { return std::future::pending().await };
             let (id, task, end) = match done? {
                 Done::LookedUp(start, reader, account) => {
+                    account.iter().for_each(|account| log_start(&start.grant, account));
                     self.hand_over(node, &start, &reader, account.map(Some));
                     continue;
                 }
@@ -218,12 +219,7 @@ impl Runner {
                     (id, task, end)
                 }
             };
-            match &end.outcome {
-                StepOutcome::JobFault(why) | StepOutcome::NodeFault(why) => {
-                    warn!("job {id}: {task} failed: {why}")
-                }
-                outcome => debug!("job {id}: {task} ended: {outcome:?}"),
-            }
+            log_end(id, task, &end.outcome);
             return Ok((id, task, end));
         }
     }
@@ -259,5 +255,30 @@ impl Runner {
             let unkillable = !emptied || !marked.is_empty();
             Done::Failed((id, task, TaskEnd { unkillable, ..TaskEnd::now(StepOutcome::Lost) }))
         });
+    }
+}
+
+fn log_start(grant: &Grant, account: &Account) {
+    let (id, Account { name, uid, .. }, gpus) = (grant.attempt, account, &grant.share.gpus);
+    let gpus = if gpus.is_empty() { "no GPUs".into() } else { format!("GPUs {gpus}") };
+    info!("job {id}: starts for {name} (uid {uid}) with {gpus}");
+    if !account.is_known {
+        warn!("job {id}: this node does not know uid {uid}, so the job has none of the user's other groups");
+    }
+}
+
+fn log_end(id: AttemptId, task: Task, outcome: &StepOutcome) {
+    let how = match outcome {
+        StepOutcome::JobFault(why) | StepOutcome::NodeFault(why) => {
+            return warn!("job {id}: {task} failed: {why}");
+        }
+        StepOutcome::Exited(ExitStatus { code, signal: 0 }) => format!("with exit code {code}"),
+        StepOutcome::Exited(ExitStatus { signal, .. }) => format!("by signal {signal}"),
+        StepOutcome::OutOfMemory => "out of memory".into(),
+        StepOutcome::Lost => "without a result".into(),
+    };
+    match task {
+        Task::BATCH => info!("job {id}: ended {how}"),
+        _ => debug!("job {id}: {task} ended {how}"),
     }
 }

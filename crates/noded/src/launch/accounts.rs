@@ -42,12 +42,12 @@ fn look_up(owner: Owner) -> anyhow::Result<Account> {
     let (uid, gid) = (owner.uid.0, owner.gid.0);
     let Some(user) = User::from_uid(Uid::from_raw(uid))? else {
         let (home, shell) = ("/".into(), "/bin/sh".into());
-        return Ok(Account { name: owner.user, uid, gid, groups: vec![gid], home, shell });
+        return Ok(Account { name: owner.user, uid, gid, groups: vec![gid], home, shell, is_known: false });
     };
     let groups = nix::unistd::getgrouplist(&CString::new(user.name.as_str())?, user.gid)?;
     let mut groups: Vec<u32> = groups.into_iter().map(Gid::as_raw).chain([gid]).collect();
     groups.sort_unstable();
     groups.dedup();
     let shell = if user.shell.as_os_str().is_empty() { "/bin/sh".into() } else { user.shell };
-    Ok(Account { name: user.name, uid, gid, groups, home: user.dir, shell })
+    Ok(Account { name: user.name, uid, gid, groups, home: user.dir, shell, is_known: true })
 }

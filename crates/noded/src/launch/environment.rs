@@ -2,7 +2,7 @@
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use sluice_model::agent::{BatchLaunch, Grant, StepOutcome};
 use sluice_model::allocation::NodeShare;
@@ -13,7 +13,7 @@ use sluice_model::signal::ExitStatus;
 
 use super::plan::Environment;
 use crate::gpu::VISIBILITY_VARIABLES;
-use crate::task::Task;
+use crate::task::{Task, TaskEnd};
 
 /// Marks a step's processes, so that they can be found after all else that tracks them was killed.
 pub const STEP_MARK: &str = "SLUICE_STEP";
@@ -170,7 +170,7 @@ fn run_lengths(shares: &[NodeShare], count: impl Fn(&NodeShare) -> u32) -> Strin
 }
 
 /// Nothing of the submitter's environment, since hooks run as root.
-pub fn for_hook(site: &Site<'_>, grant: &Grant, task: Task, script_end: Option<&StepOutcome>) -> Environment {
+pub fn for_hook(site: &Site<'_>, grant: &Grant, task: Task, script_end: Option<&TaskEnd>) -> Environment {
     let mut env = Environment::default();
     describe_job(&mut env, site, grant);
     let (spec, files) = (&grant.spec, standard_files(grant));
@@ -188,7 +188,10 @@ pub fn for_hook(site: &Site<'_>, grant: &Grant, task: Task, script_end: Option<&
     env.set_some("SLURM_JOB_CONSTRAINTS", spec.resources.constraint.as_ref());
     env.set_some("SLURM_WCKEY", spec.wckey.as_ref());
     if task == Task::Epilog {
-        let status = match script_end {
+        // Where no script ran, the job ended when the node was told so.
+        let ended = script_end.map_or_else(|| SystemTime::now().into(), |end| end.at);
+        env.set("SLURM_JOB_END_TIME", ended.seconds());
+        let status = match script_end.map(|end| &end.outcome) {
             None => ExitStatus::SUCCESS,
             Some(StepOutcome::Exited(status)) => *status,
             Some(StepOutcome::OutOfMemory) => ExitStatus::OUT_OF_MEMORY,
@@ -203,6 +206,8 @@ pub fn for_hook(site: &Site<'_>, grant: &Grant, task: Task, script_end: Option<&
 
 #[cfg(test)]
 mod tests {
+    use sluice_model::time::Timestamp;
+
     use super::*;
     use crate::fixtures::{grant, launch};
 
@@ -238,8 +243,10 @@ mod tests {
 
     #[test]
     fn the_epilog_is_told_how_the_script_ended() {
-        let ended = StepOutcome::Exited(ExitStatus { code: 3, signal: 0 });
+        let at = Timestamp(0) + Duration::from_secs(42);
+        let ended = TaskEnd::new(StepOutcome::Exited(ExitStatus { code: 3, signal: 0 }), at);
         let env = for_hook(&site(), &grant(7), Task::Epilog, Some(&ended));
+        assert_eq!(env.get("SLURM_JOB_END_TIME").unwrap(), "42");
         let names =
             ["SLURM_SCRIPT_CONTEXT", "SLURM_JOB_EXIT_CODE", "SLURM_JOB_EXIT_CODE2", "SLURM_JOB_STDOUT"];
         assert_eq!(

@@ -79,6 +79,8 @@ pub struct Account {
     pub groups: Vec<u32>,
     pub home: PathBuf,
     pub shell: PathBuf,
+    /// The node has an entry for the uid.
+    pub is_known: bool,
 }
 
 impl Plan {

@@ -10,9 +10,7 @@ mod tests;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use sluice_model::agent::{
-    BatchLaunch, Grant, Order, Report, StepOutcome, Termination, TerminationCause, Welcome,
-};
+use sluice_model::agent::{BatchLaunch, Grant, Order, Report, Termination, TerminationCause, Welcome};
 use sluice_model::ids::{AttemptId, StoreId};
 use sluice_model::signal::SignalScope;
 use sluice_model::time::Timestamp;
@@ -54,7 +52,7 @@ pub struct Start {
     /// For the batch step.
     pub launch: Option<Box<BatchLaunch>>,
     /// For the epilog: how the script ended, if it ran here.
-    pub script_end: Option<StepOutcome>,
+    pub script_end: Option<TaskEnd>,
 }
 
 /// To be carried out in order.
@@ -301,7 +299,7 @@ impl Machine {
         let attempt = self.attempts.entry(id).or_default();
         attempt.history.tasks.insert(task, Progress::Running);
         let launch = attempt.launch.take_if(|_| task == Task::BATCH);
-        let script_end = attempt.history.end_of(Task::BATCH).map(|end| end.outcome.clone());
+        let script_end = attempt.history.end_of(Task::BATCH).cloned();
         self.effects.push(Effect::Start(Start { task, grant, launch, script_end }));
         if attempt.suspended && !task.is_hook() {
             self.effects.push(Effect::Tell(id, task, Order::Suspend(id)));

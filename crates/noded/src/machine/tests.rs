@@ -1,4 +1,4 @@
-use sluice_model::agent::SignalOrder;
+use sluice_model::agent::{SignalOrder, StepOutcome};
 use sluice_model::signal::Signal;
 
 use super::*;

@@ -67,6 +67,7 @@ pub fn command(program: &Path, environment: &Environment, cgroup: Option<StepCgr
         // If the supervisor is killed the program counts as failed, and must not go on.
         nix::sys::prctl::set_pdeathsig(SIGKILL)?;
         SigSet::all().thread_unblock()?;
+        processes::expose_to_oom_killer();
         cgroup.as_ref().map_or(Ok(()), StepCgroup::enter)
     };
     // SAFETY: a supervisor has one thread, so its forked copy may do anything.

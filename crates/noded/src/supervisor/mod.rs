@@ -14,7 +14,7 @@ use std::fs::File;
 use std::io::{Read, Seek};
 use std::os::fd::{BorrowedFd, OwnedFd};
 
-pub use self::user::raise_own_limits;
+pub use self::user::{raise_own_limits, warn_of_locked_memory_limit};
 use crate::launch::plan::{Plan, Work};
 use crate::spool::{Inbox, Journal, Record};
 use crate::task::{Task, TaskEnd};

@@ -99,6 +99,7 @@ impl<'a> Script<'a> {
         let child = move || {
             // SAFETY: the child never returns to the owners of the others.
             unsafe { descriptors::close_all_but(&[file.as_fd(), held.as_fd()]) };
+            processes::expose_to_oom_killer();
             i32::from(user::assume(&self.script.account).map(|()| user::complain(file, text)).is_err())
         };
         if processes::fork(child).is_ok() {

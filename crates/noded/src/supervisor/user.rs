@@ -15,6 +15,7 @@ use sluice_model::spec::LimitKind;
 use super::describe;
 use crate::cgroup::StepCgroup;
 use crate::launch::plan::{Account, ScriptPlan};
+use crate::processes;
 
 const FALLBACK_FOLDER: &str = "/tmp";
 
@@ -42,13 +43,12 @@ pub fn assume(account: &Account) -> io::Result<()> {
 
 /// Makes this process one of the job's: confined, in a session of its own, and the user's.
 pub fn enter_job(script: &ScriptPlan, cgroup: Option<&StepCgroup>) -> anyhow::Result<()> {
+    processes::expose_to_oom_killer();
     unistd::setsid()?;
     cgroup.map_or(Ok(()), StepCgroup::enter).context("cannot enter the job's cgroup")?;
     if let Some(cpus) = &script.cpus {
         bind_to(cpus).context("cannot bind the job to its CPUs")?;
     }
-    // A site may shield the agent from the OOM killer, but not its jobs. Only root may lower this.
-    let _ = fs::write("/proc/self/oom_score_adj", "0");
     assume(&script.account).with_context(|| format!("cannot become user {}", script.account.name))?;
     nix::sys::stat::umask(Mode::from_bits_truncate(script.umask));
     Ok(())
@@ -152,5 +152,17 @@ pub fn raise_own_limits() {
         if let Err(error) = getrlimit(resource).and_then(|(_, hard)| setrlimit(resource, hard, hard)) {
             tracing::warn!("cannot raise the {kind} limit: {error}");
         }
+    }
+}
+
+pub fn warn_of_locked_memory_limit() {
+    if let Ok((_, hard)) = getrlimit(Resource::RLIMIT_MEMLOCK)
+        && hard != libc::RLIM_INFINITY
+    {
+        tracing::warn!(
+            "cannot lift the hard limit on locked memory, so jobs can lock only {} KiB and NCCL or RDMA may \
+             fail: start the agent with LimitMEMLOCK=infinity",
+            hard / 1024
+        );
     }
 }
