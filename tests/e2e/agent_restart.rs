@@ -15,6 +15,7 @@ pub fn tests() -> Vec<Test> {
         no_signal_is_lost_across_a_reconfiguration,
         a_node_that_leaves_the_cluster_kills_the_jobs_that_were_requeued,
         a_node_with_another_clusters_keys_says_what_to_do,
+        a_store_that_returns_requeues_the_job_that_was_killed_for_another,
     ]
 }
 
@@ -145,4 +146,29 @@ fn a_node_with_another_clusters_keys_says_what_to_do() {
     let line =
         format!("port [0-9]*: its certificate and those in {keys} are from different authorities: copy");
     cluster.await_output(&format!("grep -c '{line}' {log}"), "1");
+}
+
+fn a_store_that_returns_requeues_the_job_that_was_killed_for_another() {
+    let cluster = Cluster::start();
+    cluster.submit("-w n1 --wrap 'echo ${SLURM_RESTART_COUNT:-0} >>runs; echo $$ >pid; exec sleep 600'");
+    let pid = cluster.await_file("pid");
+    let change_store = |moves: &str| {
+        cluster.signal("ctld", Signal::SIGSTOP);
+        cluster.run(&format!("cd {}; {moves}", cluster.state("").display()));
+        cluster.crash("ctld");
+    };
+    let count = |text: &str| format!("grep -c '{text}' {}", cluster.state("log/noded-n1.log").display());
+    change_store("mv ctld first");
+    cluster.await_output(&count("it refuses this node"), "1");
+    assert!(is_alive(&pid));
+    cluster.run("scontrol update NodeName=n1 State=DOWN Reason=store");
+    cluster.await_output(&format!("ls {}", cluster.state("spool/n1/jobs").display()), "");
+    assert!(!is_alive(pid));
+    change_store("mv ctld second; mv first ctld");
+    cluster.await_output("scontrol show job 1 | grep -o 'Restarts=[0-9]*'", "Restarts=1");
+    assert_eq!(cluster.run("grep -c 0 runs"), "1");
+    assert_eq!(
+        cluster.run(&format!("{}; {}", count("it refuses this node"), count("1-0: abandoned"))),
+        "1\n1"
+    );
 }
