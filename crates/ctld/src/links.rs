@@ -64,7 +64,10 @@ impl Links {
         let Some(link) = self.by_node.get_mut(node) else { return true };
         link.is_welcomed |= is_welcome;
         if !link.is_welcomed {
-            link.earlier.as_ref().map(|earlier| earlier.try_send(Ok(order)));
+            if let Some(earlier) = &link.earlier {
+                // Whatever matters is sent again after the welcome.
+                let _ = earlier.try_send(Ok(order));
+            }
             return true;
         }
         link.earlier = None;
