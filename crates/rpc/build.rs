@@ -14,6 +14,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     tonic_prost_build::configure()
         .build_transport(false)
         .bytes(".")
+        // Or every job of a listing would carry the room for it, and be five times the size.
+        .boxed(".sluice.v1.JobView.detail")
         .compile_fds(protox::compile(files, [root])?)?;
     Ok(())
 }

@@ -11,6 +11,7 @@ use sluice_model::index_set::IndexSet;
 use sluice_model::signal::Signal;
 use sluice_model::spec::MailEvent;
 use sluice_model::time::{TimeLimit, Timestamp};
+use sluice_model::view::JobDetail;
 
 use crate::pb;
 
@@ -173,6 +174,8 @@ wire_number!(
 );
 wire_text!(Constraint, StepId);
 wire_list!(String => TextList, Constraint => TextList, Gres => GresList, MailEvent => MailEventList);
+
+wire_as!(JobDetail => Box<pb::JobDetail>, |detail| Box::new(detail.to_wire()), |wire| JobDetail::from_wire(*wire););
 
 impl ToWire<pb::IndexSet> for IndexSet {
     fn to_wire(&self) -> pb::IndexSet {

@@ -222,7 +222,12 @@ impl Controller for ClientService {
                 .filter_map(|job| snapshot.job_view(job, query.detail, now));
             Ok(pb::JobPage { jobs: views.map(|view| view.to_wire()).collect() })
         });
-        Ok(Response::new(Box::pin(tokio_stream::iter(pages))))
+        // Yielding sends a page off, so that the client reads it while the next is made.
+        let one_at_a_time = tokio_stream::iter(pages).then(|page| async {
+            tokio::task::yield_now().await;
+            page
+        });
+        Ok(Response::new(Box::pin(one_at_a_time)))
     }
 
     async fn await_job(&self, request: Request<pb::JobNumber>) -> Answer<pb::JobEnding> {
