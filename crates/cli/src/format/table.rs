@@ -2,7 +2,6 @@
 
 use std::fmt::{Display, Write as _};
 use std::io::{self, Write};
-use std::iter::repeat_n;
 
 use super::push_printable;
 
@@ -118,14 +117,20 @@ impl<W: Write> Table<W> {
     }
 }
 
+fn push_spaces(line: &mut String, count: usize) {
+    const SPACES: &str = "                                ";
+    (0..count / SPACES.len()).for_each(|_| line.push_str(SPACES));
+    line.push_str(&SPACES[..count % SPACES.len()]);
+}
+
 fn push_fitted(line: &mut String, text: &str, column: &Column, mark_cut: bool) {
     let length = if text.is_ascii() { text.len() } else { text.chars().count() };
     if column.width == 0 || length <= column.width {
         let padding = column.width.saturating_sub(length);
         let before = if column.align == Align::Right { padding } else { 0 };
-        line.extend(repeat_n(' ', before));
+        push_spaces(line, before);
         push_printable(line, text);
-        line.extend(repeat_n(' ', padding - before));
+        push_spaces(line, padding - before);
     } else {
         let kept = column.width - usize::from(mark_cut);
         let end = text.char_indices().nth(kept).map_or(text.len(), |(at, _)| at);

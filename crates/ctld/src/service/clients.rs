@@ -25,11 +25,9 @@ use crate::directory::Directory;
 use crate::engine::now;
 use crate::handle::{Handle, Message};
 use crate::machine::{Applicant, Machine};
-use crate::state::{Selected, Snapshot};
+use crate::state::{Listing, Snapshot};
 use crate::storage::Storage;
 
-/// Jobs in one message of a listing.
-const PAGE: usize = 256;
 /// The most entries in any list of a filter but its nodes.
 const MAX_FILTER_ENTRIES: usize = 100_000;
 /// How long `sbatch --wait` also waits for dbd, so that the sacct after it finds the job ended.
@@ -140,38 +138,6 @@ impl ClientService {
             result => result,
         }
     }
-
-    async fn visible_jobs(
-        &self,
-        caller: &Caller,
-        query: &JobQuery,
-        snapshot: &Snapshot,
-    ) -> Result<Vec<Selected>, Rejection> {
-        let state = &snapshot.state;
-        if let [only] = query.filter.jobs.as_slice()
-            && !state.jobs.contains_key(&only.id)
-            && !state.arrays.contains_key(&only.id)
-        {
-            return Err(RejectionKind::InvalidJobId.into());
-        }
-        let mut selected = state.select(&query.filter);
-        let sees_all =
-            query.all_partitions || !query.filter.jobs.is_empty() || !query.filter.partitions.is_empty();
-        if let Some(mut unseen) = self.closed_to(caller, snapshot).await.filter(|_| !sees_all) {
-            unseen.extend(
-                state
-                    .partitions
-                    .iter()
-                    .filter(|partition| partition.hidden)
-                    .map(|partition| partition.name.clone()),
-            );
-            selected.retain(|job| {
-                unseen.is_empty()
-                    || !state.jobs[&job.id].partitions().iter().all(|name| unseen.contains(name))
-            });
-        }
-        Ok(selected)
-    }
 }
 
 #[tonic::async_trait]
@@ -212,20 +178,13 @@ impl Controller for ClientService {
     async fn list_jobs(&self, request: Request<pb::JobQuery>) -> Answer<Self::ListJobsStream> {
         let (caller, query): (_, JobQuery) = self.open(request)?;
         check_filter(&query.filter)?;
-        let (snapshot, now) = (self.handle.snapshot(), now());
-        let selected = self.visible_jobs(&caller, &query, &snapshot).await.map_err(rejected)?;
-        // Each page is made when the client is ready for it.
-        let pages = (0..selected.len()).step_by(PAGE).map(move |first| {
-            let views = selected[first..]
-                .iter()
-                .take(PAGE)
-                .filter_map(|job| snapshot.job_view(job, query.detail, now));
-            Ok(pb::JobPage { jobs: views.map(|view| view.to_wire()).collect() })
-        });
+        let snapshot = self.handle.snapshot();
+        let closed = self.closed_to(&caller, &snapshot).await;
+        let pages = Listing::new(snapshot, query, closed, now()).map_err(rejected)?;
         // Yielding sends a page off, so that the client reads it while the next is made.
-        let one_at_a_time = tokio_stream::iter(pages).then(|page| async {
+        let one_at_a_time = tokio_stream::iter(pages).then(|page| async move {
             tokio::task::yield_now().await;
-            page
+            Ok(page.to_wire())
         });
         Ok(Response::new(Box::pin(one_at_a_time)))
     }

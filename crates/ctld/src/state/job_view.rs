@@ -2,6 +2,7 @@
 
 use sluice_model::allocation::Allocation;
 use sluice_model::hostlist;
+use sluice_model::index_set::IndexSet;
 use sluice_model::job::{ArrayPart, ArrayTasks};
 use sluice_model::reason::Reason;
 use sluice_model::signal::Signal;
@@ -10,7 +11,7 @@ use sluice_model::tres::Tres;
 use sluice_model::view::{JobDetail, JobView};
 use sluice_sched::{Obstacle, Wait};
 
-use super::{Job, Selected, Snapshot};
+use super::{Job, Snapshot};
 use crate::record::Hold;
 
 impl Snapshot {
@@ -80,8 +81,8 @@ impl Snapshot {
         )
     }
 
-    pub fn job_view(&self, selected: &Selected, with_detail: bool, now: Timestamp) -> Option<JobView> {
-        let job = self.state.jobs.get(&selected.id)?;
+    /// `tasks` narrows a record of folded array tasks.
+    pub fn job_view(&self, job: &Job, tasks: Option<IndexSet>, with_detail: bool, now: Timestamp) -> JobView {
         let (reason, reason_suffix) = self.reason(job);
         let (start, end) = self.start_and_end(job, now);
         let nodes: Vec<&str> = match &job.run {
@@ -89,11 +90,11 @@ impl Snapshot {
             _ => job.shares().map(|(_, share)| share.node.as_str()).collect(),
         };
         let tres = job.run.as_ref().map_or(&job.size.tres, |run| &run.allocated);
-        let narrowed = |part: &ArrayPart| match &selected.tasks {
-            Some(tasks) => ArrayPart { tasks: ArrayTasks::Folded(tasks.clone()), ..*part },
+        let narrowed = |part: &ArrayPart| match tasks {
+            Some(tasks) => ArrayPart { tasks: ArrayTasks::Folded(tasks), ..*part },
             None => part.clone(),
         };
-        Some(JobView {
+        JobView {
             id: job.id,
             array: job.array.as_deref().map(narrowed),
             name: job.spec.name.clone(),
@@ -116,7 +117,7 @@ impl Snapshot {
             node_count: if nodes.is_empty() { tres.nodes as u32 } else { nodes.len() as u32 },
             cpu_count: tres.cpus as u32,
             detail: with_detail.then(|| self.job_detail(job).into()),
-        })
+        }
     }
 
     fn job_detail(&self, job: &Job) -> JobDetail {

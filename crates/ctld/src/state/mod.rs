@@ -4,6 +4,7 @@
 
 mod job_view;
 mod ledger;
+mod listing;
 mod node;
 mod node_view;
 mod select;
@@ -21,6 +22,7 @@ use sluice_model::reason::Reason;
 use sluice_model::time::{TimeLimit, Timestamp};
 use sluice_sched::{NodeIndex, Outlook, Size, Standing};
 
+pub use self::listing::Listing;
 pub use self::node::Node;
 pub use self::select::{Selected, distinct, matcher};
 use crate::record::{ArrayRecord, Header, JobRecord};

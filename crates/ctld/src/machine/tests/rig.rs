@@ -20,7 +20,7 @@ use sluice_rpc::{FromWire, ToWire, pb};
 
 use crate::machine::{Applicant, Effect, Machine};
 use crate::record::{ArrayRecord, Blob, BlobId, JobRecord, NodeRecord, Records};
-use crate::state::Selected;
+use crate::state::Job;
 
 pub const ROOT: u32 = 0;
 pub const ALICE: u32 = 1000;
@@ -209,13 +209,13 @@ impl Rig {
     /// `ID STATE REASON NODES` for each job, without what is empty.
     pub fn queue(&self) -> Vec<String> {
         let snapshot = self.machine.snapshot();
-        let line = |id: &JobId| {
-            let view = snapshot.job_view(&Selected { id: *id, tasks: None }, false, self.now).unwrap();
+        let line = |job: &Arc<Job>| {
+            let view = snapshot.job_view(job, None, false, self.now);
             let name = view.array.map_or(view.id.to_string(), |part| part.to_string());
             let words = [&name, view.state.code(), view.reason.name(), &view.node_list];
             words.into_iter().filter(|word| !["", "None"].contains(word)).collect::<Vec<_>>().join(" ")
         };
-        let mut lines: Vec<_> = snapshot.state.jobs.keys().map(line).collect();
+        let mut lines: Vec<_> = snapshot.state.jobs.values().map(line).collect();
         lines.sort();
         lines
     }
