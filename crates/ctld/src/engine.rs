@@ -252,6 +252,7 @@ impl Engine {
                     allocation: Some(allocation),
                     script,
                     context: Some(context),
+                    components: Vec::new(),
                 };
                 self.send(node, false, pb::Order { kind: Some(pb::order::Kind::LaunchBatch(launch)) });
             }

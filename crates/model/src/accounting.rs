@@ -3,11 +3,14 @@
 use std::sync::Arc;
 
 use crate::agent::Usage;
+use crate::distribution::Distribution;
 use crate::ids::{AttemptId, Gid, StepId, StoreId, Uid};
+use crate::job::HetPart;
 use crate::job::{ArrayPart, JobState, Owner};
 use crate::reason::Reason;
 use crate::signal::ExitStatus;
 use crate::spec::JobSpec;
+use crate::step::StepOrigin;
 use crate::time::{TimeLimit, Timestamp};
 use crate::tres::Tres;
 use crate::view::JobFilter;
@@ -48,6 +51,9 @@ pub struct AttemptRecord {
     pub node_list: String,
     pub requested: Tres,
     pub allocated: Tres,
+    pub het: Option<HetPart>,
+    /// The worst of its steps' but the batch step's.
+    pub derived_exit: ExitStatus,
 }
 
 /// One step, whole. It comes after its attempt's first record, and replaces its own earlier one.
@@ -66,6 +72,12 @@ pub struct StepRecord {
     pub tasks: u32,
     pub allocated: Tres,
     pub usage: Option<Usage>,
+    pub cancelled_by: Option<Uid>,
+    /// Its own, if it has one.
+    pub time_limit: Option<TimeLimit>,
+    /// These two for a step that srun started.
+    pub distribution: Option<Distribution>,
+    pub origin: Option<StepOrigin>,
 }
 
 /// The records of one of the controller's commits.

@@ -6,6 +6,8 @@
 //!
 //! An attempt's life on a node: `Allocate`, `LaunchBatch` on the first node only, `Terminate`,
 //! `Released`, `Forget`. When the batch step ends, its node terminates the attempt without being told.
+//!
+//! The steps of srun are not ordered: srun brings a permit to each node, which reports `StepEnded`.
 
 use std::sync::Arc;
 
@@ -13,11 +15,14 @@ use bytes::Bytes;
 
 use crate::allocation::{Allocation, NodeShare};
 use crate::ids::{AttemptId, StepId, StoreId};
+use crate::interactive::RunningJob;
+use crate::job::HetPart;
 use crate::job::{ArrayPart, ArrayShape, Owner};
 use crate::node::{Gpu, Hardware};
 use crate::resources::Memory;
 use crate::signal::{ExitStatus, Signal, SignalScope};
 use crate::spec::{JobSpec, ProcessContext};
+use crate::statistics::TaskStatistics;
 use crate::time::Timestamp;
 use crate::view::{AgentView, Load};
 
@@ -53,6 +58,9 @@ pub struct Registration {
     pub agent: AgentView,
     /// The fingerprint of the configuration that the agent runs with.
     pub configuration: u64,
+    /// These two are where commands reach the node: `NodeAddr` and `Port`, but under `sluice up` its own choice.
+    pub address: String,
+    pub port: u32,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -71,10 +79,12 @@ pub struct Usage {
     pub major_faults: u64,
     pub read_bytes: u64,
     pub written_bytes: u64,
+    pub per_task: Option<TaskStatistics>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum StepOutcome {
+    /// For several tasks, the worst of them.
     Exited(ExitStatus),
     /// The kernel or the supervisor killed one of its processes for exceeding the job's memory.
     OutOfMemory,
@@ -84,6 +94,10 @@ pub enum StepOutcome {
     NodeFault(String),
     /// Its supervisor vanished without a result, as in a reboot. The job is requeued.
     Lost,
+    /// srun died, or was cut off, so its supervisor killed it.
+    Abandoned,
+    /// It was terminated before srun had started it here.
+    NeverStarted,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -113,6 +127,10 @@ pub enum Order {
     Resume(AttemptId),
     /// Answered with `Released`, also for an attempt that the agent does not hold.
     Terminate(Termination),
+    /// Answered with `StepEnded`, also for a step that never reached the node, and which now never will.
+    TerminateStep(StepTermination),
+    /// The controller has stored this node's `StepEnded`. The step's permit stays spent.
+    ForgetStep(StepOfAttempt),
     /// The controller has stored everything reported about the attempt.
     Forget(AttemptId),
     /// Read the configuration again, and register again if it is sound.
@@ -149,6 +167,7 @@ pub struct Grant {
     pub node_count: u32,
     /// Whether to run the prolog now and report its end.
     pub run_prolog: bool,
+    pub het: Option<HetPart>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -157,6 +176,8 @@ pub struct BatchLaunch {
     pub allocation: Allocation,
     pub script: Bytes,
     pub context: ProcessContext,
+    /// Every component of a heterogeneous job; empty for any other.
+    pub components: Vec<RunningJob>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -164,6 +185,8 @@ pub struct SignalOrder {
     pub attempt: AttemptId,
     pub signal: Signal,
     pub scope: SignalScope,
+    /// Only for this step, whatever the scope.
+    pub step: Option<StepId>,
 }
 
 /// A line for the batch step's error file.
@@ -190,5 +213,19 @@ pub enum TerminationCause {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Termination {
     pub attempt: AttemptId,
+    pub cause: TerminationCause,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct StepOfAttempt {
+    pub attempt: AttemptId,
+    pub step: StepId,
+}
+
+/// Ends one step as a [`Termination`] ends them all, and the job goes on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct StepTermination {
+    pub attempt: AttemptId,
+    pub step: StepId,
     pub cause: TerminationCause,
 }

@@ -15,6 +15,8 @@ use crate::view::{JobFilter, Setting};
 pub struct SubmitRequest {
     pub request: RequestId,
     pub submission: Submission,
+    /// The further components of a heterogeneous job. Only `submission` has a script and a context.
+    pub components: Vec<Submission>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

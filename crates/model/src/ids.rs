@@ -56,6 +56,8 @@ impl fmt::Display for AttemptId {
 pub enum StepId {
     Batch,
     Extern,
+    /// The shell that salloc starts on the job's first node.
+    Interactive,
     Numbered(u32),
 }
 
@@ -64,6 +66,7 @@ impl fmt::Display for StepId {
         match self {
             Self::Batch => f.write_str("batch"),
             Self::Extern => f.write_str("extern"),
+            Self::Interactive => f.write_str("interactive"),
             Self::Numbered(number) => number.fmt(f),
         }
     }
@@ -76,20 +79,23 @@ impl FromStr for StepId {
         match text {
             "batch" => Ok(Self::Batch),
             "extern" => Ok(Self::Extern),
-            _ => digits(text)
-                .map(Self::Numbered)
-                .ok_or_else(|| ParseError::new("step id", text, "expected a number, batch or extern")),
+            "interactive" => Ok(Self::Interactive),
+            _ => digits(text).map(Self::Numbered).ok_or_else(|| {
+                ParseError::new("step id", text, "expected a number, batch, extern or interactive")
+            }),
         }
     }
 }
 
-/// A job as users name it: `7`, `7_3`, `7_[1-4]`, `7_*` or `7.batch`.
+/// A job as users name it: `7`, `7_3`, `7_[1-4]`, `7_*`, `7+1` or `7.batch`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct JobRef {
     /// A job, or all of the array that has this id.
     pub id: JobId,
     pub tasks: Option<IndexSet>,
     pub step: Option<StepId>,
+    /// One component of the heterogeneous job that `id` leads.
+    pub component: Option<u32>,
 }
 
 impl JobRef {
@@ -101,7 +107,7 @@ impl JobRef {
 
 impl From<JobId> for JobRef {
     fn from(id: JobId) -> Self {
-        Self { id, tasks: None, step: None }
+        Self { id, tasks: None, step: None, component: None }
     }
 }
 
@@ -109,10 +115,15 @@ impl FromStr for JobRef {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        let invalid = || ParseError::new("job id", text, "expected a form like 7, 7_3, 7_[1-4] or 7.batch");
+        let invalid =
+            || ParseError::new("job id", text, "expected a form like 7, 7_3, 7_[1-4], 7+1 or 7.batch");
         let (job, step) = match text.split_once('.') {
             Some((job, step)) => (job, Some(step.parse().map_err(|_| invalid())?)),
             None => (text, None),
+        };
+        let (job, component) = match job.split_once('+') {
+            Some((job, offset)) if !job.contains('_') => (job, Some(digits(offset).ok_or_else(invalid)?)),
+            _ => (job, None),
         };
         let (id, tasks) = match job.split_once('_') {
             None => (job, None),
@@ -125,7 +136,7 @@ impl FromStr for JobRef {
             }
         };
         let id = digits(id).filter(|id| *id > 0).ok_or_else(invalid)?;
-        Ok(Self { id: JobId(id), tasks, step })
+        Ok(Self { id: JobId(id), tasks, step, component })
     }
 }
 
@@ -137,6 +148,7 @@ impl fmt::Display for JobRef {
             Some(tasks) => write!(f, "_[{tasks}]")?,
             None => {}
         }
+        self.component.map_or(Ok(()), |offset| write!(f, "+{offset}"))?;
         self.step.map_or(Ok(()), |step| write!(f, ".{step}"))
     }
 }
@@ -147,9 +159,9 @@ mod tests {
 
     #[test]
     fn job_references_read_back_as_written() {
-        let list = JobRef::parse_list("7,7_3,7_[1,4-5],7_2.batch,8.0").unwrap();
+        let list = JobRef::parse_list("7,7_3,7_[1,4-5],7_2.batch,8.0,9+1.0").unwrap();
         let shown: Vec<_> = list.iter().map(ToString::to_string).collect();
-        assert_eq!(shown, ["7", "7_3", "7_[1,4-5]", "7_2.batch", "8.0"]);
+        assert_eq!(shown, ["7", "7_3", "7_[1,4-5]", "7_2.batch", "8.0", "9+1.0"]);
         assert_eq!("7_[1-4%2]".parse::<JobRef>().unwrap().to_string(), "7_[1-4]");
         for bad in ["", "0", "-1", "+1", "banana", "7_", "7_x", "7.", "99999999999"] {
             assert!(bad.parse::<JobRef>().is_err(), "{bad}");

@@ -142,3 +142,25 @@ impl From<&IndexSet> for ArrayShape {
         }
     }
 }
+
+/// A job's place among the components of a heterogeneous job, whose ids follow one another.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct HetPart {
+    /// The first component, which runs the script.
+    pub leader: JobId,
+    pub offset: u32,
+    pub size: u32,
+}
+
+impl HetPart {
+    pub fn components(self) -> impl Iterator<Item = JobId> + Clone {
+        (0..self.size).map(move |offset| JobId(self.leader.0.saturating_add(offset)))
+    }
+}
+
+/// `7+1`
+impl fmt::Display for HetPart {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}+{}", self.leader, self.offset)
+    }
+}

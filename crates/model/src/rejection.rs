@@ -36,6 +36,9 @@ word_enum!(
     TooLarge = "Pathname of a file, directory or other parameter too long",
     InvalidConfiguration = "Invalid configuration",
     InvalidRequest = "Invalid request",
+    StepLimit = "Step limit reached for this job",
+    PortsBusy = "Requested ports are in use",
+    InvalidDistribution = "Requested task distribution is not valid for this job",
     QueueFull = "Resource temporarily unavailable",
     StorageFailed = "I/O error writing the controller's state",
 });

@@ -46,6 +46,15 @@ pub struct WarningSignal {
     pub batch_shell: bool,
 }
 
+/// The command that holds an allocation without a script. The allocation ends when that command does.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Holder {
+    Srun,
+    Salloc,
+    /// `salloc --no-shell`: it lasts until it is cancelled or out of time.
+    Nobody,
+}
+
 /// What a job's owner chose. The controller fills in the default partition.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct JobSpec {
@@ -84,6 +93,8 @@ pub struct JobSpec {
     pub submit_line: String,
     pub submit_host: String,
     pub submit_session: u32,
+    /// `None` for a batch job.
+    pub holder: Option<Holder>,
 }
 
 word_enum!(LimitKind, "resource limit" {

@@ -6,6 +6,7 @@ use crate::allocation::Allocation;
 use crate::dependency::Dependency;
 use crate::ids::{JobId, JobRef, Uid};
 use crate::index_set::IndexSet;
+use crate::job::HetPart;
 use crate::job::{ArrayPart, JobState, Owner};
 use crate::node::{Gpu, NodeBaseState, NodeFlag, NodeReason, NodeSpec};
 use crate::partition::Partition;
@@ -71,6 +72,7 @@ pub struct JobView {
     pub node_count: u32,
     pub cpu_count: u32,
     pub detail: Option<Box<JobDetail>>,
+    pub het: Option<HetPart>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -99,6 +101,8 @@ pub struct JobDetail {
     pub planned_nodes: String,
     /// Why it could not be launched, or which node failed.
     pub system_comment: Option<String>,
+    /// The worst of its steps' but the batch step's.
+    pub derived_exit: ExitStatus,
 }
 
 /// Part of the answer to a [`JobQuery`]. Jobs come in id order.

@@ -28,6 +28,7 @@ pub fn grant(job: u32) -> Grant {
         node_list: "n1".into(),
         node_count: 1,
         run_prolog: false,
+        het: None,
     }
 }
 
@@ -37,5 +38,6 @@ pub fn launch(grant: &Grant) -> BatchLaunch {
         allocation: Allocation { shares: vec![grant.share.clone()] },
         script: "#!/bin/sh\n".into(),
         context: ProcessContext::default(),
+        components: Vec::new(),
     }
 }

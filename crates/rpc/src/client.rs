@@ -23,6 +23,7 @@ use tonic::{Code, Status, Streaming};
 use crate::local::{Daemon, find};
 use crate::pb::accounting_client::AccountingClient;
 use crate::pb::controller_client::ControllerClient;
+use crate::pb::steps_client::StepsClient;
 use crate::{CONNECTION_WINDOW_BYTES, MAX_MESSAGE_BYTES, STREAM_WINDOW_BYTES, status};
 
 /// Names the one socket to use, in place of finding it from slurm.conf.
@@ -36,6 +37,7 @@ const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
 pub type Controller = ControllerClient<Connection>;
+pub type Steps = StepsClient<Connection>;
 pub type Accounting = AccountingClient<Connection>;
 
 /// How long a call may take.
@@ -110,6 +112,17 @@ impl Client {
         self.runtime.block_on(self.link.call(Daemon::Controller, patience, async |connection| {
             call(Controller::with_origin(connection, origin()).max_decoding_message_size(MAX_MESSAGE_BYTES))
                 .await
+        }))
+    }
+
+    /// As [`Self::controller`].
+    pub fn steps<T>(
+        &mut self,
+        patience: Patience,
+        mut call: impl AsyncFnMut(Steps) -> Result<T, Status>,
+    ) -> Result<T, CallError> {
+        self.runtime.block_on(self.link.call(Daemon::Controller, patience, async |connection| {
+            call(Steps::with_origin(connection, origin()).max_decoding_message_size(MAX_MESSAGE_BYTES)).await
         }))
     }
 

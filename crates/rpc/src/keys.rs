@@ -81,6 +81,11 @@ impl Credentials {
         }
         Ok(credentials)
     }
+
+    /// The certificate and the private key.
+    pub fn own_pem(&self) -> &str {
+        &self.own_pem
+    }
 }
 
 pub(crate) fn first_certificate(pem: &str) -> Result<CertificateDer<'static>, &'static str> {
@@ -135,7 +140,7 @@ impl Authority {
     }
 
     fn sign(&self, role: Role, host: &str) -> Result<String, rcgen::Error> {
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let mut params = CertificateParams::new([server_name(role)])?;
         params.distinguished_name = DistinguishedName::new();
         params.distinguished_name.push(DnType::OrganizationalUnitName, role.to_string());
@@ -149,9 +154,14 @@ impl Authority {
     }
 }
 
+/// Not rcgen's default, P-384, which is several times slower to check: each node of each step checks these.
+fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+}
+
 /// A new authority's key and certificate. Its name holds its key's fingerprint, so no two are alike.
 fn new_authority() -> Result<(String, String), rcgen::Error> {
-    let key = KeyPair::generate()?;
+    let key = new_key()?;
     let mut params = CertificateParams::default();
     let name = format!("Sluice authority {}", crate::local::short_hash(key.public_key_raw()));
     params.distinguished_name.push(DnType::CommonName, name);

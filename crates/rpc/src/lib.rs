@@ -4,6 +4,7 @@ pub mod client;
 mod convert;
 mod identity;
 pub mod keys;
+pub mod link;
 pub mod local;
 mod quota;
 mod refusals;

@@ -17,6 +17,7 @@ use crate::client::causes;
 use crate::identity::{Origin, denied};
 use crate::pb::accounting_server::AccountingServer;
 use crate::pb::controller_server::ControllerServer;
+use crate::pb::steps_server::StepsServer;
 
 /// A route for every method of the gRPC service `S`.
 ///
@@ -28,6 +29,10 @@ pub struct Relay<S> {
 }
 
 pub fn controller(upstream: Channel) -> Relay<ControllerServer<()>> {
+    Relay { upstream, service: PhantomData }
+}
+
+pub fn steps(upstream: Channel) -> Relay<StepsServer<()>> {
     Relay { upstream, service: PhantomData }
 }
 

@@ -8,9 +8,14 @@ use crate::pb::accounting_server::{Accounting, AccountingServer};
 use crate::pb::agents_client::AgentsClient;
 use crate::pb::agents_server::{Agents, AgentsServer};
 use crate::pb::controller_server::{Controller, ControllerServer};
+use crate::pb::steps_server::{Steps, StepsServer};
 
 pub fn controller_server<T: Controller>(service: impl Into<std::sync::Arc<T>>) -> ControllerServer<T> {
     ControllerServer::from_arc(service.into()).max_decoding_message_size(MAX_MESSAGE_BYTES)
+}
+
+pub fn steps_server<T: Steps>(service: T) -> StepsServer<T> {
+    StepsServer::new(service).max_decoding_message_size(MAX_MESSAGE_BYTES)
 }
 
 pub fn agents_server<T: Agents>(service: T) -> AgentsServer<T> {

@@ -49,12 +49,13 @@ pub fn channel(credentials: &Credentials, role: Role, address: &str, port: u16) 
         .connect_lazy())
 }
 
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but is what tonic and sqlx use here")]
+pub(crate) fn provider() -> Arc<crypto::CryptoProvider> {
+    Arc::new(crypto::ring::default_provider())
+}
+
 pub(crate) fn acceptor(credentials: &Credentials) -> Result<TlsAcceptor, tower::BoxError> {
-    #[allow(
-        deprecated,
-        reason = "ring has no post-quantum key exchange, but is what tonic and sqlx use here"
-    )]
-    let provider = Arc::new(crypto::ring::default_provider());
+    let provider = provider();
     let mut roots = RootCertStore::empty();
     roots.add(first_certificate(&credentials.authority_pem)?)?;
     let clients = WebPkiClientVerifier::builder_with_provider(roots.into(), Arc::clone(&provider)).build()?;

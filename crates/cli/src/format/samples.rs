@@ -52,6 +52,7 @@ pub fn waiting(id: u32) -> JobView {
         node_count: 2,
         cpu_count: 8,
         detail: Some(Box::new(detail())),
+        het: None,
     }
 }
 
@@ -94,6 +95,7 @@ fn detail() -> JobDetail {
         allocation: Allocation::default(),
         planned_nodes: String::new(),
         system_comment: None,
+        derived_exit: Default::default(),
     }
 }
 

@@ -43,6 +43,8 @@ fn pending() -> HistoryEntry {
         node_list: String::new(),
         requested: Tres { cpus: 4, memory_mb: 2560, nodes: 1, billing: 4, named: Vec::new() },
         allocated: Tres::default(),
+        derived_exit: Default::default(),
+        het: None,
     };
     HistoryEntry { cluster: "alpha".into(), attempt, steps: Vec::new() }
 }
@@ -67,6 +69,10 @@ fn started(state: JobState, end: Option<i64>, usage: Option<Usage>) -> HistoryEn
         tasks: 1,
         allocated: job.allocated.clone(),
         usage,
+        cancelled_by: None,
+        distribution: None,
+        origin: None,
+        time_limit: None,
     });
     entry
 }

@@ -128,7 +128,8 @@ fn forecast(cluster: &mut Cluster, submission: &Submission) -> Result<ExitCode> 
 }
 
 fn submit(cluster: &mut Cluster, submission: Submission) -> Result<Submitted> {
-    let request: pb::SubmitRequest = SubmitRequest { request: session::request_id()?, submission }.to_wire();
+    let request: pb::SubmitRequest =
+        SubmitRequest { request: session::request_id()?, submission, components: Vec::new() }.to_wire();
     let reply =
         cluster.call(Patience::Restart, async |mut controller| controller.submit(request.clone()).await);
     Ok(Submitted::from_wire(reply.context("Batch job submission failed")?)?)

@@ -193,7 +193,7 @@ fn confirmed(cluster: &mut Cluster, filter: &JobFilter, action: &JobAction) -> R
 
 fn reference(view: &JobView) -> JobRef {
     match &view.array {
-        Some(part) => JobRef { id: part.array, tasks: Some(part.indexes()), step: None },
+        Some(part) => JobRef { id: part.array, tasks: Some(part.indexes()), step: None, component: None },
         None => view.id.into(),
     }
 }

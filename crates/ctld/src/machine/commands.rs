@@ -22,7 +22,7 @@ const MAX_SPLIT: u32 = 1000;
 
 fn reference_to(job: &JobRecord) -> JobRef {
     match &job.array {
-        Some(part) => JobRef { id: part.array, tasks: Some(part.indexes()), step: None },
+        Some(part) => JobRef { id: part.array, tasks: Some(part.indexes()), step: None, component: None },
         None => job.id.into(),
     }
 }

@@ -72,6 +72,7 @@ impl Machine {
                     id: condition.job,
                     tasks: condition.task.map(Into::into),
                     step: None,
+                    component: None,
                 }) {
                     match found.id == id {
                         true if next == dependency => {

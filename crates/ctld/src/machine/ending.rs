@@ -178,7 +178,7 @@ impl Machine {
                 return self.launch_failed(&job, format!("{node}: {why}"), None);
             }
             StepOutcome::JobFault(why) => self.set_note(job.id, why),
-            StepOutcome::Exited(_) | StepOutcome::OutOfMemory => {}
+            _ => {}
         }
         let sequel = self.sequel_of_exit(&job, exit);
         let state = if matches!(sequel, Sequel::Ends) { state } else { JobState::Requeued };
@@ -304,6 +304,8 @@ fn verdict(outcome: &StepOutcome) -> (JobState, Reason, ExitStatus) {
         StepOutcome::JobFault(_) | StepOutcome::NodeFault(_) => {
             (JobState::Failed, Reason::JobLaunchFailure, ExitStatus::NOT_LAUNCHED)
         }
+        StepOutcome::Abandoned => (JobState::Cancelled, Reason::None, ExitStatus { code: 0, signal: 9 }),
+        StepOutcome::NeverStarted => (JobState::Cancelled, Reason::None, ExitStatus::SUCCESS),
         StepOutcome::Lost => (JobState::Cancelled, Reason::NodeDown, ExitStatus::SUCCESS),
     }
 }

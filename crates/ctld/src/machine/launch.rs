@@ -116,6 +116,7 @@ impl Machine {
             node_list: node_list.into(),
             node_count: run.allocation.shares.len() as u32,
             run_prolog: run.in_prolog.contains(position),
+            het: None,
         };
         self.order(&share.node, Order::Allocate(grant.into()));
         if position == 0 {
@@ -198,5 +199,9 @@ fn step(job: &JobRecord, step: StepId, shares: &[NodeShare], start: Timestamp) -
         tasks: shares.len() as u32,
         allocated: shares[0].tres(),
         usage: None,
+        cancelled_by: None,
+        distribution: None,
+        origin: None,
+        time_limit: None,
     }
 }

@@ -9,7 +9,7 @@ use crate::record::{JobRecord, MissedSignal};
 
 impl Machine {
     pub(super) fn signal(&mut self, job: &JobRecord, signal: Signal, scope: SignalScope) {
-        let order = SignalOrder { attempt: job.attempt(), signal, scope };
+        let order = SignalOrder { attempt: job.attempt(), signal, scope, step: None };
         self.order_all(job, &Order::Signal(order));
         let away = job.shares().filter(|(_, share)| !self.is_connected(&share.node));
         let nodes: IndexSet = away.map(|(position, _)| position).collect();

@@ -155,7 +155,7 @@ impl Controller for ClientService {
     }
 
     async fn submit(&self, request: Request<pb::SubmitRequest>) -> Answer<pb::Submitted> {
-        let (caller, SubmitRequest { request, mut submission }) = self.open(request)?;
+        let (caller, SubmitRequest { request, mut submission, .. }) = self.open(request)?;
         let submit = async {
             let applicant = self.applicant(caller, &submission).await?;
             let [script, context] = take_blobs(&mut submission, &self.handle.snapshot().state.config)?;

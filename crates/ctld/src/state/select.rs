@@ -52,7 +52,7 @@ impl State {
 /// One reference for each id, without steps, so that repeating a job costs nothing.
 pub fn distinct<'a>(references: impl Iterator<Item = &'a JobRef>) -> impl Iterator<Item = JobRef> {
     let selected = references.map(|job| Selected { id: job.id, tasks: job.tasks.clone() });
-    merged(selected).map(|Selected { id, tasks }| JobRef { id, tasks, step: None })
+    merged(selected).map(|Selected { id, tasks }| JobRef { id, tasks, step: None, component: None })
 }
 
 /// One entry for each id, with all the tasks that any entry has.

@@ -45,6 +45,8 @@ pub fn job(id: u32, submitted: i64) -> AttemptRecord {
         node_list: String::new(),
         requested,
         allocated: Tres::default(),
+        derived_exit: Default::default(),
+        het: None,
     }
 }
 
@@ -82,6 +84,10 @@ pub fn step(job: &AttemptRecord, step: StepId) -> StepRecord {
         tasks: 1,
         allocated: job.allocated.clone(),
         usage: None,
+        cancelled_by: None,
+        distribution: None,
+        origin: None,
+        time_limit: None,
     }
 }
 

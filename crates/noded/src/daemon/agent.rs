@@ -193,6 +193,8 @@ impl Agent {
             problem: self.node.problem.clone(),
             agent: host::agent_view(self.started),
             configuration: self.node.config.fingerprint,
+            address: String::new(),
+            port: 0,
         }
     }
 

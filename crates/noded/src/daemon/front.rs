@@ -54,7 +54,9 @@ impl Contacts {
 
     pub fn relay(&self, config: &Config, host: &str) -> anyhow::Result<Server> {
         let accounting = self.channel(Role::Accounting, &self.route.accounting)?;
-        let routes = Routes::new(relay::controller(self.controller()?.channel))
+        let controller = self.controller()?.channel;
+        let routes = Routes::new(relay::controller(controller.clone()))
+            .add_service(relay::steps(controller))
             .add_service(relay::accounting(accounting));
         let server = Server::new(routes);
         server

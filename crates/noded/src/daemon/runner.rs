@@ -275,6 +275,8 @@ fn log_end(id: AttemptId, task: Task, outcome: &StepOutcome) {
         StepOutcome::Exited(ExitStatus { code, signal: 0 }) => format!("with exit code {code}"),
         StepOutcome::Exited(ExitStatus { signal, .. }) => format!("by signal {signal}"),
         StepOutcome::OutOfMemory => "out of memory".into(),
+        StepOutcome::Abandoned => "with its srun".into(),
+        StepOutcome::NeverStarted => "before it started".into(),
         StepOutcome::Lost => "without a result".into(),
     };
     match task {

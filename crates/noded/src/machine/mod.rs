@@ -193,6 +193,7 @@ impl Machine {
             }
             Order::Terminate(termination) => self.terminate(termination),
             Order::Forget(id) => self.forget(id),
+            Order::TerminateStep(_) | Order::ForgetStep(_) => {}
             Order::Welcome(_) | Order::Reconfigure | Order::Shutdown => {}
         }
     }

@@ -185,8 +185,14 @@ fn serial_hooks_take_turns() {
 fn the_extern_step_lasts_as_long_as_the_script_and_takes_no_signals() {
     let mut story = Story::new(Policy { contain: true, ..Policy::default() });
     assert_eq!(story.run(grant(1)), "save, start extern 1-0, start batch 1-0");
-    let mut signal =
-        |scope| story.order(Order::Signal(SignalOrder { attempt: attempt(1), signal: Signal::TERM, scope }));
+    let mut signal = |scope| {
+        story.order(Order::Signal(SignalOrder {
+            attempt: attempt(1),
+            signal: Signal::TERM,
+            scope,
+            step: None,
+        }))
+    };
     assert_eq!([signal(SignalScope::Steps), signal(SignalScope::Full)], ["", "tell batch 1-0"]);
     assert_eq!(story.succeed(1, Task::BATCH), "report batch 1-0, stop extern 1-0 Finished");
     assert_eq!(story.succeed(1, Task::EXTERN), "report extern 1-0, release 1-0");

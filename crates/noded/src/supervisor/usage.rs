@@ -42,6 +42,7 @@ impl Meter {
             major_faults: children.major_page_faults() as u64,
             read_bytes: io[0].saturating_sub(self.own_io[0]),
             written_bytes: io[1].saturating_sub(self.own_io[1]),
+            per_task: None,
         })
     }
 }

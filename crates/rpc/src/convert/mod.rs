@@ -1,5 +1,9 @@
 //! Which field of the model goes in which field of the protocol. The compiler checks that none is missed.
 
+mod link;
+mod step;
+mod task;
+
 use sluice_model::{
     accounting, agent, allocation, command, dependency, gres, ids, job, node, partition, reason, rejection,
     resources, signal, spec, tres, view,
@@ -8,7 +12,7 @@ use sluice_model::{
 use crate::{pb, wire_enum, wire_message, wire_oneof};
 
 wire_message!(ids::AttemptId <=> pb::AttemptId { job, number });
-wire_message!(ids::JobRef <=> pb::JobRef { id, tasks, step });
+wire_message!(ids::JobRef <=> pb::JobRef { id, tasks, step, component });
 
 wire_enum!(signal::SignalScope <=> pb::SignalScope { Steps, BatchShell, Full });
 wire_message!(signal::ExitStatus <=> pb::ExitStatus { code, signal });
@@ -24,7 +28,7 @@ wire_enum!(rejection::RejectionKind <=> pb::RejectionKind {
     PartitionInUse, GroupNotPermitted, InvalidNodeName, InvalidNodeState, InvalidNodeCount,
     NodeConfigUnavailable, TooManyCpus, InvalidMemory, InvalidGres, InvalidFeature, InvalidTimeLimit,
     InvalidQos, InvalidArray, InvalidDependency, CircularDependency, TooLarge, InvalidConfiguration,
-    InvalidRequest, QueueFull, StorageFailed,
+    InvalidRequest, QueueFull, StorageFailed, StepLimit, PortsBusy, InvalidDistribution,
 });
 wire_message!(rejection::Rejection <=> pb::Rejection { kind, detail });
 
@@ -51,11 +55,12 @@ wire_enum!(spec::MailEvent <=> pb::MailEvent {
     TimeLimit50, ArrayTasks,
 });
 wire_enum!(spec::OpenMode <=> pb::OpenMode { Append, Truncate });
+wire_enum!(spec::Holder <=> pb::Holder { Srun, Salloc, Nobody });
 wire_message!(spec::WarningSignal <=> pb::WarningSignal { signal, seconds_before_end, batch_shell });
 wire_message!(spec::JobSpec <=> pb::JobSpec {
     name, partitions, account, qos, wckey, comment, admin_comment, resources, time_limit, time_min,
     deadline, nice, priority, requeue, no_kill, kill_on_invalid_dependency, warning, mail_events, mail_user,
-    work_dir, stdin, stdout, stderr, open_mode, command, submit_line, submit_host, submit_session,
+    work_dir, stdin, stdout, stderr, open_mode, command, submit_line, submit_host, submit_session, holder,
 });
 wire_enum!(spec::LimitKind <=> pb::LimitKind {
     AddressSpace, Core, Cpu, Data, FileSize, LockedMemory, OpenFiles, Processes, ResidentSet, Stack,
@@ -80,6 +85,7 @@ wire_enum!(job::JobState <=> pb::JobState {
 wire_message!(job::Owner <=> pb::Owner { uid, gid, user, group });
 wire_oneof!(job::ArrayTasks <=> pb::ArrayTasks, pb::array_tasks::Kind { One, Folded });
 wire_message!(job::ArrayPart <=> pb::ArrayPart { array, tasks, throttle });
+wire_message!(job::HetPart <=> pb::HetPart { leader, offset, size });
 wire_message!(job::ArrayShape <=> pb::ArrayShape { count, min, max, step });
 
 wire_enum!(reason::Reason <=> pb::Reason {
@@ -118,11 +124,11 @@ wire_message!(view::JobFilter <=> pb::JobFilter {
 wire_message!(view::JobQuery <=> pb::JobQuery { filter, all_partitions, detail });
 wire_message!(view::JobView <=> pb::JobView {
     id, array, name, uid, user, partition, state, reason, reason_suffix, priority,
-    time_limit, run_seconds, submitted, start, end, node_list, node_count, cpu_count, detail,
+    time_limit, run_seconds, submitted, start, end, node_list, node_count, cpu_count, detail, het,
 });
 wire_message!(view::JobDetail <=> pb::JobDetail {
     owner, spec, dependency, eligible, suspended_at, seconds_before_suspend, restarts, exit, tasks, memory,
-    whole_nodes, requested, allocated, allocation, planned_nodes, system_comment,
+    whole_nodes, requested, allocated, allocation, planned_nodes, system_comment, derived_exit,
 });
 wire_message!(view::JobPage <=> pb::JobPage { jobs });
 wire_message!(view::NodeView <=> pb::NodeView {
@@ -139,7 +145,7 @@ wire_message!(view::Setting <=> pb::Setting { key, value });
 wire_message!(view::ConfigView <=> pb::ConfigView { settings, loaded, booted, next_job_id });
 wire_message!(view::Pong <=> pb::Pong { cluster, host });
 
-wire_message!(command::SubmitRequest <=> pb::SubmitRequest { request, submission });
+wire_message!(command::SubmitRequest <=> pb::SubmitRequest { request, submission, components });
 wire_message!(command::Submitted <=> pb::Submitted { job, warnings });
 wire_message!(command::Forecast <=> pb::Forecast { job, start, cpus, node_list, partition });
 wire_message!(command::JobEnding <=> pb::JobEnding { succeeded, exit });
@@ -170,40 +176,43 @@ wire_oneof!(agent::Report <=> pb::Report, pb::report::Kind {
     Register, Heartbeat, PrologEnded, StepEnded, Released, Drain,
 });
 wire_message!(agent::Registration <=> pb::Registration {
-    node, incarnation, store, held, hardware, gpus, problem, agent, configuration,
+    node, incarnation, store, held, hardware, gpus, problem, agent, configuration, address, port,
 });
 wire_message!(agent::PrologEnded <=> pb::PrologEnded { attempt, succeeded });
 wire_message!(agent::Usage <=> pb::Usage {
-    user_cpu_us, system_cpu_us, max_rss_bytes, major_faults, read_bytes, written_bytes,
+    user_cpu_us, system_cpu_us, max_rss_bytes, major_faults, read_bytes, written_bytes, per_task,
 });
 wire_oneof!(agent::StepOutcome <=> pb::StepOutcome, pb::step_outcome::Kind {
     Exited, JobFault, NodeFault,
-} bare { OutOfMemory, Lost });
+} bare { OutOfMemory, Lost, Abandoned, NeverStarted });
 wire_message!(agent::StepEnded <=> pb::StepEnded { attempt, step, outcome, ended, usage });
 wire_message!(agent::Released <=> pb::Released { attempt, epilog_failed });
 wire_oneof!(agent::Order <=> pb::Order, pb::order::Kind {
-    Welcome, Allocate, LaunchBatch, Signal, Notify, Suspend, Resume, Terminate, Forget,
+    Welcome, Allocate, LaunchBatch, Signal, Notify, Suspend, Resume, Terminate, Forget, TerminateStep,
+    ForgetStep,
 } bare { Reconfigure, Shutdown });
 wire_message!(agent::Welcome <=> pb::Welcome { store, epoch, heartbeat_ms });
 wire_message!(agent::Grant <=> pb::Grant {
     attempt, owner, spec, array, array_shape, partition, start, end, memory, share, node_list, node_count,
-    run_prolog,
+    run_prolog, het,
 });
-wire_message!(agent::BatchLaunch <=> pb::BatchLaunch { attempt, allocation, script, context });
-wire_message!(agent::SignalOrder <=> pb::SignalOrder { attempt, signal, scope });
+wire_message!(agent::BatchLaunch <=> pb::BatchLaunch { attempt, allocation, script, context, components });
+wire_message!(agent::SignalOrder <=> pb::SignalOrder { attempt, signal, scope, step });
 wire_message!(agent::Notice <=> pb::Notice { attempt, text });
 wire_enum!(agent::TerminationCause <=> pb::TerminationCause {
     Finished, Cancelled, TimeLimit, NodeFailure, Requeued, Superseded,
 });
+wire_message!(agent::StepOfAttempt <=> pb::StepOfAttempt { attempt, step });
+wire_message!(agent::StepTermination <=> pb::StepTermination { attempt, step, cause });
 wire_message!(agent::Termination <=> pb::Termination { attempt, cause });
 
 wire_message!(accounting::AttemptRecord <=> pb::AttemptRecord {
     attempt, created, array, owner, spec, partition, state, reason, priority, exit, cancelled_by,
     failed_node, system_comment, time_limit, submitted, eligible, start, end, suspended_ms, suspended_at,
-    node_list, requested, allocated,
+    node_list, requested, allocated, het, derived_exit,
 });
 wire_message!(accounting::StepRecord <=> pb::StepRecord {
-    attempt, created, step, name, state, exit, start, end, node_list, tasks, allocated, usage,
+    attempt, created, step, name, state, exit, start, end, node_list, tasks, allocated, usage, cancelled_by, time_limit, distribution, origin,
 });
 wire_message!(accounting::LedgerEntry <=> pb::LedgerEntry { sequence, attempts, steps });
 wire_message!(accounting::Delivery <=> pb::Delivery { cluster, store, entries });
