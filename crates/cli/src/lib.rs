@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::process::ExitCode;
 
+mod allocation;
 mod format;
 mod input;
 pub mod options;

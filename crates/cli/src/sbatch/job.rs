@@ -9,7 +9,7 @@ use sluice_model::spec::{
 };
 
 use super::script::{Script, Source};
-use super::{environment, refused, resources};
+use crate::allocation::{environment, refused, resources};
 use crate::input::{self, Lean};
 use crate::options::Options;
 

@@ -1,12 +1,9 @@
 //! sbatch: submits a batch script.
 
 mod directives;
-mod environment;
 mod foreign;
 mod job;
-mod resources;
 mod script;
-mod step_defaults;
 mod table;
 
 use std::ffi::OsString;
@@ -15,14 +12,14 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use sluice_model::command::{Forecast, JobEnding, SubmitRequest, Submitted};
 use sluice_model::ids::JobId;
-use sluice_model::rejection::{Rejection, RejectionKind};
+use sluice_model::rejection::Rejection;
 use sluice_model::spec::Submission;
 use sluice_rpc::client::Patience;
 use sluice_rpc::{FromWire, ToWire, pb};
-pub use table::OPTIONS;
+pub use table::{OPTIONS, SYNTAX};
 
 use self::script::{Script, Source};
-use self::table::SYNTAX;
+use crate::allocation::resources;
 use crate::format;
 use crate::options::{InvalidOption, Options};
 use crate::session::{self, Cluster};
@@ -75,11 +72,6 @@ fn run(mut options: Options, submit_line: String) -> Result<ExitCode> {
         session::print(line).with_context(|| format!("job {job} was submitted"))?;
     }
     if options.has("wait") { wait(&mut cluster, submitted.job) } else { Ok(ExitCode::SUCCESS) }
-}
-
-/// Words an error that Slurm's controller would have found as its refusal, which clients match on.
-fn refused(kind: RejectionKind) -> impl Fn(anyhow::Error) -> anyhow::Error {
-    move |cause| kind.because(format!("{cause:#}")).into()
 }
 
 fn report(failure: anyhow::Error) -> Result<ExitCode> {

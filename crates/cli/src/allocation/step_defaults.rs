@@ -149,8 +149,8 @@ fn memory_binding(text: &str) -> Result<Variables> {
 #[cfg(test)]
 mod tests {
     use super::super::resources;
-    use super::super::table::SYNTAX;
     use super::*;
+    use crate::sbatch::SYNTAX;
 
     fn exported(typed: &str) -> Result<String> {
         let options = SYNTAX.parse(typed.split(' '))?;

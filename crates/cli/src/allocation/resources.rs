@@ -259,8 +259,8 @@ fn hinted_threads(text: &str) -> Result<Option<u32>> {
 
 #[cfg(test)]
 mod tests {
-    use super::super::table::SYNTAX;
     use super::*;
+    use crate::sbatch::SYNTAX;
 
     fn asked(directives: &str, typed: &str) -> Result<Resources> {
         let origin = Origin::Directive { file: "job.sh".into(), line: 2 };
