@@ -6,6 +6,7 @@ use std::process::ExitCode;
 mod allocation;
 mod format;
 mod input;
+mod links;
 pub mod options;
 mod sacct;
 mod sbatch;
