@@ -1,6 +1,6 @@
 //! What a job was given.
 
-use crate::gres::Gres;
+use crate::gres::{GPU, Gres, Portion, is_shared};
 use crate::hostlist;
 use crate::index_set::IndexSet;
 use crate::tres::Tres;
@@ -15,10 +15,12 @@ pub struct NodeShare {
     pub cpus: u32,
     pub tasks: u32,
     pub memory_mb: u64,
-    /// Positions in the list of GPUs that the node registered.
+    /// The GPUs that it has whole, as positions in the list that the node registered.
     pub gpus: IndexSet,
-    /// Those GPUs, counted by type.
+    /// All its generic resources, counted by name and type. GPUs come first, in the order of `gpus`.
     pub gres: Vec<Gres>,
+    /// Which GPUs its shards or MPS are of, and which devices it has of any other resource with files.
+    pub portions: Vec<Portion>,
 }
 
 /// A job's nodes in order; the first runs the batch script.
@@ -47,7 +49,20 @@ impl NodeShare {
     pub fn tres(&self) -> Tres {
         let mut tres =
             Tres { cpus: self.cpus.into(), memory_mb: self.memory_mb, nodes: 1, ..Tres::default() };
-        self.gres.iter().for_each(|gres| tres.add_gpus(gres.kind.as_deref(), gres.count));
+        self.gres.iter().for_each(|gres| tres.add_gres(gres));
         tres
+    }
+
+    /// The GPUs that it may use: its whole ones, and those that it has shards or MPS of.
+    pub fn visible_gpus(&self) -> IndexSet {
+        let shared = self.portions.iter().filter(|portion| is_shared(&portion.name));
+        self.gpus.iter().chain(shared.map(|portion| portion.device)).collect()
+    }
+
+    /// The type of one of its whole GPUs.
+    pub fn gpu_kind(&self, gpu: u32) -> Option<&str> {
+        let by_kind = self.gres.iter().filter(|gres| gres.name == GPU);
+        let kinds = by_kind.flat_map(|gres| (0..gres.count).map(|_| gres.kind.as_deref()));
+        self.gpus.iter().zip(kinds).find(|(own, _)| *own == gpu)?.1
     }
 }

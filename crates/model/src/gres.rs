@@ -7,10 +7,60 @@ use crate::ParseError;
 use crate::words::digits;
 
 pub const GPU: &str = "gpu";
+/// A part of a GPU that several jobs use at once, with nothing to keep them apart.
+pub const SHARD: &str = "shard";
+/// A part of a GPU's threads, under CUDA's Multi-Process Service.
+pub const MPS: &str = "mps";
 /// The most GPUs and MIG instances on one node.
 pub const MAX_GPUS_PER_NODE: usize = 128;
 /// The most GPU types on one node.
 pub const MAX_GPU_KINDS_PER_NODE: usize = 8;
+/// The most resources other than GPUs on one node, counting each type of each.
+pub const MAX_OTHER_GRES_PER_NODE: usize = 32;
+
+/// Whether the resource of this name is a part of a GPU.
+pub fn is_shared(name: &str) -> bool {
+    name == SHARD || name == MPS
+}
+
+word_enum!(
+    /// A word of `--gres-flags`.
+    GresFlag, "GRES flag" {
+    /// Only cores near the job's GPUs will do, even if it must wait for them.
+    EnforceBinding = "enforce-binding",
+    DisableBinding = "disable-binding",
+    /// No two tasks get their shards or MPS from the same GPU.
+    OneTaskPerSharing = "one-task-per-sharing",
+    MultipleTasksPerSharing = "multiple-tasks-per-sharing",
+    /// Every task may open all of its step's GPUs, whichever it is bound to.
+    AllowTaskSharing = "allow-task-sharing",
+    /// Prefer the nodes on which the job's GPUs would be best linked.
+    TopologyFit = "topology_fit" | "topology-fit",
+});
+
+/// So many of a resource, from one device.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Portion {
+    pub name: String,
+    /// For shards and MPS, a position in the node's list of GPUs. Otherwise a position among the
+    /// node's devices of this name, in the order of its `Gres=`.
+    pub device: u32,
+    pub count: u64,
+}
+
+/// How a node gives out a resource, where that is not the plain way.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct GresRule {
+    pub name: String,
+    /// Jobs may ask for it, but use none of it up.
+    pub no_consume: bool,
+    /// A job that takes whole nodes has it only if it asks for it.
+    pub explicit: bool,
+    /// Each one is a device with files, so that it matters which a job has. Not set for GPUs and their parts.
+    pub has_devices: bool,
+    /// Only one GPU at a time is shared in this way.
+    pub one_sharing: bool,
+}
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Gres {
@@ -37,6 +87,24 @@ impl Gres {
         counts
     }
 
+    /// Counts GPUs by type without changing their order: a type that comes again is counted again.
+    pub fn gpu_runs<'a>(kinds: impl IntoIterator<Item = Option<&'a str>>) -> Vec<Self> {
+        let kinds: Vec<_> = kinds.into_iter().collect();
+        kinds.chunk_by(|a, b| a == b).map(|run| Self::gpus(run[0], run.len() as u64)).collect()
+    }
+
+    /// Adds up those of the same name and type, in order of first appearance.
+    pub fn sum<'a>(all: impl IntoIterator<Item = &'a Self>) -> Vec<Self> {
+        let mut sums: Vec<Self> = Vec::new();
+        for gres in all {
+            match sums.iter_mut().find(|sum| sum.name == gres.name && sum.kind == gres.kind) {
+                Some(sum) => sum.count = sum.count.saturating_add(gres.count),
+                None => sums.push(gres.clone()),
+            }
+        }
+        sums
+    }
+
     /// Reads a `--gres` list. `none` and the empty text are the empty list.
     pub fn parse_list(text: &str) -> Result<Vec<Self>, ParseError> {
         if text.eq_ignore_ascii_case("none") {
@@ -55,7 +123,8 @@ impl Gres {
     }
 }
 
-fn parse_count(text: &str) -> Option<u64> {
+/// Reads a count that may end in K, M, G, T or P.
+pub fn parse_count(text: &str) -> Option<u64> {
     let number = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
     let unit = text[number.len()..].to_ascii_uppercase();
     let power = ["", "K", "M", "G", "T", "P"].iter().position(|known| *known == unit)?;

@@ -1,6 +1,6 @@
 //! Nodes: how they are configured, and what is found on them.
 
-use crate::gres::Gres;
+use crate::gres::{GPU, Gres, GresRule, MPS, SHARD};
 use crate::ids::Uid;
 use crate::index_set::IndexSet;
 use crate::time::Timestamp;
@@ -54,10 +54,24 @@ pub struct NodeSpec {
     /// Kept from jobs: `MemSpecLimit`.
     pub reserved_memory_mb: u64,
     pub gres: Vec<Gres>,
+    pub gres_rules: Vec<GresRule>,
     pub features: Vec<String>,
     pub weight: u32,
     pub state: InitialState,
     pub reason: Option<String>,
+}
+
+impl NodeSpec {
+    /// Its `Gres=`, with the GPUs counted by the types that these have.
+    pub fn gres_with(&self, gpus: &[Gpu]) -> Vec<Gres> {
+        let mut gres = Gres::count_gpus(gpus.iter().map(|gpu| gpu.kind.as_deref()));
+        gres.extend(self.gres.iter().filter(|gres| gres.name != GPU).cloned());
+        gres
+    }
+
+    pub fn gres_rule(&self, name: &str) -> Option<&GresRule> {
+        self.gres_rules.iter().find(|rule| rule.name == name)
+    }
 }
 
 /// A GPU or MIG instance, as its node reports it.
@@ -67,6 +81,22 @@ pub struct Gpu {
     pub uuid: Option<String>,
     /// The cores near it, numbered as in a job's share; empty if all are equally near.
     pub cores: IndexSet,
+    /// How many links it has to each of its node's GPUs, by position; empty if that is unknown.
+    pub links: Vec<u32>,
+    /// Into how many shards, and how many parts under MPS, it may be divided.
+    pub shards: u32,
+    pub mps: u32,
+}
+
+impl Gpu {
+    /// How many it has of the shared resource with this name.
+    pub fn capacity(&self, name: &str) -> u32 {
+        match name {
+            SHARD => self.shards,
+            MPS => self.mps,
+            _ => 0,
+        }
+    }
 }
 
 /// Why a node was taken out of service.

@@ -1,7 +1,7 @@
 //! What a job asks of the cluster.
 
 use crate::constraint::Constraint;
-use crate::gres::Gres;
+use crate::gres::{Gres, GresFlag};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum MemoryUnit {
@@ -40,6 +40,7 @@ pub struct Resources {
     pub max_nodes: Option<u32>,
     pub tasks: Option<u32>,
     pub tasks_per_node: Option<u32>,
+    pub tasks_per_socket: Option<u32>,
     pub tasks_per_core: Option<u32>,
     pub tasks_per_gpu: Option<u32>,
     pub cpus_per_task: Option<u32>,
@@ -58,8 +59,12 @@ pub struct Resources {
     pub gres_per_node: Vec<Gres>,
     /// `--gpus`
     pub gres_per_job: Vec<Gres>,
-    /// `--gpus-per-task`
+    /// `--gpus-per-task` and `--tres-per-task`
     pub gres_per_task: Vec<Gres>,
+    /// `--gpus-per-socket`: from each of `min_sockets` sockets of each node.
+    pub gres_per_socket: Vec<Gres>,
+    /// In order, and each at most once.
+    pub gres_flags: Vec<GresFlag>,
     pub sharing: Sharing,
     /// Tasks need no CPU each: the job takes one task's CPUs on each node.
     pub overcommit: bool,

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use crate::ParseError;
+use crate::gres::Gres;
 use crate::words::digits;
 
 /// The most memory, in megabytes, that text may name (a petabyte), so that sums cannot overflow.
@@ -70,7 +71,7 @@ impl Tres {
 
     pub fn add_named(&mut self, name: &str, count: u64) {
         match self.named.binary_search_by(|entry| entry.name.as_str().cmp(name)) {
-            Ok(at) => self.named[at].count += count,
+            Ok(at) => self.named[at].count = self.named[at].count.saturating_add(count),
             Err(at) if count > 0 => self.named.insert(at, NamedCount { name: name.into(), count }),
             Err(_) => {}
         }
@@ -81,6 +82,14 @@ impl Tres {
         self.add_named(GPU, count);
         if let Some(kind) = kind {
             self.add_named(&format!("{GPU}:{kind}"), count);
+        }
+    }
+
+    /// Counts a generic resource under its name, and under its type if it has one.
+    pub fn add_gres(&mut self, gres: &Gres) {
+        self.add_named(&format!("gres/{}", gres.name), gres.count);
+        if let Some(kind) = &gres.kind {
+            self.add_named(&format!("gres/{}:{kind}", gres.name), gres.count);
         }
     }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::allocation::Allocation;
 use crate::dependency::Dependency;
+use crate::gres::{Gres, Portion};
 use crate::ids::{JobId, JobRef, Uid};
 use crate::index_set::IndexSet;
 use crate::job::HetPart;
@@ -123,7 +124,11 @@ pub struct NodeView {
     pub comment: Option<String>,
     pub extra: Option<String>,
     pub gpus: Vec<Gpu>,
+    /// Those that jobs have whole.
     pub gpus_in_use: IndexSet,
+    /// What jobs have of each resource, and of each device that is not a whole GPU.
+    pub gres_in_use: Vec<Gres>,
+    pub portions_in_use: Vec<Portion>,
     pub configured: Tres,
     pub allocated: Tres,
     /// The rest is unknown until the node has registered.

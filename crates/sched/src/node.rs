@@ -139,7 +139,8 @@ impl Node {
             cpus: amount.cores * self.setup.hardware.threads_per_core,
             tasks,
             memory_mb: amount.memory_mb,
-            gres: Gres::count_gpus(gpus.iter().map(|index| gpu(index).kind.as_deref())),
+            gres: Gres::gpu_runs(gpus.iter().map(|index| gpu(index).kind.as_deref())),
+            portions: Vec::new(),
             gpus,
         }
     }

@@ -56,6 +56,7 @@ impl Snapshot {
 
     fn node_view(&self, node: &Node) -> NodeView {
         let (mut allocated, mut gpus_in_use, mut completing) = (Tres::default(), IndexSet::default(), false);
+        let mut shares = Vec::new();
         for job in node.jobs.iter().filter_map(|id| self.state.jobs.get(id)) {
             let Some((_, share)) = job.shares().find(|(_, share)| share.node == node.spec.name) else {
                 continue;
@@ -67,15 +68,16 @@ impl Snapshot {
             }
             allocated.add(&Tres { nodes: 0, ..share.tres() });
             gpus_in_use = gpus_in_use.union(&share.gpus);
+            shares.push(share);
         }
 
         let (record, setup) = (&node.record, node.setup());
-        let gres = Gres::count_gpus(setup.gpus.iter().map(|gpu| gpu.kind.as_deref()));
+        let gres = node.spec.gres_with(&setup.gpus);
         let hardware = setup.hardware;
         let cpus =
             (hardware.cores().saturating_sub(setup.reserved_cores.len()) * hardware.threads_per_core).into();
         let mut configured = Tres { cpus, memory_mb: hardware.memory_mb, billing: cpus, ..Tres::default() };
-        gres.iter().for_each(|gres| configured.add_gpus(gres.kind.as_deref(), gres.count));
+        gres.iter().for_each(|gres| configured.add_gres(gres));
         let flags = [
             (NodeFlag::Completing, completing),
             (NodeFlag::Drain, record.drain),
@@ -104,6 +106,8 @@ impl Snapshot {
             extra: record.extra.clone(),
             gpus: setup.gpus,
             gpus_in_use,
+            gres_in_use: Gres::sum(shares.iter().flat_map(|share| &share.gres)),
+            portions_in_use: shares.iter().flat_map(|share| &share.portions).cloned().collect(),
             configured: self.tracked(configured),
             allocated: self.tracked(allocated),
             agent: node.agent.as_deref().cloned(),

@@ -64,7 +64,7 @@ impl Device {
         };
         let near: IndexSet = (0..cores.len() as u32).filter(is_near).collect();
         let cores = if near.len() as usize == cores.len() { IndexSet::default() } else { near };
-        Gpu { kind, uuid: self.uuid.clone(), cores }
+        Gpu { kind, uuid: self.uuid.clone(), cores, ..Gpu::default() }
     }
 }
 

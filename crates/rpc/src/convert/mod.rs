@@ -21,6 +21,11 @@ wire_message!(tres::NamedCount <=> pb::NamedCount { name, count });
 wire_message!(tres::Tres <=> pb::Tres { cpus, memory_mb, nodes, billing, named });
 
 wire_message!(gres::Gres <=> pb::Gres { name, kind, count });
+wire_message!(gres::Portion <=> pb::Portion { name, device, count });
+wire_message!(gres::GresRule <=> pb::GresRule { name, no_consume, explicit, has_devices, one_sharing });
+wire_enum!(gres::GresFlag <=> pb::GresFlag {
+    EnforceBinding, DisableBinding, OneTaskPerSharing, MultipleTasksPerSharing, AllowTaskSharing, TopologyFit,
+});
 
 wire_enum!(rejection::RejectionKind <=> pb::RejectionKind {
     AccessDenied, InvalidUser, InvalidJobId, AlreadyDone, AlreadyFinished, JobPending, JobNotPending,
@@ -47,7 +52,7 @@ wire_message!(resources::Resources <=> pb::Resources {
     min_nodes, max_nodes, tasks, tasks_per_node, tasks_per_core, tasks_per_gpu, cpus_per_task, cpus_per_gpu,
     min_cpus_per_node, min_sockets, min_cores_per_socket, threads_per_core, memory, tmp_disk_mb,
     gres_per_node, gres_per_job, gres_per_task, sharing, overcommit, contiguous, spread, use_min_nodes,
-    constraint, prefer, required_nodes, excluded_nodes,
+    constraint, prefer, required_nodes, excluded_nodes, tasks_per_socket, gres_per_socket, gres_flags,
 });
 
 wire_enum!(spec::MailEvent <=> pb::MailEvent {
@@ -75,7 +80,9 @@ wire_message!(spec::Submission <=> pb::Submission {
     spec, array, dependency, begin, hold, as_user, as_group, script, context,
 });
 
-wire_message!(allocation::NodeShare <=> pb::NodeShare { node, cores, cpus, tasks, memory_mb, gpus, gres });
+wire_message!(allocation::NodeShare <=> pb::NodeShare {
+    node, cores, cpus, tasks, memory_mb, gpus, gres, portions,
+});
 wire_message!(allocation::Allocation <=> pb::Allocation { shares });
 
 wire_enum!(job::JobState <=> pb::JobState {
@@ -102,9 +109,9 @@ wire_message!(node::Hardware <=> pb::Hardware {
 wire_enum!(node::InitialState <=> pb::InitialState { Unknown, Down, Drain, Fail, Future });
 wire_message!(node::NodeSpec <=> pb::NodeSpec {
     name, address, hostname, port, hardware, reserved_cores, reserved_memory_mb, gres, features, weight,
-    state, reason,
+    state, reason, gres_rules,
 });
-wire_message!(node::Gpu <=> pb::Gpu { kind, uuid, cores });
+wire_message!(node::Gpu <=> pb::Gpu { kind, uuid, cores, links, shards, mps });
 wire_message!(node::NodeReason <=> pb::NodeReason { text, by, at });
 wire_enum!(node::NodeBaseState <=> pb::NodeBaseState { Unknown, Down, Idle, Allocated, Mixed, Future });
 wire_enum!(node::NodeFlag <=> pb::NodeFlag { Completing, Drain, Fail, InvalidRegistration, NotResponding });
@@ -133,7 +140,7 @@ wire_message!(view::JobDetail <=> pb::JobDetail {
 wire_message!(view::JobPage <=> pb::JobPage { jobs });
 wire_message!(view::NodeView <=> pb::NodeView {
     spec, active_features, state, flags, reason, comment, extra, gpus, gpus_in_use, configured, allocated,
-    agent, last_busy,
+    agent, last_busy, gres_in_use, portions_in_use,
 });
 wire_message!(view::AgentView <=> pb::AgentView {
     version, architecture, operating_system, booted, started, load,
