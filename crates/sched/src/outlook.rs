@@ -15,9 +15,8 @@ use crate::queue::ClassKey;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PlannedStart {
+    /// Beyond the backfill window it is only a guess, as nothing is kept free for it.
     pub start: Timestamp,
-    /// Whether its resources are kept for it. A start beyond the backfill window is only a guess.
-    pub reserved: bool,
     /// Folded.
     pub nodes: String,
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use sluice_model::ids::JobId;
+use sluice_model::job::HetPart;
 use sluice_model::resources::Resources;
 use sluice_model::time::TimeLimit;
 
@@ -47,6 +48,8 @@ pub struct Queue {
     ids: HashMap<ClassKey, ClassId>,
     next_id: ClassId,
     pub jobs: BTreeMap<JobId, Entry>,
+    /// Those of them that are components of a heterogeneous job.
+    pub heterogeneous: HashMap<JobId, HetPart>,
     /// The first job of each class that has any.
     pub heads: BTreeSet<(Rank, ClassId)>,
     /// The classes that cannot run as things stand.
@@ -118,6 +121,7 @@ impl Queue {
     /// `priorities` must be those that the job was inserted with.
     pub fn remove(&mut self, job: JobId, priorities: &Priorities) -> Vec<(Rank, ClassId)> {
         let Some(entry) = self.jobs.remove(&job) else { return Vec::new() };
+        self.heterogeneous.remove(&job);
         self.in_each_class(&entry, priorities, |class, rank, limit| {
             class.jobs.remove(&rank);
             if let Some(count) = class.limits.get_mut(&limit).filter(|count| **count > 1) {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use sluice_model::allocation::Allocation;
 use sluice_model::ids::{AttemptId, JobId};
+use sluice_model::job::HetPart;
 use sluice_model::partition::Partition;
 use sluice_model::resources::Resources;
 use sluice_model::time::{TimeLimit, Timestamp};
@@ -15,7 +16,7 @@ use crate::demand::Size;
 use crate::node::{Availability, Holding, Node, NodeIndex, NodeSetup};
 use crate::obstacle::Obstacle;
 use crate::outlook::{Outlook, PlannedStart};
-use crate::pass::{Pass, Reservations, World};
+use crate::pass::{Decision, Pass, Reservations, World};
 use crate::placement::Part;
 use crate::policy::Policy;
 use crate::priority::{Priorities, Standing};
@@ -56,6 +57,8 @@ pub struct Scheduler {
     pass: Option<Pass>,
     /// The last pass's, until the next takes them over.
     reservations: Reservations,
+    /// What is left to start of a heterogeneous job, last component first.
+    starting: Vec<Decision>,
     /// When the pass began, or was last finished.
     planned_at: Timestamp,
     /// The starts of the last pass that was finished, and whether that is the present one.
@@ -78,6 +81,7 @@ impl Scheduler {
             queue: Queue::default(),
             pass: None,
             reservations: Reservations::new(),
+            starting: Vec::new(),
             planned_at: now,
             planned: Arc::default(),
             planned_is_current: true,
@@ -167,6 +171,7 @@ impl Scheduler {
     pub fn enqueue<'a>(
         &mut self,
         standing: Standing,
+        het: Option<HetPart>,
         resources: &Arc<Resources>,
         partitions: impl Iterator<Item = &'a str>,
     ) {
@@ -180,6 +185,7 @@ impl Scheduler {
             return;
         }
         self.dequeue(standing.job);
+        self.queue.heterogeneous.extend(het.map(|het| (standing.job, het)));
         for (rank, class) in self.queue.insert(Entry { standing, classes }, &self.priorities) {
             if self.pass.as_mut().is_some_and(|pass| !pass.admit(rank, class, &self.queue)) {
                 self.spoil_pass();
@@ -233,12 +239,20 @@ impl Scheduler {
 
     /// The next job to start. It leaves the queue, and the caller must [`Self::hold`] its allocation before
     /// asking again. After `None`, [`Self::next_wakeup`] says when there may be more.
+    ///
+    /// The components of a heterogeneous job come one after another, and the caller must take them all
+    /// before it changes anything else.
     pub fn next_start(&mut self, now: Timestamp) -> Option<Start> {
+        if self.starting.is_empty() {
+            let (pass, world) = self.current_pass(now);
+            let Some(decisions) = pass.next_start(world, SLICE) else {
+                pass.work = 0;
+                return None;
+            };
+            self.starting.extend(decisions.into_iter().rev());
+        }
+        let decision = self.starting.pop()?;
         let (pass, world) = self.current_pass(now);
-        let Some(decision) = pass.next_start(world, SLICE) else {
-            pass.work = 0;
-            return None;
-        };
         pass.note_start(&decision, now);
         let start = describe(
             &world.queue.jobs[&decision.job].standing,

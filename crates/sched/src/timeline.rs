@@ -115,6 +115,15 @@ impl Timeline {
         steps.iter().find(|step| !step.1.covers(&part.amount)).map_or(Timestamp::NEVER, |step| step.0)
     }
 
+    /// `from`, and each later time at which a node that [`Self::earliest`] has looked at changes, in order.
+    pub fn changes_from(&self, from: Timestamp) -> Vec<Timestamp> {
+        let steps = self.profiles.values().flat_map(|profile| &profile.steps);
+        let mut times: Vec<_> = steps.map(|step| step.0).filter(|time| *time > from).chain([from]).collect();
+        times.sort_unstable();
+        times.dedup();
+        times
+    }
+
     /// Notes a job that starts now. A profile made later finds it among the node's holdings.
     pub fn note_start(&mut self, part: &Part, span: &Range<Timestamp>) {
         if let Some(profile) = self.profiles.get_mut(&part.node) {

@@ -72,6 +72,7 @@ impl Machine {
         if new.is_pending() && new.gate.is_none() {
             self.scheduler.enqueue(
                 self.state.standing(&new),
+                None,
                 &new.spec.resources,
                 self.state.open_partitions(&new),
             );

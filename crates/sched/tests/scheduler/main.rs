@@ -5,3 +5,4 @@ mod placement;
 mod priority;
 mod random;
 mod rig;
+mod together;

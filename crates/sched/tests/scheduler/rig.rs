@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use sluice_model::gres::Gres;
 use sluice_model::ids::{AttemptId, JobId, Uid};
+use sluice_model::job::HetPart;
 use sluice_model::node::{Gpu, Hardware};
 use sluice_model::partition::Partition;
 use sluice_model::resources::{Memory, MemoryUnit, Resources};
@@ -128,6 +129,24 @@ impl Rig {
     }
 
     pub fn submit_with(&mut self, resources: Resources, adjust: impl FnOnce(&mut Standing)) -> u32 {
+        self.enqueue(resources, None, adjust)
+    }
+
+    pub fn submit_together(&mut self, components: &[&str], minutes: u32) {
+        let (leader, size) = (JobId(self.jobs.len() as u32 + 1), components.len() as u32);
+        for (words, offset) in components.iter().zip(0..) {
+            self.enqueue(ask(words), Some(HetPart { leader, offset, size }), |job| {
+                job.limit = Some(TimeLimit(minutes))
+            });
+        }
+    }
+
+    fn enqueue(
+        &mut self,
+        resources: Resources,
+        het: Option<HetPart>,
+        adjust: impl FnOnce(&mut Standing),
+    ) -> u32 {
         let job = JobId(self.jobs.len() as u32 + 1);
         let mut standing = Standing {
             job,
@@ -143,7 +162,7 @@ impl Rig {
         };
         adjust(&mut standing);
         let resources = Arc::new(resources);
-        self.scheduler.enqueue(standing, &resources, [PARTITION].into_iter());
+        self.scheduler.enqueue(standing, het, &resources, [PARTITION].into_iter());
         self.jobs.push((standing, resources));
         self.schedule();
         job.0

@@ -4,6 +4,8 @@
 //! It is lazy. It plans the jobs ahead only while some job behind them might start now, so on a full
 //! cluster an event costs one test for each class; the rest of the plan is made when there is time.
 
+mod together;
+
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Bound;
@@ -12,6 +14,7 @@ use sluice_model::hostlist;
 use sluice_model::ids::{JobId, Uid};
 use sluice_model::time::{TimeLimit, Timestamp};
 
+use crate::amount::Amount;
 use crate::cluster::{Cluster, NodeSet};
 use crate::demand::Demand;
 use crate::node::{Availability, NodeIndex};
@@ -130,11 +133,16 @@ impl Pass {
         !self.hopeful.is_empty() && !self.next.is_empty()
     }
 
-    /// The next job to start now; `None` if there is none, or `work` has reached `budget`.
-    pub fn next_start(&mut self, world: World<'_>, budget: usize) -> Option<Decision> {
+    /// The next job to start now, or every component of it; `None` if there is none, or `work` has reached
+    /// `budget`.
+    pub fn next_start(&mut self, world: World<'_>, budget: usize) -> Option<Vec<Decision>> {
         while let Some(&(rank, class)) = self.next.first().filter(|_| self.work < budget) {
-            if let Some(decision) = self.try_start(rank.job, class, world) {
-                return Some(decision);
+            let decisions = match world.queue.heterogeneous.get(&rank.job) {
+                Some(het) => self.try_start_together(*het, world),
+                None => self.try_start(rank.job, class, world).map(|decision| vec![decision]),
+            };
+            if decisions.is_some() {
+                return decisions;
             }
             if !self.any_hope(world) {
                 return None;
@@ -203,14 +211,9 @@ impl Pass {
         self.work += 1;
         let demand =
             world.queue.classes[&class].demand.as_ref().ok().filter(|_| !self.is_refused(class, limit))?;
-        let (cluster, counts, span) = (world.cluster, &demand.counts, span(world.now, limit));
+        let (cluster, counts) = (world.cluster, &demand.counts);
         let user = user.filter(|_| counts.exclusive_user || !cluster.kept_for_a_user.is_clear());
-        let offer = |index: NodeIndex| {
-            let node = &cluster.nodes[index];
-            let barred = user.is_some_and(|user| node.barred_until(user, counts.exclusive_user).is_some())
-                || (counts.exclusive_user && self.timeline.first_planned(index) < span.end);
-            (!barred).then(|| self.timeline.free_from_now(index, node, &span))
-        };
+        let offer = |index| self.offer_now(index, demand, user, limit, world);
         let mut looked_at = 0;
         let mut pools = demand.pools.iter().filter(|_| world.gpu_jobs_may_start || !counts.wants_gpus());
         let parts = pools.find_map(|pool| {
@@ -223,6 +226,22 @@ impl Pass {
             self.refused.insert(class, limit);
         }
         parts
+    }
+
+    /// What a node has for a job that would start now.
+    fn offer_now(
+        &self,
+        index: NodeIndex,
+        demand: &Demand,
+        user: Option<Uid>,
+        limit: TimeLimit,
+        world: World<'_>,
+    ) -> Option<Amount> {
+        let (node, span) = (&world.cluster.nodes[index], span(world.now, limit));
+        let exclusive_user = demand.counts.exclusive_user;
+        let barred = user.is_some_and(|user| node.barred_until(user, exclusive_user).is_some())
+            || (exclusive_user && self.timeline.first_planned(index) < span.end);
+        (!barred).then(|| self.timeline.free_from_now(index, node, &span))
     }
 
     /// The nodes with something free, best first.
@@ -243,7 +262,9 @@ impl Pass {
     /// Leaves a job that cannot start now behind, keeping what it will need from the jobs after it.
     fn pass_over(&mut self, rank: Rank, id: ClassId, world: World<'_>) {
         let class = &world.queue.classes[&id];
+        let het = world.queue.heterogeneous.get(&rank.job).copied();
         match &class.demand {
+            _ if het.is_some_and(|het| !together::is_complete(het, world)) => {}
             Ok(demand) if !world.policy.backfill => {
                 self.fenced.grow(world.cluster.nodes.len());
                 match demand.required.as_slice() {
@@ -251,6 +272,11 @@ impl Pass {
                     required => self.fenced.extend(required.iter().copied()),
                 }
                 self.claim(rank);
+            }
+            Ok(_) if let Some(het) = het => {
+                if self.may_plan_more(world.policy) && !self.claimants.contains(&rank.job) {
+                    self.plan_together(het, rank, world);
+                }
             }
             Ok(demand) if self.may_plan_more(world.policy) && !self.planned.contains_key(&rank.job) => {
                 let standing = &world.queue.jobs[&rank.job].standing;
@@ -290,8 +316,7 @@ impl Pass {
             };
             let plan = earlier.next().filter(stands).unwrap_or(Reservation { class, start, parts });
             let reserved = plan.start <= world.now + world.policy.backfill_window;
-            let shown =
-                || PlannedStart { start: plan.start, reserved, nodes: node_list(&plan.parts, world.cluster) };
+            let shown = || PlannedStart { start: plan.start, nodes: node_list(&plan.parts, world.cluster) };
             self.planned.entry(id).or_insert_with(shown);
             if !reserved {
                 return;

@@ -1,0 +1,171 @@
+//! The components of a heterogeneous job: they start at one moment, and are planned for one moment.
+//!
+//! Each waits in its own class. Whichever the pass comes to stands for them all.
+
+use std::collections::HashMap;
+
+use sluice_model::ids::JobId;
+use sluice_model::job::HetPart;
+use sluice_model::time::Timestamp;
+
+use super::{Decision, Pass, World, node_list};
+use crate::amount::Amount;
+use crate::demand::{Demand, Pool};
+use crate::node::{Availability, NodeIndex};
+use crate::outlook::PlannedStart;
+use crate::placement::{Part, place};
+use crate::priority::Rank;
+use crate::queue::ClassId;
+use crate::timeline::{Job, span};
+
+/// How many of the coming changes are each tried for a plan. Later ones are tried ever more sparsely.
+const CLOSE_TRIES: usize = 8;
+
+struct Component<'a> {
+    id: JobId,
+    /// One for each of its partitions that could run it.
+    ways: Vec<(ClassId, Job<'a>)>,
+}
+
+/// `None` unless every component is free to start and could run.
+fn components(het: HetPart, world: World<'_>) -> Option<Vec<Component<'_>>> {
+    let component = |id| {
+        let entry = world.queue.jobs.get(&id)?;
+        let way = |class_id: &ClassId| {
+            let class = &world.queue.classes[class_id];
+            let limit = world.priorities.limit(&entry.standing, class.partition);
+            Some((*class_id, Job { demand: class.demand.as_ref().ok()?, user: entry.standing.user, limit }))
+        };
+        let ways: Vec<_> = entry.classes.iter().filter_map(way).collect();
+        (!ways.is_empty()).then_some(Component { id, ways })
+    };
+    het.components().map(component).collect()
+}
+
+pub fn is_complete(het: HetPart, world: World<'_>) -> bool {
+    components(het, world).is_some()
+}
+
+/// Where components may go, at the moment in question.
+struct Room<'a> {
+    world: World<'a>,
+    nodes: &'a dyn Fn(&Demand, &Pool) -> Vec<NodeIndex>,
+    offer: &'a dyn Fn(&Job<'_>, NodeIndex) -> Option<Amount>,
+}
+
+impl Room<'_> {
+    /// In order of component. As in Slurm each has nodes of its own, but they share some rather than wait.
+    fn place_all(&self, components: &[Component<'_>], work: &mut usize) -> Option<Vec<Decision>> {
+        [false, true].into_iter().find_map(|may_share| {
+            let mut order: Vec<_> = components.iter().collect();
+            for _ in 0..components.len() {
+                match self.place_in_turn(&order, may_share, work) {
+                    Ok(decisions) => return Some(decisions),
+                    Err(0) => break,
+                    // One that could go anywhere may have taken the only nodes that suit this one.
+                    Err(failed) => order[..=failed].rotate_right(1),
+                }
+            }
+            None
+        })
+    }
+
+    /// The error is the position of the component that found no room.
+    fn place_in_turn(
+        &self,
+        order: &[&Component<'_>],
+        may_share: bool,
+        work: &mut usize,
+    ) -> Result<Vec<Decision>, usize> {
+        let (mut decisions, mut taken) = (Vec::new(), HashMap::<NodeIndex, Vec<Amount>>::new());
+        for (position, component) in order.iter().enumerate() {
+            let decision = component.ways.iter().find_map(|(class, job)| {
+                let offer = |node| match taken.get(&node) {
+                    None => (self.offer)(job, node),
+                    Some(_) if !may_share => None,
+                    Some(amounts) => {
+                        Some(amounts.iter().fold((self.offer)(job, node)?, |free, used| free.less(used)))
+                    }
+                };
+                let parts = job.demand.pools.iter().find_map(|pool| {
+                    let nodes = (self.nodes)(job.demand, pool);
+                    *work += nodes.len() + 1;
+                    place(job.demand, pool, self.world.cluster, &nodes, job.demand.counts.wanted_nodes, offer)
+                })?;
+                Some(Decision { job: component.id, class: *class, parts, limit: job.limit })
+            });
+            let decision = decision.ok_or(position)?;
+            decision
+                .parts
+                .iter()
+                .for_each(|Part { node, amount, .. }| taken.entry(*node).or_default().push(*amount));
+            decisions.push(decision);
+        }
+        decisions.sort_by_key(|decision| decision.job);
+        Ok(decisions)
+    }
+}
+
+impl Pass {
+    pub(super) fn try_start_together(&mut self, het: HetPart, world: World<'_>) -> Option<Vec<Decision>> {
+        let nodes =
+            |demand: &Demand, pool: &Pool| match world.gpu_jobs_may_start || !demand.counts.wants_gpus() {
+                true => self.free_nodes(demand, &pool.nodes, world.cluster),
+                false => Vec::new(),
+            };
+        let offer = |job: &Job<'_>, node| self.offer_now(node, job.demand, Some(job.user), job.limit, world);
+        let mut work = 0;
+        let decisions =
+            Room { world, nodes: &nodes, offer: &offer }.place_all(&components(het, world)?, &mut work);
+        self.work += work;
+        decisions
+    }
+
+    pub(super) fn plan_together(&mut self, het: HetPart, rank: Rank, world: World<'_>) {
+        let Some(components) = components(het, world) else { return };
+        self.claimants.extend(het.components());
+        self.claim(rank);
+        let Some((start, decisions)) = self.common_start(&components, world) else { return };
+        for Decision { job, parts, limit, .. } in decisions {
+            self.planned.insert(job, PlannedStart { start, nodes: node_list(&parts, world.cluster) });
+            if start <= world.now + world.policy.backfill_window {
+                parts
+                    .iter()
+                    .for_each(|part| self.timeline.reserve(part.node, &part.amount, &span(start, limit)));
+            }
+        }
+    }
+
+    /// It may be later than the earliest, which only costs backfill some room: the job starts once it fits.
+    fn common_start(
+        &mut self,
+        components: &[Component<'_>],
+        world: World<'_>,
+    ) -> Option<(Timestamp, Vec<Decision>)> {
+        let mut from = world.now;
+        for component in components {
+            from =
+                component.ways.iter().filter_map(|(_, job)| Some(self.predict(job, from, world)?.0)).min()?;
+        }
+        let times = self.timeline.changes_from(from);
+        let sparser = |at: &usize| Some(if *at < CLOSE_TRIES { at + 1 } else { at * 2 });
+        let tries = std::iter::successors(Some(0), sparser).map_while(|at| times.get(at)).chain(times.last());
+        let nodes = |_: &Demand, pool: &Pool| {
+            let usable =
+                world.cluster.nodes_where(&pool.nodes, |node| node.availability != Availability::Closed);
+            let mut nodes: Vec<_> = usable.ones().collect();
+            nodes.sort_by_key(|node| world.cluster.nodes[*node].setup.weight);
+            nodes
+        };
+        tries.copied().find_map(|start| {
+            let offer = |job: &Job<'_>, node: NodeIndex| {
+                let barred =
+                    world.cluster.nodes[node].barred_until(job.user, job.demand.counts.exclusive_user);
+                barred
+                    .is_none_or(|until| until <= start)
+                    .then(|| self.timeline.free_during(node, &span(start, job.limit)))
+            };
+            Some((start, Room { world, nodes: &nodes, offer: &offer }.place_all(components, &mut self.work)?))
+        })
+    }
+}
