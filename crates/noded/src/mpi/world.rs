@@ -1,0 +1,77 @@
+//! The ranks of a step and where they are.
+
+use anyhow::ensure;
+use sluice_model::index_set::IndexSet;
+use sluice_model::step::{MAX_TASKS, Permit};
+
+/// To MPI each peer is a node, even where two parts of a heterogeneous step share a host.
+pub struct Peer {
+    pub node: String,
+    pub ranks: IndexSet,
+    /// The part of the step, which MPI calls an application.
+    pub part: u32,
+}
+
+pub struct World {
+    /// `JOB.STEP`
+    pub name: String,
+    pub peers: Vec<Peer>,
+    pub own: u32,
+    /// By rank.
+    pub peer_of: Vec<u32>,
+}
+
+impl World {
+    pub fn new(permit: &Permit, own: u32) -> anyhow::Result<Self> {
+        let name = permit.parts.first().map(|first| format!("{}.{}", first.attempt.job, first.step));
+        let peers = permit.parts.iter().zip(0..).flat_map(|(layout, part)| {
+            let shares = layout.shares.iter();
+            shares.map(move |share| Peer { node: share.share.node.clone(), ranks: share.ranks.clone(), part })
+        });
+        Self::of_peers(name.unwrap_or_default(), peers.collect(), own)
+    }
+
+    pub fn of_peers(name: String, peers: Vec<Peer>, own: u32) -> anyhow::Result<Self> {
+        let size: u64 = peers.iter().map(|peer| u64::from(peer.ranks.len())).sum();
+        ensure!((own as usize) < peers.len() && size <= MAX_TASKS.into(), "the step's layout is not valid");
+        let all = peers.iter().fold(IndexSet::default(), |all, peer| all.union(&peer.ranks));
+        ensure!(all == IndexSet::below(size as u32), "the step's ranks are not numbered from 0 without gaps");
+        let mut peer_of = vec![0; size as usize];
+        for (peer, index) in peers.iter().zip(0..) {
+            peer.ranks.iter().for_each(|rank| peer_of[rank as usize] = index);
+        }
+        Ok(Self { name, peers, own, peer_of })
+    }
+
+    pub fn size(&self) -> u32 {
+        self.peer_of.len() as u32
+    }
+
+    pub fn here(&self) -> &Peer {
+        &self.peers[self.own as usize]
+    }
+
+    pub fn all_peers(&self) -> IndexSet {
+        IndexSet::below(self.peers.len() as u32)
+    }
+
+    pub fn local_ranks(&self) -> impl Iterator<Item = u32> + '_ {
+        self.here().ranks.iter()
+    }
+
+    /// A rank's position among this peer's.
+    pub fn local_of(&self, rank: u32) -> Option<usize> {
+        self.local_ranks().position(|local| local == rank)
+    }
+
+    /// Each peer's ranks are given as text, such as `0,2`.
+    #[cfg(test)]
+    pub fn sample(ranks: &[&str], own: u32) -> Self {
+        let peer = |(index, ranks): (usize, &&str)| Peer {
+            node: format!("n{index}"),
+            ranks: ranks.parse().unwrap(),
+            part: 0,
+        };
+        Self::of_peers("7.0".into(), ranks.iter().enumerate().map(peer).collect(), own).unwrap()
+    }
+}
