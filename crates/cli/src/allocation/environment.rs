@@ -16,14 +16,13 @@ use super::step_defaults;
 use crate::input;
 use crate::options::Options;
 
-type Environment = BTreeMap<Vec<u8>, Vec<u8>>;
+pub type Environment = BTreeMap<Vec<u8>, Vec<u8>>;
 
 pub fn context(options: &Options, spec: &JobSpec, arguments: Vec<Bytes>) -> Result<ProcessContext> {
-    let ours = std::env::vars_os().map(|(name, value)| (name.into_vec(), value.into_vec())).collect();
     let from_file = options.read("export-file", export_file)?;
     let default = if from_file.is_some() { "NIL" } else { "ALL" };
     let list = options.value("export");
-    let Exported { mut environment, needs_login } = export(list.unwrap_or(default), ours);
+    let Exported { mut environment, needs_login } = export(list.unwrap_or(default), ours());
     environment.extend(from_file.unwrap_or_default());
     // An enclosing job's value would contradict the memory that the node announces for this one.
     environment.remove(&b"SLURM_MEM_PER_GPU"[..]);
@@ -51,19 +50,23 @@ pub fn context(options: &Options, spec: &JobSpec, arguments: Vec<Bytes>) -> Resu
         environment,
         arguments,
         umask: file_mask()?,
-        limits: LimitKind::ALL.iter().map(|kind| soft_limit(*kind)).collect::<Result<_>>()?,
+        limits: soft_limits()?,
         propagate: options.read("propagate", limit_choice)?,
         login_environment,
     })
 }
 
-struct Exported {
-    environment: Environment,
-    /// Whether the user's login environment stands in for the variables left behind.
-    needs_login: bool,
+pub fn ours() -> Environment {
+    std::env::vars_os().map(|(name, value)| (name.into_vec(), value.into_vec())).collect()
 }
 
-fn export(list: &str, ours: Environment) -> Exported {
+pub struct Exported {
+    pub environment: Environment,
+    /// Whether the user's login environment stands in for the variables left behind.
+    pub needs_login: bool,
+}
+
+pub fn export(list: &str, ours: Environment) -> Exported {
     let items = split_outside_quotes(list);
     let says = |word: &str| items.iter().any(|item| item.eq_ignore_ascii_case(word));
     let is_wanted =
@@ -115,7 +118,7 @@ fn export_file(name: &str) -> Result<Environment> {
         .collect()
 }
 
-fn file_mask() -> Result<u32> {
+pub fn file_mask() -> Result<u32> {
     if let Ok(text) = std::env::var("SLURM_UMASK") {
         let mask = u32::from_str_radix(&text, 8).ok().filter(|mask| *mask <= 0o777);
         return mask.with_context(|| format!("SLURM_UMASK={text} is not an octal mask"));
@@ -126,9 +129,13 @@ fn file_mask() -> Result<u32> {
     Ok(mask.bits())
 }
 
-fn niceness() -> i32 {
+pub fn niceness() -> i32 {
     // SAFETY: getpriority takes no pointers, and cannot fail for the calling process.
     unsafe { libc::getpriority(libc::PRIO_PROCESS, 0) }
+}
+
+pub fn soft_limits() -> Result<Vec<SoftLimit>> {
+    LimitKind::ALL.iter().map(|kind| soft_limit(*kind)).collect()
 }
 
 fn soft_limit(kind: LimitKind) -> Result<SoftLimit> {
@@ -148,7 +155,7 @@ fn soft_limit(kind: LimitKind) -> Result<SoftLimit> {
     Ok(SoftLimit { kind, value })
 }
 
-fn limit_choice(text: &str) -> Result<LimitChoice, ParseError> {
+pub fn limit_choice(text: &str) -> Result<LimitChoice, ParseError> {
     let kinds = match text.to_ascii_uppercase().as_str() {
         "" | "ALL" => LimitKind::ALL.to_vec(),
         "NONE" => Vec::new(),
