@@ -2,14 +2,14 @@
 
 use std::fmt::Write;
 
-use crate::ids::JobId;
+use crate::ids::{JobId, StepId};
 use crate::spec::JobSpec;
 
 /// What Slurm prints for `%a` in a job that is no array task.
 const NO_TASK: u32 = u32::MAX - 1;
 const MAX_PADDING: usize = 10;
 
-/// What the patterns of a batch step stand for.
+/// What the patterns stand for in a job.
 #[derive(Debug, Clone, Copy)]
 pub struct PatternValues<'a> {
     pub job: JobId,
@@ -22,8 +22,44 @@ pub struct PatternValues<'a> {
     pub restarts: u32,
 }
 
+/// What the patterns stand for in one task of a step.
+#[derive(Debug, Clone, Copy)]
+pub struct TaskValues {
+    pub step: StepId,
+    /// The node's position in the step.
+    pub node_index: u32,
+    pub rank: u32,
+}
+
+/// How many files a pattern names in one step.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum PatternScope {
+    Step,
+    Node,
+    Task,
+}
+
+impl PatternScope {
+    pub fn of(pattern: &str) -> Self {
+        let name = |node, node_index, rank| {
+            let job = PatternValues { job: JobId(0), array: None, name: "", user: "", node, restarts: 0 };
+            job.expand_for_task(pattern, TaskValues { step: StepId::Numbered(0), node_index, rank })
+        };
+        match name(Some("a"), 0, 0) {
+            first if first != name(Some("a"), 0, 1) => Self::Task,
+            first if first != name(Some("b"), 1, 0) => Self::Node,
+            _ => Self::Step,
+        }
+    }
+}
+
 impl PatternValues<'_> {
+    /// For the batch script.
     pub fn expand(&self, pattern: &str) -> String {
+        self.expand_for_task(pattern, TaskValues { step: StepId::Batch, node_index: 0, rank: 0 })
+    }
+
+    pub fn expand_for_task(&self, pattern: &str, task: TaskValues) -> String {
         if pattern.contains('\\') {
             return pattern.replace('\\', "");
         }
@@ -33,7 +69,7 @@ impl PatternValues<'_> {
             text.push_str(literal);
             let mut letters = after.trim_start_matches(|c: char| c.is_ascii_digit()).chars();
             let width = after[..after.len() - letters.as_str().len()].parse().unwrap_or(0).min(MAX_PADDING);
-            rest = if self.write(&mut text, letters.next(), width) {
+            rest = if self.write(&mut text, letters.next(), width, task) {
                 letters.as_str()
             } else {
                 text.push('%');
@@ -44,21 +80,29 @@ impl PatternValues<'_> {
     }
 
     /// Writes what `letter` stands for, if it stands for anything.
-    fn write(&self, text: &mut String, letter: Option<char>, width: usize) -> bool {
+    fn write(&self, text: &mut String, letter: Option<char>, width: usize, place: TaskValues) -> bool {
         let task = self.array.and_then(|array| array.1).unwrap_or(NO_TASK);
+        let step = if let StepId::Numbered(number) = place.step { Some(number) } else { None };
         let number = match letter {
+            Some('J') if step.is_some() => {
+                return write!(text, "{:0width$}.{}", self.job.0, place.step).is_ok();
+            }
+            Some('s') => match step {
+                Some(number) => number,
+                None => return write!(text, "{}", place.step).is_ok(),
+            },
             Some('j' | 'J') => self.job.0,
             Some('A') => self.array.map_or(self.job, |array| array.0).0,
             Some('a') => task,
             Some('b') => task % 10,
             Some('r') => self.restarts,
-            Some('n' | 't') => 0,
+            Some('n') => place.node_index,
+            Some('t') => place.rank,
             _ => {
                 let word = match letter {
                     Some('%') => Some("%"),
                     Some('x') => Some(self.name),
                     Some('u') => Some(self.user),
-                    Some('s') => Some("batch"),
                     Some('N') => self.node,
                     _ => None,
                 };
@@ -113,5 +157,15 @@ mod tests {
         let values = PatternValues { job: JobId(9), array, name: "%j", user: "u", node: None, restarts: 0 };
         assert_eq!(values.expand("%x-%A_%3a-%4j-%u-100%%-%N-%q-%"), "%j-7_003-0009-u-100%-%N-%q-%");
         assert_eq!(values.expand("a\\%j"), "a%j");
+        let task = TaskValues { step: StepId::Numbered(2), node_index: 1, rank: 5 };
+        assert_eq!(values.expand_for_task("%J-%2s-%n-%3t", task), "9.2-02-1-005");
+        assert_eq!(values.expand("%J-%s-%n-%t"), "9-batch-0-0");
+    }
+
+    #[test]
+    fn a_pattern_names_a_file_for_the_step_each_node_or_each_task() {
+        use PatternScope::*;
+        let scopes = ["%j.%s", "%%t", "\\%t", "%N", "%2n", "%N-%3t"].map(PatternScope::of);
+        assert_eq!(scopes, [Step, Step, Step, Node, Node, Task]);
     }
 }

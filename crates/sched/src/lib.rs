@@ -16,6 +16,7 @@ mod policy;
 mod priority;
 mod queue;
 mod scheduler;
+pub mod step;
 mod timeline;
 
 pub use demand::Size;

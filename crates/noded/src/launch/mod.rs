@@ -3,6 +3,7 @@
 mod accounts;
 mod environment;
 pub mod plan;
+pub mod tasks;
 
 use std::ffi::CString;
 
