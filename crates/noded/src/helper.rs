@@ -1,6 +1,6 @@
 //! The other programs inside the agent's executable.
 
-use crate::{check, keeper};
+use crate::{check, keeper, mpi};
 
 const FLAG: &str = "--helper";
 
@@ -8,6 +8,7 @@ sluice_model::word_enum!(Helper, "helper" {
     StepKeeper = "steps",
     HookKeeper = "hooks",
     CudaProbe = "cuda-probe",
+    Mpi = "mpi",
 });
 
 impl Helper {
@@ -29,6 +30,7 @@ pub fn run_helper_if_asked() {
             Helper::StepKeeper => keeper::serve(true),
             Helper::HookKeeper => keeper::serve(false),
             Helper::CudaProbe => check::probe(arguments.next()),
+            Helper::Mpi => mpi::serve(arguments),
         });
     if let Err(error) = &result {
         eprintln!("noded: error: {error:#}");

@@ -20,6 +20,7 @@ mod host;
 mod keeper;
 mod launch;
 mod machine;
+mod mpi;
 mod node;
 mod processes;
 mod spool;

@@ -153,7 +153,8 @@ fn is_for_srun(report: &FromNode) -> bool {
 fn make_folder(setup: &Setup) -> anyhow::Result<TempDir> {
     let make = || -> std::io::Result<TempDir> {
         let private = std::fs::Permissions::from_mode(0o700);
-        let folder = tempfile::Builder::new().prefix("pmix.").permissions(private).tempdir_in(setup.temporary)?;
+        let folder =
+            tempfile::Builder::new().prefix("pmix.").permissions(private).tempdir_in(setup.temporary)?;
         if unistd::geteuid().is_root() {
             std::os::unix::fs::lchown(folder.path(), Some(setup.permit.user.0), Some(setup.gid))?;
         }

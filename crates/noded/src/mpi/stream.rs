@@ -28,7 +28,10 @@ impl Stream {
         let mut bytes = Vec::new();
         let read = (&self.socket).take(READ_BYTES).read_to_end(&mut bytes);
         self.inbound.extend_from_slice(&bytes);
-        read.map_or_else(|error| error.kind() == io::ErrorKind::WouldBlock, |count| count as u64 == READ_BYTES)
+        read.map_or_else(
+            |error| error.kind() == io::ErrorKind::WouldBlock,
+            |count| count as u64 == READ_BYTES,
+        )
     }
 
     /// Writes as much as the socket takes. That the other end has gone shows on reading.

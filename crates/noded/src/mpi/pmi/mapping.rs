@@ -18,7 +18,8 @@ fn vector(node_of: &[u32]) -> String {
             _ => blocks.push((run[0], 1, run.len())),
         }
     }
-    let triples: String = blocks.iter().map(|(first, nodes, ranks)| format!(",({first},{nodes},{ranks})")).collect();
+    let triples: String =
+        blocks.iter().map(|(first, nodes, ranks)| format!(",({first},{nodes},{ranks})")).collect();
     format!("(vector{triples})")
 }
 

@@ -31,8 +31,11 @@ pub fn serve(world: &World, sockets: Vec<UnixStream>, uplink: &mut Uplink) -> an
     }
     let mut state = State::new(world);
     while uplink.has_tasks() {
-        let (locals, polled): (Vec<_>, Vec<_>) =
-            tasks.iter().enumerate().filter_map(|(local, task)| Some((local, interest(task.as_ref()?)))).unzip();
+        let (locals, polled): (Vec<_>, Vec<_>) = tasks
+            .iter()
+            .enumerate()
+            .filter_map(|(local, task)| Some((local, interest(task.as_ref()?))))
+            .unzip();
         for (local, _) in locals.into_iter().zip(uplink.wait(polled)?).filter(|(_, is_ready)| *is_ready) {
             listen(&mut state, local, &mut tasks[local]);
         }

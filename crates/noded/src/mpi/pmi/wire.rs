@@ -29,17 +29,33 @@ pub enum Request {
     AppNumber,
     UniverseSize,
     JobName,
-    Put { key: String, value: String },
-    Get { key: String },
+    Put {
+        key: String,
+        value: String,
+    },
+    Get {
+        key: String,
+    },
     Fence,
-    GetJobAttribute { key: String },
-    PutNodeAttribute { key: String, value: String },
-    GetNodeAttribute { key: String, wait: bool },
+    GetJobAttribute {
+        key: String,
+    },
+    PutNodeAttribute {
+        key: String,
+        value: String,
+    },
+    GetNodeAttribute {
+        key: String,
+        wait: bool,
+    },
     Name(Question),
     Spawn,
     /// Of several programs to spawn in version 1, only the last is answered.
     SpawnPart,
-    Abort { code: u32, text: String },
+    Abort {
+        code: u32,
+        text: String,
+    },
     Finalize,
     Unknown(String),
 }
@@ -88,7 +104,8 @@ pub fn read(version: Version, input: &mut BytesMut) -> Result<Option<(Request, E
         Version::One => (words(text), first_version),
         Version::Two => (pairs(text)?, second_version),
     };
-    let command = fields.text("cmd", MAX_KEY_BYTES).or_else(|why| fields.text("mcmd", MAX_KEY_BYTES).or(Err(why)))?;
+    let command =
+        fields.text("cmd", MAX_KEY_BYTES).or_else(|why| fields.text("mcmd", MAX_KEY_BYTES).or(Err(why)))?;
     let (request, answer) = interpret(&command, &fields)?;
     let thread = fields.text("thrid", MAX_KEY_BYTES).ok();
     Ok(Some((request, Envelope { version, command: answer, thread })))
@@ -165,9 +182,10 @@ fn first_version(command: &str, fields: &Fields) -> Result<(Request, String), St
         "put" => (Request::Put { key: fields.key()?, value: fields.value("value")? }, "put_result"),
         "get" => (Request::Get { key: fields.key()? }, "get_result"),
         "barrier_in" => (Request::Fence, "barrier_out"),
-        "publish_name" => {
-            (Request::Name(Question::Publish { name: name()?, port: fields.value("port")? }), "publish_result")
-        }
+        "publish_name" => (
+            Request::Name(Question::Publish { name: name()?, port: fields.value("port")? }),
+            "publish_result",
+        ),
         "unpublish_name" => (Request::Name(Question::Unpublish { name: name()? }), "unpublish_result"),
         "lookup_name" => (Request::Name(Question::Lookup { name: name()? }), "lookup_result"),
         "spawn" if fields.find("spawnssofar") != fields.find("totspawns") => (Request::SpawnPart, ""),
@@ -205,14 +223,16 @@ fn second_version(command: &str, fields: &Fields) -> Result<(Request, String), S
 }
 
 fn abort(fields: &Fields) -> Request {
-    let code = fields.find("exitcode").and_then(|code| code.parse::<i32>().ok()).map_or(1, i32::cast_unsigned);
+    let code =
+        fields.find("exitcode").and_then(|code| code.parse::<i32>().ok()).map_or(1, i32::cast_unsigned);
     Request::Abort { code, text: fields.find("msg").unwrap_or_default().into() }
 }
 
 pub type Answer = Result<Vec<(&'static str, String)>, String>;
 
 pub fn limits() -> Answer {
-    let limits = [("kvsname_max", MAX_NAME_BYTES), ("keylen_max", MAX_KEY_BYTES), ("vallen_max", MAX_VALUE_BYTES)];
+    let limits =
+        [("kvsname_max", MAX_NAME_BYTES), ("keylen_max", MAX_KEY_BYTES), ("vallen_max", MAX_VALUE_BYTES)];
     Ok(limits.map(|(name, limit)| (name, limit.to_string())).into())
 }
 
