@@ -2,6 +2,7 @@
 
 mod device;
 pub mod nvml;
+mod portions;
 #[cfg(test)]
 mod tests;
 
@@ -17,6 +18,7 @@ use sluice_model::index_set::IndexSet;
 use sluice_model::node::{Gpu, NodeSpec};
 
 pub use self::device::Device;
+pub use self::portions::PORTION_VARIABLES;
 use crate::cgroup::DeviceNumber;
 
 /// In the order of [`GpuEnvironment`]'s vendors.
