@@ -1,15 +1,13 @@
 //! A cluster set up as an administrator would, with `sluice init` and each daemon started by itself.
 //!
-//! Every host is a folder with its own slurm.conf and only its own key, so its commands find only its
-//! own socket, and everything between hosts crosses TLS.
+//! Every host is a network namespace, and a folder with its own slurm.conf and only its own key. So its
+//! commands find only its own socket, and everything between hosts crosses a network.
 
-use std::net::Ipv4Addr;
 use std::process::{Child, Stdio};
 
 use sluice_rpc::local::{Daemon, Folder};
-use sluice_tests::{
-    ALICE, BOB, Files, Shell, Test, eventually, need_root, open_folder, programs_for_anyone, tests,
-};
+use sluice_tests::network::Network;
+use sluice_tests::{ALICE, BOB, Files, Shell, Test, eventually, open_folder, programs_for_anyone, tests};
 use tempfile::TempDir;
 
 pub fn tests() -> Vec<Test> {
@@ -23,7 +21,8 @@ pub fn tests() -> Vec<Test> {
     ]
 }
 
-struct Hosts {
+pub struct Hosts {
+    pub network: Network,
     daemons: Vec<Child>,
     names: Vec<&'static str>,
     files: Files,
@@ -34,21 +33,27 @@ struct Hosts {
 impl Hosts {
     /// Only `head` has its files and keys, and nothing runs.
     fn new() -> Self {
-        // For /run/sluice.
-        need_root();
-        // An address of its own, so that the default ports are free.
-        let address = Ipv4Addr::new(127, fastrand::u8(1..255), fastrand::u8(..), fastrand::u8(1..255));
+        Self::with(&[])
+    }
+
+    fn with(settings: &[&str]) -> Self {
+        let network = Network::new(&["head", "n1", "n2", "login", "stranger"]);
+        let [address, n1, n2] = ["head", "n1", "n2"].map(|host| network.address(host));
+        // Commands tell the clusters of one machine apart by it.
+        let unique = fastrand::u32(..);
         let slurm_conf = format!(
-            "ClusterName=hosts\nSlurmctldHost=head({address})\nSlurmUser={}\n\
+            "ClusterName=hosts{unique}\nSlurmctldHost=head({address})\nSlurmUser={}\n\
              AccountingStorageType=accounting_storage/slurmdbd\nAccountingStorageHost={address}\n\
              StateSaveLocation={{etc}}/state\nSlurmdSpoolDir={{etc}}/spool\n\
              SlurmctldPidFile={{etc}}/ctld.pid\nSlurmdPidFile={{etc}}/noded.pid\n\
              SlurmctldLogFile={{etc}}/ctld.log\nSlurmdLogFile={{etc}}/noded.log\n\
              ProctrackType=proctrack/linuxproc\nSlurmdParameters=config_overrides\nKillWait=1\n\
-             NodeName=n[1-2] CPUs=4 RealMemory=4000\nDefMemPerCPU=100\nPartitionName=main Nodes=ALL Default=YES",
+             GresTypes=gpu\nNodeName=n[1-2] NodeAddr={n1},{n2} CPUs=4 RealMemory=4000 Gres=gpu:2\n\
+             DefMemPerCPU=100\nPartitionName=main Nodes=ALL Default=YES",
             nix::unistd::geteuid()
         );
         let mut files = Files::new(&slurm_conf, "");
+        settings.iter().for_each(|line| files.set(line));
         files.add("sluice.toml", "[tls]\nkeys = 'keys'\n[accounting]\nstate_dir = 'dbd'\npid_file = 'dbd.pid'\nlog_file = 'dbd.log'\n");
         let scratch = open_folder();
         let shell = Shell::new(scratch.path(), &programs_for_anyone(scratch.path()));
@@ -56,11 +61,16 @@ impl Hosts {
         shell.run("sluice link bin; sluice init -f head/slurm.conf --login login");
         let shell =
             shell.with("PATH", format!("{}:{}", shell.path("bin").display(), shell.run("echo $PATH")));
-        Self { daemons: Vec::new(), names: vec!["head"], files, shell, _scratch: scratch }
+        Self { network, daemons: Vec::new(), names: vec!["head"], files, shell, _scratch: scratch }
     }
 
-    fn start() -> Self {
-        let mut hosts = Self::new();
+    pub fn start() -> Self {
+        Self::start_with(&[])
+    }
+
+    /// With these lines in slurm.conf. The login host's agent is started last.
+    pub fn start_with(settings: &[&str]) -> Self {
+        let mut hosts = Self::with(settings);
         hosts.spawn("head", &["dbd"], Daemon::Accounting);
         hosts.spawn("head", &["ctld"], Daemon::Controller);
         for (host, role) in [("n1", "compute"), ("n2", "compute"), ("login", "login")] {
@@ -79,15 +89,21 @@ impl Hosts {
         self.names.push(host);
     }
 
-    fn on(&self, host: &str) -> Shell {
-        self.shell.with("SLURM_CONF", self.shell.path(host).join("slurm.conf"))
+    pub fn on(&self, host: &str) -> Shell {
+        let shell = self.shell.in_network(self.network.namespace(host));
+        shell.with("SLURM_CONF", self.shell.path(host).join("slurm.conf"))
     }
 
     fn sockets(&self, host: &str) -> Folder {
         Folder::create(&self.shell.path(host).join("slurm.conf")).unwrap()
     }
 
-    fn spawn(&mut self, host: &str, words: &[&str], daemon: Daemon<'_>) {
+    pub fn kill_last(&mut self) {
+        let mut daemon = self.daemons.pop().unwrap();
+        daemon.kill().and_then(|()| daemon.wait()).unwrap();
+    }
+
+    pub fn spawn(&mut self, host: &str, words: &[&str], daemon: Daemon<'_>) {
         let mut command = self.on(host).command("setpriv");
         self.daemons
             .push(command.args(["--pdeathsig", "TERM"]).args(words).stdout(Stdio::null()).spawn().unwrap());

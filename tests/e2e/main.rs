@@ -10,6 +10,7 @@ mod conformance;
 mod controller;
 mod durability;
 mod hosts;
+mod hosts_steps;
 mod security;
 mod submit;
 mod up;
@@ -27,6 +28,7 @@ fn main() -> std::process::ExitCode {
         controller::tests(),
         durability::tests(),
         hosts::tests(),
+        hosts_steps::tests(),
         security::tests(),
         submit::tests(),
         up::tests(),

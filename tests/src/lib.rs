@@ -4,6 +4,7 @@ mod cluster;
 mod conf;
 mod dgx;
 pub mod harness;
+pub mod network;
 pub mod postgres;
 mod shell;
 

@@ -27,6 +27,7 @@ const COMMAND_LIMIT: &str = "300";
 pub struct Shell {
     folder: PathBuf,
     user: Option<User>,
+    network: Option<PathBuf>,
     environment: BTreeMap<OsString, OsString>,
 }
 
@@ -45,7 +46,7 @@ impl Shell {
         let mut path = bin.as_os_str().to_owned();
         path.push(":");
         path.push(std::env::var_os("PATH").unwrap_or_default());
-        let shell = Self { folder: folder.into(), user: None, environment: BTreeMap::new() };
+        let shell = Self { folder: folder.into(), user: None, network: None, environment: BTreeMap::new() };
         shell.with("PATH", path).with("HOME", folder).with("TZ", "UTC").with("LC_ALL", "C")
     }
 
@@ -63,11 +64,21 @@ impl Shell {
         Self { user: Some(user), ..self.with("USER", name) }
     }
 
+    /// The same shell in a network namespace, or with `None` in the test's own.
+    pub fn in_network(&self, namespace: Option<PathBuf>) -> Self {
+        Self { network: namespace, ..self.clone() }
+    }
+
     /// For a program that the test keeps running.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
-        let mut command = Command::new(program);
+        let mut command =
+            Command::new(if self.network.is_some() { "nsenter".as_ref() } else { program.as_ref() });
         command.env_clear().envs(&self.environment).current_dir(&self.folder).stdin(Stdio::null());
-        if let Some(user) = &self.user {
+        if let Some(namespace) = &self.network {
+            let user =
+                self.user.iter().flat_map(|user| [format!("-S{}", user.uid), format!("-G{}", user.gid)]);
+            command.arg(format!("--net={}", namespace.display())).args(user).arg(program);
+        } else if let Some(user) = &self.user {
             command.uid(user.uid.as_raw()).gid(user.gid.as_raw());
         }
         command
