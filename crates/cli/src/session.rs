@@ -8,6 +8,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, anyhow, ensure};
 use sluice_model::command::{JobAction, JobCommand, JobOutcomes};
 use sluice_model::ids::RequestId;
+use sluice_model::step::{StepPage, StepView};
 use sluice_model::view::{ClusterView, ConfigView, JobFilter, JobPage, JobQuery, JobView, Pong};
 use sluice_rpc::client::{CallError, Client, Controller, Patience};
 use sluice_rpc::{FromWire, ToWire, pb};
@@ -132,6 +133,19 @@ impl Cluster {
             Ok(Ok(jobs))
         });
         Ok(jobs.map_err(call_failure)??)
+    }
+
+    /// The steps that have not ended, of the jobs that the query selects.
+    pub fn steps(&mut self, query: &JobQuery) -> Result<Vec<StepView>> {
+        let query: pb::JobQuery = query.to_wire();
+        let pages = self.client.steps(Patience::Restart, async |mut steps| {
+            sluice_rpc::client::read_all(steps.list_steps(query.clone()).await?).await
+        });
+        let mut steps = Vec::new();
+        for page in pages.map_err(call_failure)? {
+            steps.extend(StepPage::from_wire(page)?.steps);
+        }
+        Ok(steps)
     }
 
     pub fn command_jobs(&mut self, filter: JobFilter, action: JobAction) -> Result<JobOutcomes> {

@@ -21,8 +21,13 @@ use sluice_store::{Location, Schema, Store};
 use tokio::signal::unix::{SignalKind, signal};
 use tonic::service::Routes;
 
-const SCHEMA: Schema =
-    Schema { owner: "dbd", migrations: &[include_str!("../../../migrations/dbd/0001_jobs.sql")] };
+const SCHEMA: Schema = Schema {
+    owner: "dbd",
+    migrations: &[
+        include_str!("../../../migrations/dbd/0001_jobs.sql"),
+        include_str!("../../../migrations/dbd/0002_components.sql"),
+    ],
+};
 const MAX_THREADS: usize = 4;
 
 /// Serves job history until SIGTERM or SIGINT.

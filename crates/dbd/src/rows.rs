@@ -42,6 +42,8 @@ table!(JOBS = "jobs", fn job(id: i64, cluster: &str, record: &AttemptRecord) key
     attempt: record.attempt.number,
     array_id: record.array.as_ref().map(|part| part.array.0),
     array_task: record.array.as_ref().and_then(|part| part.index()),
+    het_id: record.het.map(|part| part.leader.0),
+    het_offset: record.het.map(|part| part.offset),
     name: text(&record.spec.name),
     uid: record.owner.uid.0,
     gid: record.owner.gid.0,
@@ -142,10 +144,7 @@ fn millis(time: Option<Timestamp>) -> Option<i64> {
 
 /// sacct's `ElapsedRaw`, once the attempt has ended.
 fn run_seconds(record: &AttemptRecord) -> Option<u64> {
-    let end = record.end?;
-    let stopped = record.suspended_at.unwrap_or(end);
-    let whole = record.start.map_or(0, |start| stopped.whole_seconds_since(start));
-    Some(whole.saturating_sub(record.suspended_ms / 1000))
+    record.end.map(|end| record.run_time(None, end, None).elapsed)
 }
 
 /// By job id, with an array's tasks together in index order and its waiting ones last.

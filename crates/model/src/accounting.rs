@@ -10,6 +10,7 @@ use crate::job::{ArrayPart, JobState, Owner};
 use crate::reason::Reason;
 use crate::signal::ExitStatus;
 use crate::spec::JobSpec;
+use crate::statistics::{Extreme, Spread, TaskStatistics};
 use crate::step::StepOrigin;
 use crate::time::{TimeLimit, Timestamp};
 use crate::tres::Tres;
@@ -56,6 +57,61 @@ pub struct AttemptRecord {
     pub derived_exit: ExitStatus,
 }
 
+/// When a job or step ran, and for how many seconds it ran and was suspended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct RunTime {
+    pub start: Option<Timestamp>,
+    pub end: Option<Timestamp>,
+    pub elapsed: u64,
+    pub suspended: u64,
+}
+
+impl AttemptRecord {
+    /// Its own or that of one of its steps, as of `now`, and cut to `window` if there is one.
+    pub fn run_time(
+        &self,
+        step: Option<&StepRecord>,
+        now: Timestamp,
+        window: Option<(Timestamp, Timestamp)>,
+    ) -> RunTime {
+        let measure = |start, end: Option<Timestamp>, resumed: u64| {
+            let since = |time: Option<_>| time.map_or(0, |time| end.unwrap_or(now).whole_seconds_since(time));
+            let suspended = since(start).min(resumed + since(self.suspended_at));
+            RunTime { start, end, elapsed: since(start) - suspended, suspended }
+        };
+        let (start, end) = step.map_or((self.start, self.end), |step| (Some(step.start), step.end));
+        // Only a step that lasts as long as its job is known to have shared the job's past suspensions.
+        let is_whole_job = step.is_none_or(|step| !matches!(step.step, StepId::Numbered(_)));
+        let resumed = if is_whole_job { self.suspended_ms / 1000 } else { 0 };
+        let whole = measure(start, end, resumed);
+        let Some((from, until)) = window else { return whole };
+
+        let start = start.map(|start| start.max(from)).or_else(|| end.is_none().then_some(until));
+        let end = Some(end.map_or(until, |end| end.min(until)));
+        // When those suspensions were is not recorded, so each window bears its share of them.
+        let within = measure(start, end, 0).elapsed;
+        let share = u128::from(resumed) * u128::from(within) / u128::from(whole.elapsed + resumed).max(1);
+        measure(start, end, resumed.min(share as u64))
+    }
+
+    /// How long it waited once it was free to start.
+    pub fn planned_seconds(&self, now: Timestamp) -> u64 {
+        let waited_until = self.start.or(self.end).unwrap_or(now);
+        self.eligible.map_or(0, |eligible| waited_until.whole_seconds_since(eligible))
+    }
+
+    /// What held it back before it started. Waiting one's turn is no reason worth keeping.
+    pub fn recorded_reason(&self) -> Reason {
+        let is_kept = self.start.is_some() && !matches!(self.reason, Reason::Priority | Reason::Resources);
+        if is_kept { self.reason } else { Reason::None }
+    }
+
+    /// A step is suspended with its job.
+    pub fn state_of(&self, step: &StepRecord) -> JobState {
+        if self.state == JobState::Suspended && step.end.is_none() { self.state } else { step.state }
+    }
+}
+
 /// One step, whole. It comes after its attempt's first record, and replaces its own earlier one.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct StepRecord {
@@ -78,6 +134,23 @@ pub struct StepRecord {
     /// These two for a step that srun started.
     pub distribution: Option<Distribution>,
     pub origin: Option<StepOrigin>,
+}
+
+impl StepRecord {
+    /// What each task used. A step of one task may have been measured only as a whole.
+    pub fn statistics(&self) -> Option<TaskStatistics> {
+        let usage = self.usage?;
+        let only = |value| Spread::of(Extreme { value, rank: 0, node: 0 });
+        usage.per_task.or((self.tasks == 1).then(|| TaskStatistics {
+            tasks: 1,
+            cpu_us: only(usage.user_cpu_us.saturating_add(usage.system_cpu_us)),
+            resident_bytes: only(usage.max_rss_bytes),
+            virtual_bytes: Spread::default(),
+            major_faults: only(usage.major_faults),
+            read_bytes: only(usage.read_bytes),
+            written_bytes: only(usage.written_bytes),
+        }))
+    }
 }
 
 /// The records of one of the controller's commits.
@@ -121,6 +194,8 @@ pub struct HistoryQuery {
     /// Every attempt of a job, and not only the last that matches.
     pub duplicates: bool,
     pub steps: bool,
+    /// Whether naming a component of a heterogeneous job names them all. `None`: only the leader's bare id does.
+    pub whole_het: Option<bool>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

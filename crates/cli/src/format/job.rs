@@ -153,7 +153,7 @@ fn per_gpu(amount: Option<u64>) -> Value<'static> {
 }
 
 /// The paths of its standard files, with `%` patterns filled in if `expand`, for one task if it is given.
-/// The error file is empty unless the job named one.
+/// The error file is empty unless the job named one, and all are for a job without a script.
 pub fn standard_files(job: &JobView, detail: &JobDetail, task: Option<u32>, expand: bool) -> StandardFiles {
     let values = PatternValues {
         job: job.id,
@@ -167,6 +167,9 @@ pub fn standard_files(job: &JobView, detail: &JobDetail, task: Option<u32>, expa
 }
 
 pub fn spec_files(spec: &JobSpec, values: &PatternValues<'_>, expand: bool) -> StandardFiles {
+    if spec.holder.is_some() {
+        return StandardFiles { input: String::new(), output: String::new(), error: String::new() };
+    }
     let mut files = match expand {
         true => StandardFiles::expanded(spec, values),
         false => StandardFiles::patterns(spec, values.array.is_some()),

@@ -5,10 +5,14 @@ mod layout;
 pub mod listing;
 mod names;
 pub mod node;
+pub mod record;
 #[cfg(test)]
 pub mod samples;
+pub mod step;
 mod table;
 mod time;
+pub mod units;
+pub mod usage;
 mod value;
 
 use std::fmt::Display;

@@ -3,14 +3,14 @@
 use std::fmt::Display;
 
 use sluice_model::ids::StepId;
-use sluice_model::resources::Sharing;
 use sluice_model::time::{Timestamp, long_form};
 
 use super::line::Line;
-use super::usage::Measure::{Cpu, DiskRead, DiskWrite, Memory, Pages};
-use super::usage::Summary::{Average, Extreme, Node, Task, Total};
-use super::usage::{self, INWARD, OUTWARD};
-use crate::format::{Align, timestamp};
+use super::usage;
+use crate::format::usage::Measure::{Cpu, DiskRead, DiskWrite, Memory, Pages, VirtualMemory};
+use crate::format::usage::Summary::{Average, Least, LeastNode, LeastTask, Most, MostNode, MostTask, Total};
+use crate::format::usage::{INWARD, OUTWARD};
+use crate::format::{self, Align, timestamp};
 use crate::input;
 
 const UNKNOWN: &str = "Unknown";
@@ -61,7 +61,7 @@ pub const FIELDS: &[Field] = &[
     field("AveDiskWrite", 14, |line| usage::one(line, DiskWrite, Average)),
     field("AvePages", 10, |line| usage::one(line, Pages, Average)),
     field("AveRSS", 10, |line| usage::one(line, Memory, Average)),
-    field("AveVMSize", 10, blank),
+    field("AveVMSize", 10, |line| usage::one(line, VirtualMemory, Average)),
     field("BlockID", 16, blank),
     field("Cluster", 10, |line| shown(&line.entry.cluster)),
     field("Comment", 14, |line| line.job()?.spec.comment.clone()),
@@ -72,12 +72,12 @@ pub const FIELDS: &[Field] = &[
     field("CPUTime", 10, |line| Some(long_form(cpu_seconds(line)))),
     field("CPUTimeRAW", 10, |line| shown(cpu_seconds(line))),
     field("DBIndex", 10, blank).left(),
-    field("DerivedExitCode", 15, |line| shown(line.derived_exit()?)).of_steps(),
+    field("DerivedExitCode", 15, |line| shown(line.job()?.derived_exit)),
     field("Elapsed", 10, |line| Some(long_form(line.run().elapsed))),
     field("ElapsedRaw", 10, |line| shown(line.run().elapsed)),
     field("Eligible", 19, |line| time(line.job().map_or(line.run().start, |job| job.eligible))).time(),
     field("End", 19, |line| time(line.run().end)).time(),
-    field("Exclusive", 9, exclusive),
+    field("Exclusive", 9, |line| shown(format::record::exclusive(&line.job()?.spec.resources))),
     field("ExitCode", 8, |line| shown(line.step.map_or(line.record().exit, |step| step.exit))),
     field("Extra", 14, blank),
     field("FailedNode", 10, |line| line.job()?.failed_node.clone()),
@@ -87,33 +87,33 @@ pub const FIELDS: &[Field] = &[
     field("JobID", 12, |line| Some(line.id())).left(),
     field("JobIDRaw", 12, |line| Some(line.raw_id())).left(),
     field("JobName", 10, |line| shown(line.step.map_or(&line.record().spec.name, |step| &step.name))),
-    field("Layout", 9, |line| line.step.and(shown(UNKNOWN))),
+    field("Layout", 9, |line| line.step.map(format::step::distribution)),
     field("Licenses", 10, blank),
-    field("MaxDiskRead", 12, |line| usage::one(line, DiskRead, Extreme)),
-    field("MaxDiskReadNode", 15, |line| usage::one(line, DiskRead, Node)),
-    field("MaxDiskReadTask", 15, |line| usage::one(line, DiskRead, Task)),
-    field("MaxDiskWrite", 12, |line| usage::one(line, DiskWrite, Extreme)),
-    field("MaxDiskWriteNode", 16, |line| usage::one(line, DiskWrite, Node)),
-    field("MaxDiskWriteTask", 16, |line| usage::one(line, DiskWrite, Task)),
-    field("MaxPages", 8, |line| usage::one(line, Pages, Extreme)),
-    field("MaxPagesNode", 12, |line| usage::one(line, Pages, Node)),
-    field("MaxPagesTask", 14, |line| usage::one(line, Pages, Task)),
-    field("MaxRSS", 10, |line| usage::one(line, Memory, Extreme)),
-    field("MaxRSSNode", 10, |line| usage::one(line, Memory, Node)),
-    field("MaxRSSTask", 10, |line| usage::one(line, Memory, Task)),
-    field("MaxVMSize", 10, blank),
-    field("MaxVMSizeNode", 14, blank),
-    field("MaxVMSizeTask", 14, blank),
+    field("MaxDiskRead", 12, |line| usage::one(line, DiskRead, Most)),
+    field("MaxDiskReadNode", 15, |line| usage::one(line, DiskRead, MostNode)),
+    field("MaxDiskReadTask", 15, |line| usage::one(line, DiskRead, MostTask)),
+    field("MaxDiskWrite", 12, |line| usage::one(line, DiskWrite, Most)),
+    field("MaxDiskWriteNode", 16, |line| usage::one(line, DiskWrite, MostNode)),
+    field("MaxDiskWriteTask", 16, |line| usage::one(line, DiskWrite, MostTask)),
+    field("MaxPages", 8, |line| usage::one(line, Pages, Most)),
+    field("MaxPagesNode", 12, |line| usage::one(line, Pages, MostNode)),
+    field("MaxPagesTask", 14, |line| usage::one(line, Pages, MostTask)),
+    field("MaxRSS", 10, |line| usage::one(line, Memory, Most)),
+    field("MaxRSSNode", 10, |line| usage::one(line, Memory, MostNode)),
+    field("MaxRSSTask", 10, |line| usage::one(line, Memory, MostTask)),
+    field("MaxVMSize", 10, |line| usage::one(line, VirtualMemory, Most)),
+    field("MaxVMSizeNode", 14, |line| usage::one(line, VirtualMemory, MostNode)),
+    field("MaxVMSizeTask", 14, |line| usage::one(line, VirtualMemory, MostTask)),
     field("McsLabel", 12, blank),
-    field("MinCPU", 10, |line| usage::one(line, Cpu, Extreme)),
-    field("MinCPUNode", 10, |line| usage::one(line, Cpu, Node)),
-    field("MinCPUTask", 10, |line| usage::one(line, Cpu, Task)),
+    field("MinCPU", 10, |line| usage::one(line, Cpu, Least)),
+    field("MinCPUNode", 10, |line| usage::one(line, Cpu, LeastNode)),
+    field("MinCPUTask", 10, |line| usage::one(line, Cpu, LeastTask)),
     field("NCPUS", 10, |line| shown(line.allocated().cpus)),
     field("NNodes", 8, node_count),
     field("NodeList", 15, |line| shown(line.node_list())),
     field("NTasks", 8, |line| shown(line.step?.tasks)),
     field("OriginalSLUID", 14, blank),
-    field("OverSubscribe", 13, oversubscribe),
+    field("OverSubscribe", 13, |line| shown(format::job::oversubscribe(&line.job()?.spec.resources))),
     field("Partition", 10, |line| shown(&line.job()?.partition)),
     field("Planned", 10, |line| line.planned_seconds().map(long_form)),
     field("PlannedCPU", 10, |line| planned_cpu_seconds(line).map(long_form)),
@@ -122,7 +122,7 @@ pub const FIELDS: &[Field] = &[
     field("QOS", 10, |line| line.job()?.spec.qos.clone()),
     field("QOSRAW", 6, blank),
     field("QOSREQ", 10, blank),
-    field("Reason", 22, |line| shown(line.reason()?)),
+    field("Reason", 22, |line| shown(line.job()?.recorded_reason())),
     field("ReqCPUFreq", 10, frequency),
     field("ReqCPUFreqGov", 13, frequency),
     field("ReqCPUFreqMax", 13, frequency),
@@ -139,11 +139,11 @@ pub const FIELDS: &[Field] = &[
     field("SLUID", 14, blank),
     field("Start", 19, start).time(),
     field("State", 10, |line| Some(line.state())),
-    field("StdErr", 20, |line| shown(&line.files()?[2])),
-    field("StdIn", 20, |line| shown(&line.files()?[0])),
-    field("StdOut", 20, |line| shown(&line.files()?[1])),
+    field("StdErr", 20, |line| Some(line.files()?.error)),
+    field("StdIn", 20, |line| Some(line.files()?.input)),
+    field("StdOut", 20, |line| Some(line.files()?.output)),
     field("Submit", 19, |line| time(line.job().map_or(line.run().start, |job| Some(job.submitted)))).time(),
-    field("SubmitLine", 20, |line| shown(&line.job()?.spec.submit_line)),
+    field("SubmitLine", 20, submit_line),
     field("Suspended", 10, |line| Some(long_form(line.run().suspended))),
     field("SystemComment", 15, |line| line.job()?.system_comment.clone()),
     field("SystemCPU", 10, |line| usage::cpu(line, |usage| usage.system_cpu_us)).of_steps(),
@@ -151,20 +151,20 @@ pub const FIELDS: &[Field] = &[
     field("TimelimitRaw", 10, |line| time_limit(line, |minutes| minutes.to_string())),
     field("TotalCPU", 10, |line| usage::cpu(line, usage::total_cpu)).of_steps(),
     field("TRESUsageInAve", 14, |line| usage::list(line, INWARD, Average)),
-    field("TRESUsageInMax", 14, |line| usage::list(line, INWARD, Extreme)),
-    field("TRESUsageInMaxNode", 18, |line| usage::list(line, INWARD, Node)),
-    field("TRESUsageInMaxTask", 18, |line| usage::list(line, INWARD, Task)),
-    field("TRESUsageInMin", 14, |line| usage::list(line, INWARD, Extreme)),
-    field("TRESUsageInMinNode", 18, |line| usage::list(line, INWARD, Node)),
-    field("TRESUsageInMinTask", 18, |line| usage::list(line, INWARD, Task)),
+    field("TRESUsageInMax", 14, |line| usage::list(line, INWARD, Most)),
+    field("TRESUsageInMaxNode", 18, |line| usage::list(line, INWARD, MostNode)),
+    field("TRESUsageInMaxTask", 18, |line| usage::list(line, INWARD, MostTask)),
+    field("TRESUsageInMin", 14, |line| usage::list(line, INWARD, Least)),
+    field("TRESUsageInMinNode", 18, |line| usage::list(line, INWARD, LeastNode)),
+    field("TRESUsageInMinTask", 18, |line| usage::list(line, INWARD, LeastTask)),
     field("TRESUsageInTot", 14, |line| usage::list(line, INWARD, Total)),
     field("TRESUsageOutAve", 15, |line| usage::list(line, OUTWARD, Average)),
-    field("TRESUsageOutMax", 15, |line| usage::list(line, OUTWARD, Extreme)),
-    field("TRESUsageOutMaxNode", 19, |line| usage::list(line, OUTWARD, Node)),
-    field("TRESUsageOutMaxTask", 19, |line| usage::list(line, OUTWARD, Task)),
-    field("TRESUsageOutMin", 15, |line| usage::list(line, OUTWARD, Extreme)),
-    field("TRESUsageOutMinNode", 19, |line| usage::list(line, OUTWARD, Node)),
-    field("TRESUsageOutMinTask", 19, |line| usage::list(line, OUTWARD, Task)),
+    field("TRESUsageOutMax", 15, |line| usage::list(line, OUTWARD, Most)),
+    field("TRESUsageOutMaxNode", 19, |line| usage::list(line, OUTWARD, MostNode)),
+    field("TRESUsageOutMaxTask", 19, |line| usage::list(line, OUTWARD, MostTask)),
+    field("TRESUsageOutMin", 15, |line| usage::list(line, OUTWARD, Least)),
+    field("TRESUsageOutMinNode", 19, |line| usage::list(line, OUTWARD, LeastNode)),
+    field("TRESUsageOutMinTask", 19, |line| usage::list(line, OUTWARD, LeastTask)),
     field("TRESUsageOutTot", 15, |line| usage::list(line, OUTWARD, Total)),
     field("UID", 6, uid),
     field("User", 9, |line| shown(&line.job()?.owner.user)),
@@ -205,7 +205,10 @@ fn node_count(line: &Line<'_>) -> Option<String> {
 }
 
 fn time_limit(line: &Line<'_>, write: fn(u64) -> String) -> Option<String> {
-    let job = line.job()?;
+    if let Some(step) = line.step {
+        return Some(write(step.time_limit?.minutes()?.into()));
+    }
+    let job = line.record();
     match job.time_limit.minutes() {
         _ if job.spec.time_limit.is_none() && job.start.is_none() => shown("Partition_Limit"),
         Some(minutes) => Some(write(minutes.into())),
@@ -219,16 +222,11 @@ fn uid(line: &Line<'_>) -> Option<String> {
     shown(local.flatten().unwrap_or(owner.uid))
 }
 
-fn exclusive(line: &Line<'_>) -> Option<String> {
-    shown(match line.job()?.spec.resources.sharing {
-        Sharing::Exclusive => "NODE",
-        Sharing::ExclusiveUser => "USER",
-        Sharing::Default | Sharing::Oversubscribe => "NO",
-    })
-}
-
-fn oversubscribe(line: &Line<'_>) -> Option<String> {
-    shown(if line.job()?.spec.resources.sharing == Sharing::Oversubscribe { "YES" } else { "NO" })
+fn submit_line(line: &Line<'_>) -> Option<String> {
+    match line.step {
+        Some(step) => shown(&step.origin.as_ref()?.submit_line),
+        None => shown(&line.record().spec.submit_line),
+    }
 }
 
 /// No frequency can be asked for. These are Slurm's two ways of saying that none was.

@@ -1,12 +1,11 @@
 //! Chooses the columns, and writes the lines of each job.
 
-use std::collections::HashMap;
 use std::io::{self, Write};
 
 use anyhow::{Result, anyhow, bail};
-use sluice_model::accounting::{AttemptRecord, HistoryEntry};
-use sluice_model::ids::{JobId, JobRef};
+use sluice_model::accounting::{HistoryEntry, HistoryQuery};
 use sluice_model::job::ArrayTasks;
+use sluice_model::named_jobs::NamedJobs;
 
 use super::fields::{FIELDS, Field};
 use super::line::{Display, Line};
@@ -38,15 +37,14 @@ pub struct Listing<W> {
     /// Each field, with the length that its value is cut to before the table sees it.
     fields: Vec<(&'static Field, Option<usize>)>,
     display: Display,
-    named: HashMap<JobId, Vec<JobRef>>,
+    named: NamedJobs,
     headings_due: bool,
     with_steps: bool,
     unfold_arrays: bool,
 }
 
 impl<W: Write> Listing<W> {
-    /// `jobs` are those that `--jobs` names.
-    pub fn new(out: W, options: &Options, display: Display, jobs: &[JobRef]) -> Result<Self> {
+    pub fn new(out: W, options: &Options, display: Display, query: &HistoryQuery) -> Result<Self> {
         let style = options.last_of(&["parsable", "parsable2"]).map_or(TableStyle::Ruled, |given| {
             TableStyle::Delimited {
                 delimiter: options.value("delimiter").unwrap_or("|").into(),
@@ -61,13 +59,11 @@ impl<W: Write> Listing<W> {
                 columns.push(column);
             }
         }
-        let mut named: HashMap<_, Vec<_>> = HashMap::new();
-        jobs.iter().for_each(|job| named.entry(job.id).or_default().push(job.clone()));
         Ok(Self {
             table: Table::new(out, style, columns),
             fields,
             display,
-            named,
+            named: NamedJobs::new(&query.filter.jobs, query.whole_het),
             headings_due: !options.has("noheader"),
             with_steps: !options.has("allocations"),
             unfold_arrays: options.has("array"),
@@ -80,7 +76,7 @@ impl<W: Write> Listing<W> {
 
     pub fn add(&mut self, entry: &HistoryEntry) -> io::Result<()> {
         self.write_headings()?;
-        let shows_job = !self.with_steps || self.is_named_whole(&entry.attempt);
+        let shows_job = !self.with_steps || self.named.has_job(&entry.attempt);
         let job = Line { display: &self.display, entry, task: None, step: None };
         let mut write = |line: Line<'_>| {
             self.table.row(self.fields.iter().map(|&(field, length)| cell(&line, field, length)))
@@ -107,18 +103,6 @@ impl<W: Write> Listing<W> {
     /// Not before the first answer, so that a failure prints nothing.
     fn write_headings(&mut self) -> io::Result<()> {
         if std::mem::take(&mut self.headings_due) { self.table.header() } else { Ok(()) }
-    }
-
-    /// False for a job of which only steps were asked for.
-    fn is_named_whole(&self, job: &AttemptRecord) -> bool {
-        let whole = |id| self.named.get(&id).into_iter().flatten().filter(|named| named.step.is_none());
-        self.named.is_empty()
-            || whole(job.attempt.job).any(|named| named.tasks.is_none())
-            || job.array.iter().any(|part| {
-                whole(part.array).any(|named| {
-                    named.tasks.as_ref().is_none_or(|tasks| !tasks.intersection(&part.indexes()).is_empty())
-                })
-            })
     }
 }
 

@@ -7,7 +7,6 @@ mod options;
 mod query;
 #[cfg(test)]
 mod tests;
-mod units;
 mod usage;
 
 use std::ffi::OsString;
@@ -23,7 +22,7 @@ use sluice_rpc::{FromWire, ToWire, pb};
 use self::line::Display;
 use self::listing::Listing;
 pub use self::options::OPTIONS;
-use self::units::Units;
+use crate::format::units::Units;
 use crate::options::{Options, Syntax};
 use crate::session::{self, Cluster};
 use crate::{format, input};
@@ -59,7 +58,7 @@ fn list(options: &Options) -> Result<()> {
     let mut query = query::read(options, &context)?;
     let tracked_gres = config.as_ref().map(|config| config.accounting.tracked_gres.clone());
     let display = Display { tracked_gres, ..display(options, &query, context.now)? };
-    let mut listing = Listing::new(format::buffered_stdout(), options, display, &query.filter.jobs)?;
+    let mut listing = Listing::new(format::buffered_stdout(), options, display, &query)?;
     query.steps |= listing.needs_steps();
 
     if options.has("verbose") {

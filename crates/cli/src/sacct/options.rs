@@ -33,6 +33,11 @@ pub const OPTIONS: &[OptionSpec] = &[
         .short('M'),
     OptionSpec::flag("allclusters", "Jobs of every cluster").short('L'),
     OptionSpec::flag("duplicates", "Every attempt of a requeued job, and not only the last").short('D'),
+    OptionSpec::optional(
+        "whole-hetjob",
+        "yes|no",
+        "With -j, every component of a heterogeneous job, or just those named",
+    ),
     OptionSpec::flag("allocations", "Jobs without their steps").short('X'),
     OptionSpec::value(
         "starttime",
@@ -66,8 +71,6 @@ pub const OPTIONS: &[OptionSpec] = &[
     OptionSpec::flag("verbose", "Say which window is searched").short('v'),
     OptionSpec::flag("federation", "Jobs of the whole federation").not_needed(NO_FEDERATION),
     OptionSpec::flag("local", "Jobs of this cluster alone").not_needed(NO_FEDERATION),
-    OptionSpec::optional("whole-hetjob", "yes|no", "Every part of a heterogeneous job")
-        .not_needed("no job has parts"),
     OptionSpec::value("associations", "ID,...", "Jobs of these associations").short('x').unsupported(),
     OptionSpec::value("flags", "FLAG,...", "Jobs by the scheduler that started them")
         .short('F')

@@ -52,6 +52,8 @@ pub fn read(options: &Options, context: &Context<'_>) -> Result<HistoryQuery> {
         until,
         duplicates: options.has("duplicates"),
         steps: !options.has("allocations"),
+        whole_het: options
+            .read("whole-hetjob", |text| if text.is_empty() { Ok(true) } else { input::yes_or_no(text) })?,
     })
 }
 

@@ -84,7 +84,7 @@ fn listed(line: &str, entry: &HistoryEntry) -> Result<String> {
     let tracked_gres = Some(vec!["gres/gpu:h100".into()]);
     let display = Display { tracked_gres, ..display(&options, &query, at(200))? };
     let mut text = Vec::new();
-    let mut listing = Listing::new(&mut text, &options, display, &query.filter.jobs)?;
+    let mut listing = Listing::new(&mut text, &options, display, &query)?;
     listing.add(entry)?;
     listing.finish()?;
     Ok(String::from_utf8(text)?)

@@ -1,79 +1,22 @@
 //! The fields that say what steps used. What was not measured is blank.
 
-use sluice_model::accounting::StepRecord;
 use sluice_model::agent::Usage;
-use sluice_model::time::long_form;
 
 use super::line::Line;
-use super::units::{Units, cpu_time};
-
-#[derive(Clone, Copy)]
-pub enum Measure {
-    Cpu,
-    DiskRead,
-    DiskWrite,
-    Pages,
-    Memory,
-}
-
-/// What is told of a measure across a step's tasks.
-#[derive(Clone, Copy)]
-pub enum Summary {
-    Total,
-    Average,
-    /// The most or least of any task, and where that task was. Usage is measured for a step as a whole,
-    /// so these are known for a step of one task.
-    Extreme,
-    Node,
-    Task,
-}
-
-/// The measures of the `TRESUsageIn` and `TRESUsageOut` fields, by their TRES names.
-pub const INWARD: &[(&str, Measure)] = &[
-    ("cpu", Measure::Cpu),
-    ("fs/disk", Measure::DiskRead),
-    ("mem", Measure::Memory),
-    ("pages", Measure::Pages),
-];
-pub const OUTWARD: &[(&str, Measure)] = &[("fs/disk", Measure::DiskWrite)];
+use crate::format::units::cpu_time;
+use crate::format::usage::{Measure, StepUsage, Summary};
 
 pub fn one(line: &Line<'_>, measure: Measure, summary: Summary) -> Option<String> {
-    summarize(line.step?, measure, summary, line.display.units, Units::traffic)
+    of_tasks(line)?.one(measure, summary)
 }
 
 pub fn list(line: &Line<'_>, measures: &[(&str, Measure)], summary: Summary) -> Option<String> {
-    let entries = measures.iter().map(|(name, measure)| {
-        Some(format!(
-            "{name}={}",
-            summarize(line.step?, *measure, summary, line.display.units, Units::bytes)?
-        ))
-    });
-    Some(entries.collect::<Option<Vec<_>>>()?.join(","))
+    Some(of_tasks(line)?.list(measures, summary))
 }
 
-fn summarize(
-    step: &StepRecord,
-    measure: Measure,
-    summary: Summary,
-    units: Units,
-    disk: fn(Units, u64) -> String,
-) -> Option<String> {
-    let usage = step.usage?;
-    let tasks = match summary {
-        Summary::Total => 1,
-        Summary::Average => u64::from(step.tasks.max(1)),
-        _ if step.tasks != 1 => return None,
-        Summary::Extreme => 1,
-        Summary::Node => return Some(step.node_list.clone()),
-        Summary::Task => return Some("0".into()),
-    };
-    Some(match measure {
-        Measure::Cpu => long_form(total_cpu(&usage) / tasks / 1_000_000),
-        Measure::DiskRead => disk(units, usage.read_bytes / tasks),
-        Measure::DiskWrite => disk(units, usage.written_bytes / tasks),
-        Measure::Pages => (usage.major_faults / tasks).to_string(),
-        Measure::Memory => units.bytes(usage.max_rss_bytes / tasks),
-    })
+fn of_tasks<'a>(line: &Line<'a>) -> Option<StepUsage<'a>> {
+    let step = line.step?;
+    Some(StepUsage { statistics: step.statistics()?, node_list: &step.node_list, units: line.display.units })
 }
 
 pub fn total_cpu(usage: &Usage) -> u64 {

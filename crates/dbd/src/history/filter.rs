@@ -1,30 +1,28 @@
 //! Decides which records answer a query. No I/O.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use sluice_model::accounting::{AttemptRecord, Bounds, HistoryQuery, StepRecord};
 use sluice_model::hostlist;
-use sluice_model::ids::{JobId, JobRef};
 use sluice_model::index_set::IndexSet;
 use sluice_model::job::{ArrayTasks, JobState};
+use sluice_model::named_jobs::NamedJobs;
 use sluice_model::time::Timestamp;
 
 pub struct Filter {
     pub query: HistoryQuery,
     pub from: Timestamp,
     pub until: Timestamp,
-    jobs: HashMap<JobId, Vec<JobRef>>,
+    jobs: NamedJobs,
     nodes: HashSet<String>,
 }
 
 impl Filter {
     pub fn new(query: HistoryQuery) -> Self {
-        let mut jobs: HashMap<_, Vec<_>> = HashMap::new();
-        query.filter.jobs.iter().for_each(|named| jobs.entry(named.id).or_default().push(named.clone()));
         Self {
             from: query.from.unwrap_or_default(),
             until: query.until.unwrap_or(Timestamp::NEVER),
-            jobs,
+            jobs: NamedJobs::new(&query.filter.jobs, query.whole_het),
             nodes: query.filter.nodes.iter().cloned().collect(),
             query,
         }
@@ -38,7 +36,7 @@ impl Filter {
         let (query, filter, spec) = (&self.query, &self.query.filter, &record.spec);
         let features = || spec.resources.constraint.iter().flat_map(|constraint| constraint.features());
         self.is_in_window(record)
-            && (!self.names_jobs() || self.references(record).next().is_some())
+            && (!self.names_jobs() || self.jobs.references(record).next().is_some())
             && is_among(&filter.users, &record.owner.uid)
             && !filter.except_users.contains(&record.owner.uid)
             && is_among(&query.groups, &record.owner.gid)
@@ -57,16 +55,16 @@ impl Filter {
     }
 
     pub fn admits_step(&self, attempt: &AttemptRecord, step: &StepRecord) -> bool {
-        let names_step = |named: &JobRef| named.step.is_none_or(|id| id == step.step);
         step.start.seconds() <= self.until.seconds()
             && step.end.is_none_or(|end| end >= self.from)
-            && (!self.names_jobs() || self.references(attempt).any(names_step))
+            && self.jobs.has_step(attempt, step.step)
             && self.has_node(&step.node_list)
     }
 
     /// Leaves an array's waiting tasks with only those that the query names.
     pub fn narrow(&self, record: &mut AttemptRecord) {
         let named = self
+            .jobs
             .references(record)
             .try_fold(IndexSet::default(), |all, named| Some(all.union(named.tasks.as_ref()?)));
         if let Some(named) = named.filter(|named| !named.is_empty())
@@ -74,19 +72,6 @@ impl Filter {
         {
             *tasks = tasks.intersection(&named);
         }
-    }
-
-    fn references(&self, record: &AttemptRecord) -> impl Iterator<Item = &JobRef> {
-        let job = record.attempt.job;
-        let array = record.array.as_ref().map(|part| part.array).filter(|array| *array != job);
-        let candidates = std::iter::once(job).chain(array).filter_map(|id| self.jobs.get(&id)).flatten();
-        candidates.filter(|named| match (&named.tasks, &record.array) {
-            (None, _) => true,
-            (Some(tasks), Some(part)) => {
-                part.array == named.id && !tasks.intersection(&part.indexes()).is_empty()
-            }
-            (Some(_), None) => false,
-        })
     }
 
     fn is_in_window(&self, record: &AttemptRecord) -> bool {

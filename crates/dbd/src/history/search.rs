@@ -23,7 +23,7 @@ pub struct Statement {
     pub parameters: Vec<Value>,
 }
 
-/// The places of the jobs that are named. Named tasks cost a statement for each array.
+/// The places of the jobs that are named, and of their fellow components. Named tasks cost a statement for each array.
 pub fn named(jobs: &[JobRef], limit: usize) -> Vec<Statement> {
     let whole = number_list(jobs.iter().filter(|job| job.tasks.is_none()).map(|job| job.id.0));
     let mut ranges = BTreeMap::new();
@@ -34,12 +34,13 @@ pub fn named(jobs: &[JobRef], limit: usize) -> Vec<Statement> {
         }
     }
     let tasks = ranges.into_iter().map(|(array, (first, last))| {
-        [
+        vec![
             format!("array_id = {array} AND array_task BETWEEN {first} AND {last}"),
             format!("array_id = {array} AND array_task IS NULL"),
         ]
     });
-    std::iter::once([format!("job_id IN ({whole})"), format!("array_id IN ({whole})")])
+    let components = format!("het_id IN (SELECT het_id FROM jobs named WHERE named.job_id IN ({whole}))");
+    std::iter::once(vec![format!("job_id IN ({whole})"), format!("array_id IN ({whole})"), components])
         .chain(tasks)
         .map(|conditions| Statement { sql: union(conditions, limit), parameters: Vec::new() })
         .collect()

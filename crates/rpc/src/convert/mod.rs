@@ -1,5 +1,6 @@
 //! Which field of the model goes in which field of the protocol. The compiler checks that none is missed.
 
+mod diagnostics;
 mod link;
 mod step;
 mod task;
@@ -226,7 +227,7 @@ wire_message!(accounting::Delivery <=> pb::Delivery { cluster, store, entries })
 wire_message!(accounting::Bounds <=> pb::Bounds { min, max });
 wire_message!(accounting::HistoryQuery <=> pb::HistoryQuery {
     filter, clusters, groups, reasons, constraints, cpus, nodes, time_limit_minutes, from, until,
-    duplicates, steps,
+    duplicates, steps, whole_het,
 });
 wire_message!(accounting::HistoryEntry <=> pb::HistoryEntry { cluster, attempt, steps });
 wire_message!(accounting::HistoryPage <=> pb::HistoryPage { entries });

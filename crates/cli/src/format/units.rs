@@ -1,4 +1,4 @@
-//! Sizes and CPU times as sacct writes them.
+//! Sizes and CPU times as sacct and sstat write them.
 
 use sluice_model::time::long_form;
 
