@@ -6,12 +6,15 @@ use std::process::ExitCode;
 mod allocation;
 mod format;
 mod input;
+pub mod json;
+mod json_option;
 mod links;
 pub mod options;
 mod sacct;
 mod sbatch;
 mod scancel;
 mod scontrol;
+mod sdiag;
 mod session;
 mod show;
 mod sinfo;
@@ -31,6 +34,7 @@ pub const COMMANDS: &[Command] = &[
     Command { name: "sbatch", main: sbatch::main, options: sbatch::OPTIONS },
     Command { name: "scancel", main: scancel::main, options: scancel::OPTIONS },
     Command { name: "scontrol", main: scontrol::main, options: scontrol::OPTIONS },
+    Command { name: "sdiag", main: sdiag::main, options: sdiag::OPTIONS },
     Command { name: "sinfo", main: sinfo::main, options: sinfo::OPTIONS },
     Command { name: "squeue", main: squeue::main, options: squeue::OPTIONS },
 ];

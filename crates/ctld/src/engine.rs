@@ -17,6 +17,7 @@ use sluice_rpc::{ToWire, pb};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::blobs::BlobCache;
+use crate::counters::Counters;
 use crate::handle::{Handle, Message, Reply};
 use crate::links::Links;
 use crate::machine::{Batch, Effect, Machine};
@@ -53,6 +54,7 @@ pub struct Engine {
     failure: watch::Sender<String>,
     ledger_written: watch::Sender<u64>,
     ledger_delivered: watch::Receiver<u64>,
+    counters: Arc<Counters>,
 }
 
 impl Engine {
@@ -76,6 +78,7 @@ impl Engine {
             roster: roster.subscribe(),
             ledger_written: ledger_written.subscribe(),
             ledger_delivered: ledger_delivered.clone(),
+            counters: Counters::new(machine.state()).into(),
         };
         let engine = Self {
             machine,
@@ -94,6 +97,7 @@ impl Engine {
             failure,
             ledger_written,
             ledger_delivered,
+            counters: handle.counters.clone(),
         };
         Ok((engine, handle))
     }
@@ -104,9 +108,13 @@ impl Engine {
         loop {
             self.machine.advance(now());
             inbox.drain(..).for_each(|message| self.take(message));
-            let batch = self.machine.finish_batch();
+            let began = Instant::now();
+            let (batch, took) = (self.machine.finish_batch(), began.elapsed());
             match self.commit(&batch).await {
-                Ok(()) => self.let_out(batch).await,
+                Ok(()) => {
+                    self.counters.batch(&batch, &self.snapshots.borrow().state, took);
+                    self.let_out(batch).await;
+                }
                 Err(error) if error.is::<Superseded>() => return Err(error),
                 Err(error) => tokio::select! {
                     recovered = self.recover(error) => recovered?,
@@ -114,7 +122,7 @@ impl Engine {
                 },
             }
             if self.messages.is_empty() && !self.machine.has_output() {
-                self.machine.plan_ahead().map(|snapshot| self.snapshots.send_replace(snapshot.into()));
+                self.plan_ahead();
             }
             let pause =
                 self.machine.next_wakeup().map_or(LONGEST_SLEEP, |due| due.since(now()).min(LONGEST_SLEEP));
@@ -125,6 +133,14 @@ impl Engine {
                 () = tokio::task::yield_now(), if pause.is_zero() => {}
                 () = tokio::time::sleep(pause) => {}
             }
+        }
+    }
+
+    fn plan_ahead(&mut self) {
+        let began = Instant::now();
+        if let Some(snapshot) = self.machine.plan_ahead() {
+            self.counters.plan(&snapshot, began.elapsed());
+            self.snapshots.send_replace(snapshot.into());
         }
     }
 

@@ -9,6 +9,7 @@ use sluice_model::rejection::{Rejection, RejectionKind};
 use sluice_rpc::pb;
 use tokio::sync::{mpsc, oneshot, watch};
 
+use crate::counters::Counters;
 use crate::machine::Machine;
 use crate::state::Snapshot;
 
@@ -41,6 +42,7 @@ pub struct Handle {
     /// The sequence numbers of the last entry in the outbox, and of the last that dbd has.
     pub ledger_written: watch::Receiver<u64>,
     pub ledger_delivered: watch::Receiver<u64>,
+    pub counters: Arc<Counters>,
 }
 
 impl Handle {

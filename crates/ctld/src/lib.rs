@@ -4,6 +4,7 @@
 //! its changes before anything leaves. The services, on other threads, read snapshots of `state`.
 
 mod blobs;
+mod counters;
 mod directory;
 mod engine;
 mod handle;
@@ -32,6 +33,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{oneshot, watch};
 use tonic::service::Routes;
 
+use crate::counters::Counted;
 use crate::engine::Engine;
 use crate::service::agents::AgentService;
 use crate::service::clients::ClientService;
@@ -77,9 +79,12 @@ async fn serve(source: Source, config: Arc<Config>, listener: TcpListener) -> Re
         booted: engine::now(),
         shutdown: Default::default(),
     });
-    let routes = Routes::new(services::controller_server::<ClientService>(clients.clone()))
-        .add_service(services::agents_server(AgentService::new(handle)))
-        .add_service(relay::accounting(to_dbd()?));
+    let routes = Routes::new(Counted::new(
+        services::controller_server::<ClientService>(clients.clone()),
+        &handle.counters,
+    ))
+    .add_service(services::agents_server(AgentService::new(handle)))
+    .add_service(relay::accounting(to_dbd()?));
     let server = Server::new(routes);
     server.listen_tls(listener, &credentials).context("cannot serve other hosts")?;
     server.listen_local(&config.file, Daemon::Controller).context("cannot serve this host")?;

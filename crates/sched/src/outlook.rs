@@ -74,6 +74,10 @@ impl Outlook {
         Some(ahead.map_or(Wait::Resources, |head| Wait::Priority { first: head.job }))
     }
 
+    pub fn planned_jobs(&self) -> usize {
+        self.planned.len()
+    }
+
     pub fn planned(&self, job: JobId) -> Option<&PlannedStart> {
         self.planned.get(&job)
     }

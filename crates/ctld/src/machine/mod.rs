@@ -42,7 +42,7 @@ use crate::record::{BlobId, JobRecord};
 use crate::state::{Job, Snapshot, State};
 
 /// The most jobs started in one batch, so that the first need not wait for thousands more.
-const STARTS_PER_BATCH: usize = 256;
+pub const STARTS_PER_BATCH: usize = 256;
 
 pub struct Machine {
     now: Timestamp,

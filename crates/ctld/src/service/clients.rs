@@ -271,6 +271,20 @@ impl Controller for ClientService {
         answer(self.reconfigure_as(self.caller(&request)?).await)
     }
 
+    async fn show_diagnostics(&self, request: Request<pb::Empty>) -> Answer<pb::Diagnostics> {
+        self.caller(&request)?;
+        answer(Ok(self.handle.diagnostics()))
+    }
+
+    async fn reset_diagnostics(&self, request: Request<pb::Empty>) -> Answer<pb::Empty> {
+        let slurm_user = self.handle.snapshot().state.config.slurm_user;
+        done(
+            self.caller(&request)?
+                .check(Action::Administer, slurm_user)
+                .map(|()| self.handle.counters.reset()),
+        )
+    }
+
     async fn shutdown(&self, request: Request<pb::ShutdownRequest>) -> Answer<pb::Empty> {
         let (caller, agents) = (self.caller(&request)?, request.get_ref().agents);
         let allowed = self.handle.call(move |machine| machine.shut_down(&caller, agents)).await.flatten();
