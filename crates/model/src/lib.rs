@@ -15,6 +15,7 @@ pub mod constraint;
 pub mod dependency;
 pub mod diagnostics;
 pub mod distribution;
+pub mod environment;
 pub mod file_pattern;
 pub mod gres;
 pub mod hostlist;
