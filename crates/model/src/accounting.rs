@@ -55,6 +55,8 @@ pub struct AttemptRecord {
     pub het: Option<HetPart>,
     /// The worst of its steps' but the batch step's.
     pub derived_exit: ExitStatus,
+    /// Oldest first. `node_list` and `allocated` are what it has had since the last.
+    pub earlier_sizes: Vec<EarlierSize>,
 }
 
 /// When a job or step ran, and for how many seconds it ran and was suspended.
@@ -110,6 +112,16 @@ impl AttemptRecord {
     pub fn state_of(&self, step: &StepRecord) -> JobState {
         if self.state == JobState::Suspended && step.end.is_none() { self.state } else { step.state }
     }
+}
+
+/// What an attempt held until it was resized.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct EarlierSize {
+    pub until: Timestamp,
+    /// The attempt's by then.
+    pub suspended_ms: u64,
+    pub node_list: String,
+    pub allocated: Tres,
 }
 
 /// One step, whole. It comes after its attempt's first record, and replaces its own earlier one.
@@ -203,6 +215,34 @@ pub struct HistoryEntry {
     pub cluster: String,
     pub attempt: AttemptRecord,
     pub steps: Vec<StepRecord>,
+}
+
+impl HistoryEntry {
+    /// One entry for each size that the attempt had, so that time multiplied by size is what it held.
+    /// A step goes with the size at which it started.
+    pub fn by_size(mut self) -> Vec<Self> {
+        let (mut entries, mut suspended_ms) = (Vec::new(), 0);
+        for size in std::mem::take(&mut self.attempt.earlier_sizes) {
+            let attempt = AttemptRecord {
+                state: JobState::Resizing,
+                exit: ExitStatus::SUCCESS,
+                end: Some(size.until),
+                suspended_ms: size.suspended_ms.saturating_sub(suspended_ms),
+                suspended_at: None,
+                node_list: size.node_list,
+                allocated: size.allocated,
+                ..self.attempt.clone()
+            };
+            let steps = self.steps.extract_if(.., |step| step.start <= size.until).collect();
+            entries.push(Self { cluster: self.cluster.clone(), attempt, steps });
+            let rest = &mut self.attempt;
+            (rest.submitted, rest.eligible, rest.start) = (size.until, Some(size.until), Some(size.until));
+            suspended_ms = size.suspended_ms;
+        }
+        self.attempt.suspended_ms = self.attempt.suspended_ms.saturating_sub(suspended_ms);
+        entries.push(self);
+        entries
+    }
 }
 
 /// Part of the answer to a [`HistoryQuery`], in the order that sacct prints.

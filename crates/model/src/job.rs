@@ -26,6 +26,8 @@ word_enum!(
     Requeued = "REQUEUED" | "RQ",
     /// Requeued and held for its exit code.
     SpecialExit = "SPECIAL_EXIT" | "SE",
+    /// In accounting: the part of an attempt before it was resized.
+    Resizing = "RESIZING" | "RS",
 });
 
 impl JobState {
@@ -46,6 +48,7 @@ impl JobState {
             Self::Completing => "CG",
             Self::Requeued => "RQ",
             Self::SpecialExit => "SE",
+            Self::Resizing => "RS",
         }
     }
 

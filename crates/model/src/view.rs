@@ -104,6 +104,8 @@ pub struct JobDetail {
     pub system_comment: Option<String>,
     /// The worst of its steps' but the batch step's.
     pub derived_exit: ExitStatus,
+    /// When it last shrank.
+    pub resized: Option<Timestamp>,
 }
 
 /// Part of the answer to a [`JobQuery`]. Jobs come in id order.

@@ -96,6 +96,7 @@ fn detail() -> JobDetail {
         planned_nodes: String::new(),
         system_comment: None,
         derived_exit: Default::default(),
+        resized: None,
     }
 }
 

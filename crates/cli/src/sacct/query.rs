@@ -72,8 +72,8 @@ fn jobs(text: &str) -> Result<Vec<JobRef>, ParseError> {
 }
 
 fn state(text: &str) -> Result<JobState, ParseError> {
-    // Slurm records these two. No job here has them, and no record is `Completing` either.
-    if ["RS", "RESIZING", "RV", "REVOKED"].iter().any(|name| name.eq_ignore_ascii_case(text)) {
+    // Slurm records this one. No job here has it, and no record is `Completing` either.
+    if ["RV", "REVOKED"].iter().any(|name| name.eq_ignore_ascii_case(text)) {
         return Ok(JobState::Completing);
     }
     match text.parse()? {

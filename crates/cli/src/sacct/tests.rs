@@ -45,6 +45,7 @@ fn pending() -> HistoryEntry {
         allocated: Tres::default(),
         derived_exit: Default::default(),
         het: None,
+        earlier_sizes: Vec::new(),
     };
     HistoryEntry { cluster: "alpha".into(), attempt, steps: Vec::new() }
 }

@@ -5,6 +5,7 @@ mod job_changes;
 mod jobs;
 mod keyword;
 mod records;
+mod resize;
 mod table;
 mod update;
 

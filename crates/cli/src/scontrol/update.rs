@@ -8,7 +8,7 @@ use sluice_rpc::client::Patience;
 use sluice_rpc::{ToWire, pb};
 
 use super::keyword::{self, Operator, Pair};
-use super::{Control, job_changes, jobs};
+use super::{Control, job_changes, jobs, resize};
 use crate::input;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -48,7 +48,12 @@ pub fn update(control: &mut Control, words: &[String]) -> Result<()> {
     match entity(words, &pairs)? {
         Entity::Job => {
             let (filter, changes) = job_changes::read(&pairs)?;
-            jobs::command(control, filter, JobAction::Update(changes.into()))
+            let resizes = changes.min_nodes.is_some() || changes.required_nodes.is_some();
+            jobs::command(control, filter.clone(), JobAction::Update(changes.into()))?;
+            if resizes && !control.has_failed {
+                resize::write_scripts(control, &filter.jobs)?;
+            }
+            Ok(())
         }
         Entity::Node => {
             let changes: pb::NodeChanges = node_changes(&pairs)?.to_wire();

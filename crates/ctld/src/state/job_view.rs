@@ -147,6 +147,7 @@ impl Snapshot {
             planned_nodes: planned.map(|planned| planned.nodes.clone()).unwrap_or_default(),
             system_comment: job.note.clone(),
             derived_exit: Default::default(),
+            resized: None,
         }
     }
 

@@ -39,6 +39,7 @@ impl State {
             allocated: run.map(|run| run.allocated.clone()).unwrap_or_default(),
             derived_exit: Default::default(),
             het: None,
+            earlier_sizes: Vec::new(),
         }
     }
 }

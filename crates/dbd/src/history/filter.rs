@@ -93,6 +93,9 @@ impl Filter {
         match state {
             JobState::Pending => overlaps(record.eligible, record.start.or(record.end)),
             JobState::Running => record.state != JobState::Suspended && overlaps(record.start, record.end),
+            JobState::Resizing => {
+                record.earlier_sizes.iter().any(|size| overlaps(Some(size.until), Some(size.until)))
+            }
             JobState::Suspended => overlaps(record.suspended_at, record.end),
             ended => {
                 record.state == ended

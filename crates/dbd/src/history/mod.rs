@@ -87,12 +87,12 @@ impl<'a> History<'a> {
             self.drop_superseded(&mut batch).await?;
         }
         let mut steps = self.steps(&batch).await?;
-        let entries = batch.into_iter().map(|Found { place, cluster, mut record, .. }| {
+        let entries = batch.into_iter().flat_map(|Found { place, cluster, mut record, .. }| {
             let mut steps = steps.remove(&place.2).unwrap_or_default();
             steps.retain(|step| self.filter.admits_step(&record, step));
             steps.sort_by_key(|step| step.step);
             self.filter.narrow(&mut record);
-            HistoryEntry { cluster, attempt: record, steps }
+            HistoryEntry { cluster, attempt: record, steps }.by_size()
         });
         Ok(Some(entries.collect()))
     }

@@ -47,6 +47,7 @@ pub fn job(id: u32, submitted: i64) -> AttemptRecord {
         allocated: Tres::default(),
         derived_exit: Default::default(),
         het: None,
+        earlier_sizes: Vec::new(),
     }
 }
 

@@ -88,7 +88,7 @@ wire_message!(allocation::Allocation <=> pb::Allocation { shares });
 
 wire_enum!(job::JobState <=> pb::JobState {
     Pending, Running, Suspended, Completed, Cancelled, Failed, Timeout, NodeFail, Preempted, BootFail,
-    Deadline, OutOfMemory, Completing, Requeued, SpecialExit,
+    Deadline, OutOfMemory, Completing, Requeued, SpecialExit, Resizing,
 });
 wire_message!(job::Owner <=> pb::Owner { uid, gid, user, group });
 wire_oneof!(job::ArrayTasks <=> pb::ArrayTasks, pb::array_tasks::Kind { One, Folded });
@@ -136,7 +136,7 @@ wire_message!(view::JobView <=> pb::JobView {
 });
 wire_message!(view::JobDetail <=> pb::JobDetail {
     owner, spec, dependency, eligible, suspended_at, seconds_before_suspend, restarts, exit, tasks, memory,
-    whole_nodes, requested, allocated, allocation, planned_nodes, system_comment, derived_exit,
+    whole_nodes, requested, allocated, allocation, planned_nodes, system_comment, derived_exit, resized,
 });
 wire_message!(view::JobPage <=> pb::JobPage { jobs });
 wire_message!(view::NodeView <=> pb::NodeView {
@@ -217,8 +217,9 @@ wire_message!(agent::Termination <=> pb::Termination { attempt, cause });
 wire_message!(accounting::AttemptRecord <=> pb::AttemptRecord {
     attempt, created, array, owner, spec, partition, state, reason, priority, exit, cancelled_by,
     failed_node, system_comment, time_limit, submitted, eligible, start, end, suspended_ms, suspended_at,
-    node_list, requested, allocated, het, derived_exit,
+    node_list, requested, allocated, het, derived_exit, earlier_sizes,
 });
+wire_message!(accounting::EarlierSize <=> pb::EarlierSize { until, suspended_ms, node_list, allocated });
 wire_message!(accounting::StepRecord <=> pb::StepRecord {
     attempt, created, step, name, state, exit, start, end, node_list, tasks, allocated, usage, cancelled_by, time_limit, distribution, origin,
 });
