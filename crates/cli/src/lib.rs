@@ -11,6 +11,7 @@ mod json_option;
 mod links;
 pub mod options;
 mod sacct;
+mod salloc;
 mod sbatch;
 mod scancel;
 mod scontrol;
@@ -31,6 +32,7 @@ pub struct Command {
 
 pub const COMMANDS: &[Command] = &[
     Command { name: "sacct", main: sacct::main, options: sacct::OPTIONS },
+    Command { name: "salloc", main: salloc::main, options: salloc::OPTIONS },
     Command { name: "sbatch", main: sbatch::main, options: sbatch::OPTIONS },
     Command { name: "scancel", main: scancel::main, options: scancel::OPTIONS },
     Command { name: "scontrol", main: scontrol::main, options: scontrol::OPTIONS },

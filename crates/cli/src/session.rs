@@ -158,7 +158,7 @@ impl Cluster {
     }
 }
 
-fn call_failure(error: CallError) -> anyhow::Error {
+pub fn call_failure(error: CallError) -> anyhow::Error {
     match error {
         CallError::Rejected(rejection) => rejection.into(),
         other => other.into(),

@@ -3,6 +3,9 @@
 use std::ffi::OsString;
 use std::process::ExitCode;
 
+use anyhow::{Context, Result};
+
+use super::resources;
 use crate::options::{Options, Syntax};
 
 const SEPARATOR: &str = ":";
@@ -63,6 +66,23 @@ pub fn carry_over(components: Vec<Options>) -> Vec<Options> {
         settled.push(own.over(earlier));
     }
     settled
+}
+
+/// Carries options over, settles their conflicts, and lists them under `--verbose`.
+pub fn settle(command: &str, components: Vec<Options>) -> Result<Vec<Options>> {
+    let mut components = carry_over(components);
+    for options in &mut components {
+        resources::settle_conflicts(options)?;
+        if options.has("verbose") {
+            super::list_options(command, options);
+        }
+    }
+    Ok(components)
+}
+
+/// The last component's operands with every component's options, for those that steer the command itself.
+pub fn whole(components: &[Options]) -> Result<Options> {
+    components.iter().rev().cloned().reduce(Options::over).context("the job has no component")
 }
 
 #[cfg(test)]

@@ -10,15 +10,20 @@ use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::stat::{Mode, umask};
 use sluice_model::ParseError;
 use sluice_model::rejection::RejectionKind;
-use sluice_model::spec::{JobSpec, LimitChoice, LimitKind, MAX_ENVIRONMENT_BYTES, ProcessContext, SoftLimit};
+use sluice_model::spec::{LimitChoice, LimitKind, MAX_ENVIRONMENT_BYTES, ProcessContext, SoftLimit};
 
-use super::step_defaults;
+use super::job;
 use crate::input;
 use crate::options::Options;
 
 pub type Environment = BTreeMap<Vec<u8>, Vec<u8>>;
 
-pub fn context(options: &Options, spec: &JobSpec, arguments: Vec<Bytes>) -> Result<ProcessContext> {
+/// For a batch script. `variables` are those that its options set.
+pub fn context(
+    options: &Options,
+    variables: Vec<(String, String)>,
+    arguments: Vec<Bytes>,
+) -> Result<ProcessContext> {
     let from_file = options.read("export-file", export_file)?;
     let default = if from_file.is_some() { "NIL" } else { "ALL" };
     let list = options.value("export");
@@ -27,9 +32,9 @@ pub fn context(options: &Options, spec: &JobSpec, arguments: Vec<Bytes>) -> Resu
     // An enclosing job's value would contradict the memory that the node announces for this one.
     environment.remove(&b"SLURM_MEM_PER_GPU"[..]);
 
-    let mut variables = step_defaults::variables(options, spec)?;
-    variables.push(("SLURM_SUBMIT_DIR", input::absolute(".")?));
-    variables.push(("SLURM_SUBMIT_HOST", spec.submit_host.clone()));
+    environment.extend(variables.into_iter().map(|(name, value)| (name.into(), value.into())));
+
+    let mut variables = submit_place()?;
     variables.push(("SLURM_PRIO_PROCESS", niceness().to_string()));
     variables.extend(
         list.filter(|list| !list.eq_ignore_ascii_case("ALL")).map(|list| ("SLURM_EXPORT_ENV", list.into())),
@@ -54,6 +59,10 @@ pub fn context(options: &Options, spec: &JobSpec, arguments: Vec<Bytes>) -> Resu
         propagate: options.read("propagate", limit_choice)?,
         login_environment,
     })
+}
+
+pub fn submit_place() -> Result<Vec<(&'static str, String)>> {
+    Ok(vec![("SLURM_SUBMIT_DIR", input::absolute(".")?), ("SLURM_SUBMIT_HOST", job::short_host_name()?)])
 }
 
 pub fn ours() -> Environment {

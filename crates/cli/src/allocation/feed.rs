@@ -6,11 +6,11 @@ use std::os::fd::{AsFd, BorrowedFd};
 use anyhow::{Context, Result};
 use nix::sys::signal::{SigSet, SigmaskHow};
 use sluice_rpc::FromWire;
-use sluice_rpc::client::{CallError, Patience, Steps};
+use sluice_rpc::client::{Patience, Steps};
 use tonic::{Response, Status, Streaming};
 
 use crate::links::{Mailbox, Poster};
-use crate::session::Cluster;
+use crate::session::{Cluster, call_failure};
 
 /// A call that answers with a stream.
 pub trait Followed: Send + 'static {
@@ -87,8 +87,5 @@ fn relay<F: Followed>(
         }
         Err(Status::unavailable("the controller closed the stream"))
     });
-    match outcome {
-        Err(CallError::Rejected(rejection)) => Err(rejection.into()),
-        outcome => Ok(outcome??),
-    }
+    Ok(outcome.map_err(call_failure)??)
 }

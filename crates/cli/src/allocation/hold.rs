@@ -115,15 +115,6 @@ impl Asker {
         if self.holder == Holder::Srun { "srun" } else { "salloc" }
     }
 
-    /// What goes before Slurm's words for a rejection.
-    pub fn refusal(self) -> &'static str {
-        if self.holder == Holder::Srun {
-            "Unable to allocate resources"
-        } else {
-            "Job submit/allocate failed"
-        }
-    }
-
     pub fn say(self, line: impl Display) {
         if !self.quiet {
             session::note(format_args!("{}: {line}", self.name()));

@@ -1,34 +1,63 @@
-//! The variables through which a job's steps, and its script, learn of sbatch's options.
+//! The variables through which a job's steps, and its script or command, learn of its options.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result};
+use sluice_model::binding::{GpuBind, GpuBindKind, MemoryBind};
+use sluice_model::distribution::{Distribution, NodeOrder};
 use sluice_model::resources::{MemoryUnit, Resources};
 use sluice_model::spec::{JobSpec, OpenMode};
 
 use super::resources::{gpu_count, listed_nodes};
-use crate::input;
 use crate::options::Options;
 
 /// Options that are passed on as they were typed.
-const ECHOED: [(&str, &str); 8] = [
+const ECHOED: [(&str, &str); 11] = [
     ("dependency", "SLURM_JOB_DEPENDENCY"),
     ("gpus", "SLURM_GPUS"),
     ("gpus-per-node", "SLURM_GPUS_PER_NODE"),
+    ("gpus-per-socket", "SLURM_GPUS_PER_SOCKET"),
     ("gpus-per-task", "SLURM_GPUS_PER_TASK"),
     ("cpus-per-gpu", "SLURM_CPUS_PER_GPU"),
     ("ntasks-per-gpu", "SLURM_NTASKS_PER_GPU"),
     ("ntasks-per-core", "SLURM_NTASKS_PER_CORE"),
+    ("ntasks-per-socket", "SLURM_NTASKS_PER_SOCKET"),
     ("hint", "SLURM_HINT"),
+    ("mem-bind", "SLURM_MEM_BIND"),
 ];
 
+const OF_WHOLE_JOB: [&str; 4] =
+    ["SLURM_JOB_DEPENDENCY", "SLURM_MEM_BIND", "SLURM_MEM_BIND_VERBOSE", "SLURM_OPEN_MODE"];
+
 pub type Variables = Vec<(&'static str, String)>;
+
+/// Those of a job's components. With several, each name ends in its component's number.
+pub fn of_job<'a>(
+    components: impl ExactSizeIterator<Item = (&'a Options, &'a JobSpec)>,
+) -> Result<Vec<(String, String)>> {
+    let is_heterogeneous = components.len() > 1;
+    let mut named = Vec::new();
+    for (offset, (options, spec)) in components.enumerate() {
+        for (name, value) in variables(options, spec)? {
+            if is_heterogeneous && !OF_WHOLE_JOB.contains(&name) {
+                named.extend(
+                    ["HET", "PACK"].map(|word| (format!("{name}_{word}_GROUP_{offset}"), value.clone())),
+                );
+            } else {
+                named.push((name.into(), value));
+            }
+        }
+    }
+    Ok(named)
+}
 
 pub fn variables(options: &Options, spec: &JobSpec) -> Result<Variables> {
     let resources = &*spec.resources;
     let gpu_memory = resources.memory.filter(|memory| memory.per == MemoryUnit::Gpu);
     let gpu_bind = options.read("gpu-bind", |text| gpu_binding(text, resources))?;
-    let tres_bind = options.read("tres-bind", |text| tres_binding(text, resources))?;
+    let tres_bind =
+        options.read("tres-bind", |text| GpuBind::from_tres_bind(text).map(|_| text.to_owned()))?;
     let per_task = Some(gpu_count(&resources.gres_per_task)).filter(|count| *count > 0);
     let implied = gpu_bind.clone().or(per_task.map(|count| format!("per_task:{count}")));
+    let memory_bind: Option<MemoryBind> = options.parse("mem-bind")?;
     let derived = [
         ("SLURM_MEM_PER_GPU", gpu_memory.map(|memory| memory.megabytes.to_string())),
         (
@@ -37,70 +66,33 @@ pub fn variables(options: &Options, spec: &JobSpec) -> Result<Variables> {
         ),
         ("SLURM_GPU_BIND", gpu_bind),
         ("SLURM_TRES_BIND", tres_bind.or(implied.map(|binding| format!("gres/gpu:{binding}")))),
+        (
+            "SLURM_MEM_BIND_VERBOSE",
+            memory_bind.map(|bind| if bind.verbose { "verbose" } else { "quiet" }.into()),
+        ),
     ];
     let echoed = ECHOED.map(|(long, name)| (name, options.value(long).map(str::to_owned)));
     let mut variables: Variables =
         echoed.into_iter().chain(derived).filter_map(|(name, value)| Some((name, value?))).collect();
-    variables.extend(options.read("mem-bind", memory_binding)?.unwrap_or_default());
-    variables.extend(options.read("distribution", distribution)?.unwrap_or_default());
-    if variables.iter().any(|(name, value)| *name == "SLURM_DISTRIBUTION" && value.starts_with("arbitrary")) {
-        variables.push(("SLURM_ARBITRARY_NODELIST", listed_nodes(options)?.join(",")));
+    let plane_size = std::env::var("SLURM_DIST_PLANESIZE").ok();
+    let read = |text: &str| Distribution::parse_with_plane(text, plane_size.as_deref());
+    if let Some(distribution) = options.read("distribution", read)? {
+        variables.extend(distribution.variables());
+        if distribution.nodes == Some(NodeOrder::Arbitrary) {
+            variables.push(("SLURM_ARBITRARY_NODELIST", listed_nodes(options)?.join(",")));
+        }
     }
     Ok(variables)
 }
 
-/// `NODES[:SOCKETS[:CORES]][,Pack|NoPack]`, where `*` is the default of its level.
-fn distribution(text: &str) -> Result<Variables> {
-    let expected = "expected block, cyclic, arbitrary or plane=N, then :block, :cyclic or :fcyclic, then ,Pack or ,NoPack";
-    let text = text.to_ascii_lowercase();
-    let (methods, packing) = text.split_at(text.find(',').unwrap_or(text.len()));
-    ensure!(["", ",pack", ",nopack"].contains(&packing), expected);
-    if let Some(size) = methods.strip_prefix("plane=") {
-        let size = input::count(size)?.to_string();
-        return Ok(vec![("SLURM_DISTRIBUTION", format!("plane{packing}")), ("SLURM_DIST_PLANESIZE", size)]);
-    }
-    let mut levels: Vec<&str> = Vec::new();
-    for method in methods.split(':') {
-        levels.push(match (&levels[..], method) {
-            ([], "*") => "block",
-            ([_], "*") => "cyclic",
-            ([_, sockets], "*") => *sockets,
-            ([], "block" | "cyclic" | "arbitrary") | ([_] | [_, _], "block" | "cyclic" | "fcyclic") => method,
-            _ => bail!(expected),
-        });
-    }
-    Ok(vec![("SLURM_DISTRIBUTION", format!("{}{packing}", levels.join(":")))])
-}
-
-/// Checks a list of numbers or masks, each of which may be repeated as in `0*4,1*4`.
-fn check_map(list: &str, is_mask: bool) -> Result<()> {
-    for item in list.split(',') {
-        let (value, repeats) = item.split_once('*').unwrap_or((item, "1"));
-        let hexadecimal = value.strip_prefix("0x").or(is_mask.then_some(value));
-        let (digits, radix) = hexadecimal.map_or((value, 10), |digits| (digits, 16));
-        ensure!(u128::from_str_radix(digits, radix).is_ok(), "\"{value}\" is not a number");
-        input::count(repeats)?;
-    }
-    Ok(())
-}
-
+/// As typed, but a bare `per_task` is given its count.
 fn gpu_binding(text: &str, resources: &Resources) -> Result<String> {
-    let binding = text.strip_prefix("verbose,").unwrap_or(text);
-    match binding.split_once(':').unwrap_or((binding, "")) {
-        ("closest" | "none" | "verbose", "") => {}
-        ("per_task", "") => {
-            let count =
-                gpus_per_task(resources).context("the GPUs for each task are not known; give per_task:N")?;
-            return Ok(format!("{}:{count}", text.trim_end_matches(':')));
-        }
-        ("per_task" | "single", count) => drop(input::count(count)?),
-        ("map_gpu", list) => check_map(list, false)?,
-        ("mask_gpu", list) => check_map(list, true)?,
-        _ => bail!(
-            "expected [verbose,] and closest, none, per_task:N, single:N, map_gpu:LIST or mask_gpu:LIST"
-        ),
+    let binding: GpuBind = text.parse()?;
+    if binding.kind != Some(GpuBindKind::PerTask) || binding.count > 0 {
+        return Ok(text.into());
     }
-    Ok(text.into())
+    let count = gpus_per_task(resources).context("the GPUs for each task are not known; give per_task:N")?;
+    Ok(format!("{}:{count}", text.trim_end_matches(':')))
 }
 
 /// `--gpus-per-task`, or else the GPUs divided among the tasks if that leaves none over.
@@ -115,35 +107,6 @@ fn gpus_per_task(resources: &Resources) -> Option<u64> {
     share(gpu_count(&resources.gres_per_task), Some(1))
         .or_else(|| share(gpu_count(&resources.gres_per_job), tasks))
         .or_else(|| share(per_node.saturating_mul(nodes.into()), tasks))
-}
-
-/// `gres/NAME:BINDING`, joined by `+`.
-fn tres_binding(text: &str, resources: &Resources) -> Result<String> {
-    for item in text.split('+') {
-        let named = item.strip_prefix("gres/").and_then(|rest| rest.split_once(':'));
-        let (_, binding) = named.context("expected gres/NAME:BINDING")?;
-        gpu_binding(&binding.replacen("map:", "map_gpu:", 1).replacen("mask:", "mask_gpu:", 1), resources)?;
-    }
-    Ok(text.into())
-}
-
-fn memory_binding(text: &str) -> Result<Variables> {
-    let mut verbosity = "quiet";
-    let mut rest = text;
-    while !rest.is_empty() {
-        if let Some(list) = rest.strip_prefix("map_mem:").or_else(|| rest.strip_prefix("mask_mem:")) {
-            check_map(list, rest.starts_with("mask"))?;
-            break;
-        }
-        let (word, after) = rest.split_once(',').unwrap_or((rest, ""));
-        match word {
-            "v" | "verbose" => verbosity = "verbose",
-            "q" | "quiet" | "p" | "prefer" | "no" | "none" | "rank" | "local" | "sort" | "nosort" => {}
-            _ => bail!("expected [verbose,][prefer,] and none, rank, local, map_mem:LIST or mask_mem:LIST"),
-        }
-        rest = after;
-    }
-    Ok(vec![("SLURM_MEM_BIND", text.into()), ("SLURM_MEM_BIND_VERBOSE", verbosity.into())])
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 //! A peer is contacted once something is sent to it, at most `TreeWidth` at a time. Messages are held back
 //! until its handshake is done, so a try that fails has had no effect and is repeated.
 
+mod access;
 mod mailbox;
 mod socket;
 

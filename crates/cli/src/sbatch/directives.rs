@@ -14,20 +14,40 @@ const COMMAND_LINE_ONLY: [&str; 3] = ["help", "usage", "version"];
 
 /// Reads the `#SBATCH` lines, and beneath them in precedence any `#PBS` and `#BSUB` lines. Those that
 /// cannot be translated are skipped with a warning, as a script may be written for several schedulers.
-pub fn read(script: &[u8], file: &str, ignore_foreign: bool, warnings: &mut Vec<String>) -> Result<Options> {
+///
+/// There is one set of options for each component, and so at least one.
+pub fn read(
+    script: &[u8],
+    file: &str,
+    ignore_foreign: bool,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<Options>> {
     let no_options = || SYNTAX.parse(Vec::<String>::new());
-    let (mut own, mut foreign) = (no_options()?, no_options()?);
+    let (mut components, mut own, mut foreign) = (Vec::new(), no_options()?, no_options()?);
     let origin = |line| Origin::Directive { file: file.into(), line };
     for (line, number) in header(script) {
         let old_spelling = line.strip_prefix("#SLURM").filter(|rest| rest.trim_start().starts_with('-'));
-        if let Some(rest) = line.strip_prefix("#SBATCH").or(old_spelling) {
-            let options = words(rest, &line).and_then(|words| parse(words, &origin(number)));
-            own.extend(options.map_err(|why| InvalidOption(format!("{file}:{number}: {why:#}")))?);
+        let Some(rest) = line.strip_prefix("#SBATCH").or(old_spelling) else { continue };
+        let invalid = |why| InvalidOption(format!("{file}:{number}: {why:#}"));
+        let mut words = words(rest, &line).map_err(invalid)?;
+        if let Some(separator) = words.first().filter(|word| is_separator(word)) {
+            if separator.eq_ignore_ascii_case("packjob") {
+                warnings.push(format!("{file}:{number}: packjob is the old name of hetjob"));
+            }
+            if words.drain(..).len() > 1 {
+                warnings.push(format!(
+                    "{file}:{number}: as in Slurm, what follows hetjob on its line is skipped"
+                ));
+            }
+            components.push(std::mem::replace(&mut own, no_options()?));
         }
+        own.extend(parse(words, &origin(number)).map_err(invalid)?);
     }
-    warnings.extend(own.all("wrap").map(|given| format!("--wrap{} has no effect in a script", given.origin)));
-    if ignore_foreign || own.has("ignore-pbs") {
-        return Ok(own);
+    components.push(own);
+    let wraps = components.iter().flat_map(|own| own.all("wrap"));
+    warnings.extend(wraps.map(|given| format!("--wrap{} has no effect in a script", given.origin)));
+    if ignore_foreign || components.iter().any(|own| own.has("ignore-pbs")) {
+        return Ok(components);
     }
     for (line, number) in header(script) {
         if let Some((scheduler, rest)) = Scheduler::of_directive(&line) {
@@ -39,7 +59,11 @@ pub fn read(script: &[u8], file: &str, ignore_foreign: bool, warnings: &mut Vec<
             }
         }
     }
-    Ok(own.over(foreign))
+    Ok(components.into_iter().map(|own| own.over(foreign.clone())).collect())
+}
+
+fn is_separator(word: &str) -> bool {
+    ["hetjob", "packjob"].iter().any(|separator| separator.eq_ignore_ascii_case(word))
 }
 
 /// The numbered lines before the first command.
@@ -63,7 +87,6 @@ fn parse(words: Vec<String>, origin: &Origin) -> Result<Options> {
     }
     match options.operands.first().map(|operand| operand.to_string_lossy()).as_deref() {
         None => Ok(options),
-        Some("hetjob" | "packjob") => bail!("heterogeneous jobs are not supported by Sluice"),
         Some(stray) => bail!("Invalid directive found in batch script: {stray}"),
     }
 }
@@ -74,6 +97,16 @@ mod tests {
 
     fn read_header(lines: &str) -> Result<Options> {
         read(format!("#!/bin/sh\n{lines}").as_bytes(), "job.sh", false, &mut Vec::new())
+            .map(|mut all| all.remove(0))
+    }
+
+    #[test]
+    fn hetjob_starts_the_next_component() {
+        let script = b"#SBATCH -n1\n#SBATCH hetjob\n#SBATCH -n2\n#SBATCH PackJob -n9\n";
+        let mut warnings = Vec::new();
+        let components = read(script, "job.sh", false, &mut warnings).unwrap();
+        let tasks: Vec<_> = components.iter().map(|options| options.value("ntasks")).collect();
+        assert_eq!((tasks, warnings.len()), (vec![Some("1"), Some("2"), None], 2));
     }
 
     #[test]
@@ -86,7 +119,7 @@ mod tests {
 
     #[test]
     fn mistakes_name_their_line() {
-        for bad in ["--no-such", "--job-name = x", "-J 'open", "-t", "hetjob", "--help", "--reboot"] {
+        for bad in ["--no-such", "--job-name = x", "-J 'open", "-t", "stray", "--help", "--reboot"] {
             let error = read_header(&format!("\n#SBATCH {bad}")).unwrap_err().to_string();
             assert!(error.starts_with("job.sh:3: "), "{error}");
         }
@@ -100,7 +133,7 @@ mod tests {
         assert_eq!((options.value("job-name"), options.value("partition")), (Some("own"), Some("dev")));
         let mut warnings = Vec::new();
         let options = read(b"#BSUB -R span\n#BSUB -q dev", "job.sh", false, &mut warnings).unwrap();
-        assert!(options.has("partition") && warnings[0].starts_with("job.sh:1: #BSUB -R"), "{warnings:?}");
+        assert!(options[0].has("partition") && warnings[0].starts_with("job.sh:1: #BSUB -R"), "{warnings:?}");
         assert!(!read_header("#BSUB -R span -q dev\n#SBATCH --ignore-pbs").unwrap().has("partition"));
     }
 }

@@ -5,12 +5,28 @@ use sluice_model::rejection::RejectionKind;
 use sluice_model::spec::{ArraySpec, JobSpec, Submission};
 
 use super::script::{Script, Source};
-use crate::allocation::{job, refused};
+use crate::allocation::{environment, job, refused, step_defaults};
 use crate::input;
 use crate::options::Options;
 
-/// One component, without the script's text and context.
-pub fn submission(
+/// One for each component. The first has the script and its context.
+pub fn submissions(
+    components: &[Options],
+    script: Script,
+    submit_line: &str,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<Submission>> {
+    let read = |options| submission(options, &script, submit_line, warnings);
+    let mut submissions: Vec<_> = components.iter().map(read).collect::<Result<_>>()?;
+    let variables = step_defaults::of_job(components.iter().zip(submissions.iter().map(|part| &part.spec)))?;
+    if let Some((first, options)) = submissions.first_mut().zip(components.first()) {
+        first.context = environment::context(options, variables, script.arguments)?;
+        first.script = script.text;
+    }
+    Ok(submissions)
+}
+
+fn submission(
     options: &Options,
     script: &Script,
     submit_line: &str,

@@ -17,51 +17,42 @@ use sluice_rpc::{FromWire, pb};
 pub use table::{OPTIONS, SYNTAX};
 
 use self::script::{Script, Source};
-use crate::allocation::{self, environment, resources};
+use crate::allocation;
+use crate::allocation::components::{self, Operands};
 use crate::options::Options;
 use crate::session::{self, Cluster};
 
 const NAME: &str = SYNTAX.name;
+const REFUSAL: &str = "Batch job submission failed";
 
 pub fn main(arguments: Vec<OsString>) -> ExitCode {
     let submit_line = allocation::job::submit_line(NAME, &arguments);
-    session::run(&SYNTAX, arguments, |options| {
-        run(options, submit_line).or_else(|failure| {
-            allocation::report(&SYNTAX, "Batch job submission failed", SYNTAX.usage_status, failure)
-        })
-    })
+    let typed = match components::read(&SYNTAX, arguments, Operands::AtEnd) {
+        Ok(typed) => typed,
+        Err(status) => return status,
+    };
+    let report = |failure| allocation::report(&SYNTAX, REFUSAL, SYNTAX.usage_status, failure);
+    session::finish(NAME, run(typed, &submit_line).or_else(report))
 }
 
-fn run(mut options: Options, submit_line: String) -> Result<ExitCode> {
+fn run(typed: Vec<Options>, submit_line: &str) -> Result<ExitCode> {
     let mut cluster = Cluster::new(NAME)?;
-    if options.value("gres") == Some("help") {
+    let whole = components::whole(&typed)?;
+    if whole.value("gres") == Some("help") {
         return allocation::list_gres(&mut cluster);
     }
-    let script = Script::load(&options)?;
-    let file = match &script.source {
-        Source::File(path) => Some(path.to_string_lossy()),
-        Source::StandardInput => Some("standard input".into()),
-        Source::Wrap => None,
-    };
+    let script = Script::load(&whole)?;
     let mut warnings = Vec::new();
-    if let Some(file) = file {
-        let directives = directives::read(&script.text, &file, options.has("ignore-pbs"), &mut warnings)?;
-        options = options.over(directives);
-    }
-    resources::settle_conflicts(&mut options)?;
-    if options.has("verbose") {
-        allocation::list_options(NAME, &options);
-    }
-    let mut submission = job::submission(&options, &script, &submit_line, &mut warnings)?;
-    submission.context = environment::context(&options, &submission.spec, script.arguments)?;
-    submission.script = script.text;
+    let components =
+        components::settle(NAME, with_directives(typed, &script, whole.has("ignore-pbs"), &mut warnings)?)?;
+    let options = components::whole(&components)?;
+    let submissions = job::submissions(&components, script, submit_line, &mut warnings)?;
     let cluster_name = cluster.select(options.value("clusters"))?;
     if options.has("test-only") {
-        return allocation::forecast(NAME, &mut cluster, &[submission]);
+        return allocation::forecast(NAME, &mut cluster, &submissions);
     }
 
-    let submitted =
-        allocation::submit(&mut cluster, vec![submission]).context("Batch job submission failed")?;
+    let submitted = allocation::submit(&mut cluster, submissions).context(REFUSAL)?;
     if !options.has("quiet") {
         for warning in warnings.iter().chain(&submitted.warnings) {
             session::note(format_args!("{NAME}: warning: {warning}"));
@@ -76,6 +67,27 @@ fn run(mut options: Options, submit_line: String) -> Result<ExitCode> {
         session::print(line).with_context(|| format!("job {job} was submitted"))?;
     }
     if options.has("wait") { wait(&mut cluster, submitted.job) } else { Ok(ExitCode::SUCCESS) }
+}
+
+/// Puts each component's directives beneath its part of the command line. As in Slurm, the last part serves
+/// for all the script's further components too.
+fn with_directives(
+    mut typed: Vec<Options>,
+    script: &Script,
+    ignore_foreign: bool,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<Options>> {
+    let file = match &script.source {
+        Source::File(path) => path.to_string_lossy(),
+        Source::StandardInput => "standard input".into(),
+        Source::Wrap => return Ok(typed),
+    };
+    let directives = directives::read(&script.text, &file, ignore_foreign, warnings)?;
+    if let Some(last) = typed.last().cloned() {
+        typed.resize(typed.len().max(directives.len()), last);
+    }
+    let mut directives = directives.into_iter();
+    Ok(typed.into_iter().map(|options| directives.next().into_iter().fold(options, Options::over)).collect())
 }
 
 /// The job's exit code, or 1 if it failed without one.

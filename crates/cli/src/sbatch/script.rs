@@ -34,7 +34,6 @@ impl Script {
                 (text.into_bytes(), Source::Wrap)
             }
             (None, Some(name)) => {
-                ensure!(name != ":", "heterogeneous jobs are not supported by Sluice");
                 let path = locate(name);
                 let file =
                     File::open(&path).with_context(|| format!("Unable to open file {}", name.display()))?;

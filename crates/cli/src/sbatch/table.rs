@@ -4,10 +4,11 @@ use crate::allocation::table::{Variables, job_options};
 use crate::options::{OptionSpec, Syntax};
 
 pub const SYNTAX: Syntax = Syntax {
-    operands: "[SCRIPT [ARGUMENT...]]",
+    operands: "[: OPTIONS]... [SCRIPT [ARGUMENT...]]",
     after_help: "The script is read from standard input if none is named. Its opening comments may hold options \
                  too, on lines that start with #SBATCH. The command line overrides the environment, which \
-                 overrides the script.\n\nExample:\n  sbatch --gres=gpu:h100:4 --cpus-per-task=16 --time=2-0 train.sh",
+                 overrides the script. A lone :, or the line #SBATCH hetjob, starts the next component of a \
+                 heterogeneous job.\n\nExample:\n  sbatch --gres=gpu:h100:4 --cpus-per-task=16 --time=2-0 train.sh",
     operand_ends_options: true,
     usage_status: 255,
     ..Syntax::new("sbatch", "Submit a batch script", OPTIONS)
