@@ -9,6 +9,7 @@
 
 mod channel;
 mod pmi;
+mod pmix;
 mod serve;
 mod stream;
 mod world;
@@ -150,6 +151,14 @@ fn is_for_srun(report: &FromNode) -> bool {
     matches!(report, FromNode::Gather(_) | FromNode::Letter(_) | FromNode::Abort(_) | FromNode::Notice(_))
 }
 
+/// A rank's own call of `MPI_Abort`.
+fn aborted(rank: u32, code: i32, why: &str) -> FromNode {
+    let why = Some(why.trim()).filter(|why| !matches!(*why, "" | "N/A"));
+    let text =
+        format!("MPI: rank {rank} aborted the step{}", why.map_or(String::new(), |why| format!(": {why}")));
+    FromNode::Abort(Abort { rank, code: code.cast_unsigned(), text })
+}
+
 fn make_folder(setup: &Setup) -> anyhow::Result<TempDir> {
     let make = || -> std::io::Result<TempDir> {
         let private = std::fs::Permissions::from_mode(0o700);
@@ -170,6 +179,7 @@ fn command(setup: &Setup, folder: Option<&Path>, sockets: &[UnixStream]) -> Comm
     command.args([setup.kind.to_string(), setup.peer.to_string()]).arg(folder.unwrap_or(Path::new("")));
     command.args(sockets.iter().map(|socket| socket.as_raw_fd().to_string()));
     command.env_clear().stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    command.envs(folder.into_iter().flat_map(|folder| [("HOME", folder), ("TMPDIR", folder)]));
     // The agent's own, by which a site chooses its libpmix.
     command.envs(std::env::vars_os().filter(|(name, _)| name == "LD_LIBRARY_PATH"));
     command.envs(setup.environment.iter().filter_map(|entry| tuning(entry)));

@@ -1,9 +1,8 @@
 //! The server's process, from its exec to its exit.
 
 use std::ffi::OsString;
-use std::os::fd::{FromRawFd, RawFd};
+use std::os::fd::{AsFd, FromRawFd, RawFd};
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
 
 use anyhow::{Context, bail, ensure};
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
@@ -12,9 +11,9 @@ use nix::sys::signal::SigSet;
 use sluice_model::launch_settings::Mpi;
 use sluice_model::link::{Abort, FromNode};
 
-use super::channel::{self, Channel, Order};
+use super::channel::{Channel, Order};
 use super::world::World;
-use super::{pmi, stream};
+use super::{pmi, pmix, stream};
 
 /// The server's end of the channel.
 pub struct Uplink {
@@ -52,7 +51,7 @@ impl Uplink {
     /// Waits until the supervisor has all that was reported.
     pub fn drain(&mut self) -> std::io::Result<()> {
         while self.channel.wants_write() {
-            stream::wait(vec![PollFd::new(std::os::fd::AsFd::as_fd(&self.channel), PollFlags::POLLOUT)])?;
+            stream::wait(vec![PollFd::new(self.channel.as_fd(), PollFlags::POLLOUT)])?;
             self.channel.flush();
         }
         Ok(())
@@ -79,11 +78,7 @@ pub fn serve(arguments: impl Iterator<Item = OsString>) -> anyhow::Result<()> {
     ensure!(tasks.len() == world.local_ranks().count(), "each task needs a socket");
     let mut uplink = Uplink { channel, early, running_tasks: tasks.len() };
     let served = match kind {
-        Mpi::Pmix => {
-            let _ = PathBuf::from(folder);
-            channel::refuse_tasks(&tasks, &anyhow::anyhow!("PMIx is not supported"));
-            Ok(())
-        }
+        Mpi::Pmix => pmix::serve(&world, &folder.to_string_lossy(), tasks, &mut uplink),
         Mpi::Pmi2 | Mpi::None => pmi::serve(&world, tasks, &mut uplink),
     };
     if let Err(error) = served {

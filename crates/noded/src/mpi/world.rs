@@ -1,6 +1,6 @@
 //! The ranks of a step and where they are.
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use sluice_model::index_set::IndexSet;
 use sluice_model::step::{MAX_TASKS, Permit};
 
@@ -15,6 +15,8 @@ pub struct Peer {
 pub struct World {
     /// `JOB.STEP`
     pub name: String,
+    /// Also tells clusters and a job's attempts apart, since MPI libraries name shared files after it.
+    pub namespace: String,
     pub peers: Vec<Peer>,
     pub own: u32,
     /// By rank.
@@ -23,15 +25,17 @@ pub struct World {
 
 impl World {
     pub fn new(permit: &Permit, own: u32) -> anyhow::Result<Self> {
-        let name = permit.parts.first().map(|first| format!("{}.{}", first.attempt.job, first.step));
+        let first = permit.parts.first().context("the step has no part")?;
+        let name = format!("{}.{}", first.attempt.job, first.step);
+        let namespace = format!("sluice.{:x}.{}.{}", permit.store.0, first.attempt, first.step);
         let peers = permit.parts.iter().zip(0..).flat_map(|(layout, part)| {
             let shares = layout.shares.iter();
             shares.map(move |share| Peer { node: share.share.node.clone(), ranks: share.ranks.clone(), part })
         });
-        Self::of_peers(name.unwrap_or_default(), peers.collect(), own)
+        Self::of_peers(name, namespace, peers.collect(), own)
     }
 
-    pub fn of_peers(name: String, peers: Vec<Peer>, own: u32) -> anyhow::Result<Self> {
+    fn of_peers(name: String, namespace: String, peers: Vec<Peer>, own: u32) -> anyhow::Result<Self> {
         let size: u64 = peers.iter().map(|peer| u64::from(peer.ranks.len())).sum();
         ensure!((own as usize) < peers.len() && size <= MAX_TASKS.into(), "the step's layout is not valid");
         let all = peers.iter().fold(IndexSet::default(), |all, peer| all.union(&peer.ranks));
@@ -40,7 +44,7 @@ impl World {
         for (peer, index) in peers.iter().zip(0..) {
             peer.ranks.iter().for_each(|rank| peer_of[rank as usize] = index);
         }
-        Ok(Self { name, peers, own, peer_of })
+        Ok(Self { name, namespace, peers, own, peer_of })
     }
 
     pub fn size(&self) -> u32 {
@@ -72,6 +76,7 @@ impl World {
             ranks: ranks.parse().unwrap(),
             part: 0,
         };
-        Self::of_peers("7.0".into(), ranks.iter().enumerate().map(peer).collect(), own).unwrap()
+        Self::of_peers("7.0".into(), "sample".into(), ranks.iter().enumerate().map(peer).collect(), own)
+            .unwrap()
     }
 }
