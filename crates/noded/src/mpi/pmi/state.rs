@@ -104,7 +104,7 @@ impl<'a> State<'a> {
             };
             if let Err(why) = served {
                 let rank = self.tasks[local].rank;
-                self.abort(rank, 1, format!("MPI: rank {rank} broke the PMI protocol: {why}"));
+                self.abort(rank, format!("MPI: rank {rank} broke the PMI protocol: {why}"));
                 return false;
             }
         }
@@ -131,7 +131,9 @@ impl<'a> State<'a> {
                 self.awaiting_attribute.push((key, caller));
             }
             Request::Name(question) => self.ask(question, caller),
-            Request::Abort { code, text } => self.abort(rank, code, text),
+            Request::Abort { code, text } => {
+                self.effects.push(Effect::Report(crate::mpi::aborted(rank, code, &text)))
+            }
             Request::SpawnPart => {}
             request => {
                 let answer = self.answer(request, caller.0, caller.1.version);
@@ -170,7 +172,9 @@ impl<'a> State<'a> {
                 found(version, self.store.entries.get(&key).or(mapping).cloned())
             }
             Request::GetJobAttribute { key } => found(version, self.job_attribute(&key)),
-            Request::GetNodeAttribute { key, .. } => found(version, self.node_attribute(&key)),
+            Request::GetNodeAttribute { key, .. } => {
+                found(version, self.attributes.entries.get(&key).cloned())
+            }
             Request::PutNodeAttribute { key, value } => self.put_node_attribute(key, value),
             Request::Finalize => {
                 // A script may run another program on the same socket.
@@ -201,10 +205,6 @@ impl<'a> State<'a> {
         }
     }
 
-    fn node_attribute(&self, key: &str) -> Option<String> {
-        self.attributes.entries.get(key).cloned()
-    }
-
     fn put_node_attribute(&mut self, key: String, value: String) -> Answer {
         self.attributes.put(key.clone(), value.clone())?;
         let waiting: Vec<_> = self.awaiting_attribute.extract_if(.., |(wanted, _)| *wanted == key).collect();
@@ -230,7 +230,7 @@ impl<'a> State<'a> {
         }
         if let Some(task) = self.tasks.iter().find(|task| task.has_ended && task.fence.is_none()) {
             let text = format!("MPI: ranks are waiting for rank {}, which has ended", task.rank);
-            return self.abort(task.rank, 1, text);
+            return self.abort(task.rank, text);
         }
         if self.tasks.iter().all(|task| task.fence.is_some()) {
             self.is_gathering = true;
@@ -248,7 +248,7 @@ impl<'a> State<'a> {
         });
         // A barrier of version 1 has no way to fail.
         if let Err(why) = merged {
-            return self.abort(self.world.local_ranks().next().unwrap_or_default(), 1, format!("MPI: {why}"));
+            return self.abort(self.world.local_ranks().next().unwrap_or_default(), format!("MPI: {why}"));
         }
         self.is_gathering = false;
         for local in 0..self.tasks.len() {
@@ -296,9 +296,9 @@ impl<'a> State<'a> {
         self.effects.push(Effect::Reply(local, envelope.seal(answer)));
     }
 
-    fn abort(&mut self, rank: u32, code: u32, text: String) {
+    fn abort(&mut self, rank: u32, text: String) {
         if !std::mem::replace(&mut self.has_aborted, true) {
-            self.effects.push(Effect::Report(FromNode::Abort(Abort { rank, code, text })));
+            self.effects.push(Effect::Report(FromNode::Abort(Abort { rank, code: 1, text })));
         }
     }
 }

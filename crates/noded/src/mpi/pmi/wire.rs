@@ -53,7 +53,7 @@ pub enum Request {
     /// Of several programs to spawn in version 1, only the last is answered.
     SpawnPart,
     Abort {
-        code: u32,
+        code: i32,
         text: String,
     },
     Finalize,
@@ -223,8 +223,7 @@ fn second_version(command: &str, fields: &Fields) -> Result<(Request, String), S
 }
 
 fn abort(fields: &Fields) -> Request {
-    let code =
-        fields.find("exitcode").and_then(|code| code.parse::<i32>().ok()).map_or(1, i32::cast_unsigned);
+    let code = fields.find("exitcode").and_then(|code| code.parse().ok()).unwrap_or(1);
     Request::Abort { code, text: fields.find("msg").unwrap_or_default().into() }
 }
 
