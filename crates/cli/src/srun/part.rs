@@ -1,0 +1,184 @@
+//! One program of a step, with what it asks for and how its tasks are started.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
+use sluice_model::binding::GpuBind;
+use sluice_model::distribution::{Distribution, NodeOrder};
+use sluice_model::hostlist::sort_key;
+use sluice_model::ids::JobRef;
+use sluice_model::interactive::RunningJob;
+use sluice_model::launch_settings::{LaunchSettings, Mpi};
+use sluice_model::link::TaskLaunch;
+use sluice_model::resources::{Resources, Sharing};
+use sluice_model::spec::{ProcessContext, Submission};
+use sluice_model::step::{StepAsk, StepKind, StepShape};
+
+use super::inherited;
+use super::multi_prog::Programs;
+use crate::allocation::{environment, job, resources};
+use crate::input;
+use crate::options::Options;
+
+pub struct Part {
+    pub options: Options,
+    pub shape: StepShape,
+    /// Without what depends on the step's layout: variables, streams and each rank's program.
+    pub launch: TaskLaunch,
+    pub programs: Option<Programs>,
+}
+
+impl Part {
+    /// Reads settled options. What it had to adjust is added to `warnings`.
+    pub fn read(options: Options, settings: &LaunchSettings, warnings: &mut Vec<String>) -> Result<Self> {
+        let programs = options.has("multi-prog").then(|| Programs::load(Path::new(&options.operands[0]))).transpose()?;
+        let mut shape = shape(&options, warnings)?;
+        let asked = Arc::make_mut(&mut shape.resources);
+        if asked.tasks.or(asked.tasks_per_node).is_none() {
+            asked.tasks = programs.as_ref().and_then(Programs::task_count);
+        }
+        if let Some((programs, tasks)) = programs.as_ref().zip(asked.tasks) {
+            programs.commands(0..tasks, &[])?;
+        }
+        let launch = launch(&options, &shape.resources, settings)?;
+        Ok(Self { options, shape, launch, programs })
+    }
+
+    fn name(&self) -> String {
+        let program = Path::new(&self.options.operands[0]);
+        let default = || program.file_name().unwrap_or(program.as_os_str()).to_string_lossy().into_owned();
+        self.options.value("job-name").filter(|name| !name.is_empty()).map_or_else(default, str::to_owned)
+    }
+
+    /// The job that srun makes for this part when it is run outside an allocation.
+    pub fn submission(&self, submit_line: &str) -> Result<Submission> {
+        let mut options = self.options.clone();
+        inherited::drop_variable(&mut options, "SLURM_STEP_GRES");
+        let mut submission = job::submission(&options, &self.name(), submit_line, &mut Vec::new())?;
+        let (for_job, for_step) = (Arc::make_mut(&mut submission.spec.resources), &self.shape.resources);
+        (for_job.tasks, for_job.tasks_per_node) = (for_step.tasks, for_step.tasks_per_node);
+        for_job.required_nodes.clone_from(&for_step.required_nodes);
+        submission.spec.command = Some(options.operands[0].to_string_lossy().into_owned());
+        Ok(submission)
+    }
+
+    /// For an allocation that srun was run in.
+    pub fn ask_in(&self, job: JobRef) -> Result<StepAsk> {
+        let ports = |text: &str| if text.is_empty() { Ok(Some(0)) } else { text.parse().map(|count| Some(count).filter(|count| *count > 0)) };
+        Ok(StepAsk {
+            job,
+            name: self.name(),
+            shape: self.shape.clone(),
+            time_limit: self.options.read("time", input::time_limit)?,
+            no_kill: job::no_kill(&self.options)?,
+            ports: self.options.read("resv-ports", ports)?.flatten(),
+        })
+    }
+
+    /// For the job that was made for it, all of whose nodes it takes.
+    pub fn ask_of(&self, own: &RunningJob) -> Result<StepAsk> {
+        let job = JobRef { id: own.attempt.job, tasks: None, step: None, component: None };
+        let mut ask = StepAsk { time_limit: None, ..self.ask_in(job)? };
+        let asked = Arc::make_mut(&mut ask.shape.resources);
+        let nodes = Some((own.allocation.shares.len() as u32).min(asked.tasks.unwrap_or(u32::MAX)));
+        (asked.min_nodes, asked.max_nodes) = (nodes, nodes);
+        (asked.constraint, asked.prefer, asked.required_nodes, asked.excluded_nodes) = Default::default();
+        Ok(ask)
+    }
+}
+
+fn shape(options: &Options, warnings: &mut Vec<String>) -> Result<StepShape> {
+    let plane_size = std::env::var("SLURM_DIST_PLANESIZE").ok();
+    let distribution = options.read("distribution", |text| Distribution::parse_with_plane(text, plane_size.as_deref()))?;
+    let distribution = distribution.unwrap_or_default();
+    let mut asked = Resources { sharing: Sharing::Default, ..resources::read(options, warnings)? };
+    if let (Some(tasks), Some(per_node), Some(nodes)) = (asked.tasks, asked.tasks_per_node, asked.max_nodes)
+        && tasks > per_node.saturating_mul(nodes)
+    {
+        warnings.push(format!(
+            "can't honor --ntasks-per-node set to {per_node} which doesn't match the requested tasks {tasks} with \
+             the maximum number of requested nodes {nodes}. Ignoring --ntasks-per-node."
+        ));
+        asked.tasks_per_node = None;
+    }
+    let is_arbitrary = distribution.nodes == Some(NodeOrder::Arbitrary);
+    let task_nodes = if is_arbitrary { task_nodes(options, &mut asked)? } else { Vec::new() };
+    let kinds = [("interactive", StepKind::Interactive), ("external-launcher", StepKind::ExternalLauncher), ("overlap", StepKind::Overlapping)];
+    Ok(StepShape {
+        resources: asked.into(),
+        without_gres: options.value("gres").is_some_and(|gres| gres.eq_ignore_ascii_case("none")),
+        exact: options.has("exact"),
+        kind: kinds.into_iter().find(|(long, _)| options.has(long)).map_or(StepKind::Ordinary, |(_, kind)| kind),
+        first_node: options.parse("relative")?,
+        distribution,
+        task_nodes,
+    })
+}
+
+/// Each rank's node. Names beyond the task count are left out of the request.
+fn task_nodes(options: &Options, asked: &mut Resources) -> Result<Vec<String>> {
+    let mut nodes = resources::listed_nodes(options)?;
+    let tasks = asked.tasks.map_or(nodes.len(), |tasks| tasks as usize);
+    ensure!(tasks <= nodes.len(), "the arbitrary distribution needs a node for each of {tasks} tasks, and {} are listed", nodes.len());
+    nodes.truncate(tasks);
+    asked.required_nodes.clone_from(&nodes);
+    asked.required_nodes.sort_by(|a, b| sort_key(a).cmp(&sort_key(b)));
+    asked.required_nodes.dedup();
+    Ok(nodes)
+}
+
+fn launch(options: &Options, asked: &Resources, settings: &LaunchSettings) -> Result<TaskLaunch> {
+    let context = ProcessContext {
+        arguments: options.operands.iter().map(|word| Bytes::copy_from_slice(word.as_bytes())).collect(),
+        umask: environment::file_mask()?,
+        limits: environment::soft_limits()?,
+        propagate: options.read("propagate", environment::limit_choice)?,
+        ..ProcessContext::default()
+    };
+    let work_dir = std::path::absolute(options.value("chdir").filter(|path| !path.is_empty()).unwrap_or("."));
+    let hook = |long| options.value(long).filter(|path| !path.is_empty() && *path != "none").map(str::to_owned);
+    Ok(TaskLaunch {
+        context,
+        work_dir: Bytes::copy_from_slice(work_dir.context("cannot find the current directory")?.as_os_str().as_bytes()),
+        open_mode: options.read("open-mode", job::open_mode)?,
+        label: options.has("label"),
+        unbuffered: options.has("unbuffered"),
+        cpu_bind: options.parse("cpu-bind")?.unwrap_or_default(),
+        gpu_bind: gpu_bind(options, asked)?,
+        memory_bind: options.parse("mem-bind")?.unwrap_or_default(),
+        task_prolog: hook("task-prolog"),
+        task_epilog: hook("task-epilog"),
+        mpi: mpi(options, settings)?,
+        torch: options.has("torch"),
+        wait_for_children: options.has("wait-for-children"),
+        ..TaskLaunch::default()
+    })
+}
+
+fn gpu_bind(options: &Options, asked: &Resources) -> Result<GpuBind> {
+    let binding = match options.last_of(&["gpu-bind", "tres-bind"]) {
+        Some(given) if given.spec.long == "gpu-bind" => given.read(str::parse)?,
+        Some(given) => {
+            let (binding, others) = given.read(GpuBind::from_tres_bind)?;
+            ensure!(others.is_empty(), given.invalid("only gres/gpu can be bound to tasks"));
+            binding
+        }
+        None => GpuBind::default(),
+    };
+    // LOCAL_RANK is an index into all of the node's GPUs.
+    if options.has("torch") && binding.kind.is_none() {
+        return Ok(binding);
+    }
+    Ok(binding.completed(asked)?)
+}
+
+fn mpi(options: &Options, settings: &LaunchSettings) -> Result<Mpi> {
+    let Some(name) = options.value("mpi") else {
+        let is_launcher = options.last_of(&["external-launcher", "interactive"]).is_some();
+        return Ok(if is_launcher { Mpi::None } else { settings.mpi });
+    };
+    name.parse().ok().with_context(|| format!("Invalid MPI type '{name}', --mpi=list for acceptable types"))
+}
