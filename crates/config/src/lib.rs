@@ -22,6 +22,7 @@ mod problems;
 mod settings;
 mod shown;
 mod sluice_toml;
+mod steps;
 mod syntax;
 mod text_file;
 mod values;

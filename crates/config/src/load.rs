@@ -137,14 +137,15 @@ fn build(files: Files, source: &Source, report: &Report) -> Result<Loaded, Probl
     nodes::amend(&mut nodes, &features, &down);
 
     let daemons = daemons::Inputs { global: &global, toml: &toml, source };
-    let agent = daemons.agent();
+    let (agent, controller) = (daemons.agent(), daemons.controller());
     let mut config = Config {
         file: source.file.clone(),
         fingerprint,
         cluster_name: global.value("ClusterName", values::name).to_lowercase(),
         slurm_user: daemons.slurm_user(),
         keys: daemons.keys(),
-        controller: daemons.controller(),
+        steps: crate::steps::read(&global, agent.kill_wait, controller.node_timeout),
+        controller,
         accounting: daemons.accounting(),
         cgroup: cgroup::read(files.cgroup, &agent, &global, report),
         agent,

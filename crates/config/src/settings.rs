@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use sluice_model::ids::{JobId, Uid};
 use sluice_model::index_set::IndexSet;
+use sluice_model::launch_settings::LaunchSettings;
 use sluice_model::node::NodeSpec;
 use sluice_model::partition::{Partition, TresWeight};
 use sluice_model::resources::Memory;
@@ -40,6 +41,7 @@ pub struct Config {
     pub agent: AgentSettings,
     pub cgroup: CgroupSettings,
     pub jobs: JobSettings,
+    pub steps: StepSettings,
     pub scheduling: SchedulingSettings,
     pub priority: PrioritySettings,
     /// In name order.
@@ -238,6 +240,17 @@ pub struct JobSettings {
     pub default_memory_per_gpu_mb: Option<u64>,
     /// `GresTypes`
     pub gres_types: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct StepSettings {
+    pub launch: LaunchSettings,
+    /// `MaxStepCount`
+    pub max_count: u32,
+    /// `MpiParams=ports`
+    pub ports: IndexSet,
+    /// How long srun or salloc has to call again, once a daemon's restart or the network has cut it off.
+    pub inactive_limit: Duration,
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -105,12 +105,14 @@ fn derived(key: &str, config: &Config, global: &Fields) -> Option<String> {
         ]),
         "JobFileAppend" => u8::from(agent.append_output).to_string(),
         "JobRequeue" => u8::from(jobs.requeue_by_default).to_string(),
+        "KillOnBadExit" => u8::from(config.steps.launch.kill_on_bad_exit).to_string(),
         "MaxArraySize" => jobs.max_array_size.to_string(),
         "MaxDBDMsgs" if !global.has(key) => {
             (2 * jobs.max_count as usize + 4 * config.nodes.len()).max(10_000).to_string()
         }
         "MaxJobCount" => jobs.max_count.to_string(),
         "MaxNodeCount" if !global.has(key) => config.nodes.len().to_string(),
+        "MpiDefault" if global.is(key, "none") => NULL.into(),
         "OverTimeLimit" if jobs.over_time_limit.minutes().is_none() => "UNLIMITED".into(),
         "PriorityCalcPeriod" => long_form(priority.calculation_period.as_secs()),
         "PriorityFavorSmall" => yes_or_no(priority.favor_small),

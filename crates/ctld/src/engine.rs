@@ -14,13 +14,14 @@ use sluice_model::ids::{AttemptId, JobId};
 use sluice_model::rejection::{Rejection, RejectionKind};
 use sluice_model::time::Timestamp;
 use sluice_rpc::{ToWire, pb};
+use tokio::sync::mpsc::error::TrySendError;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::blobs::BlobCache;
 use crate::counters::Counters;
 use crate::handle::{Handle, Message, Reply};
 use crate::links::Links;
-use crate::machine::{Batch, Effect, Machine};
+use crate::machine::{Batch, Effect, ListenerId, Machine, News, Parting};
 use crate::programs::Programs;
 use crate::record::BlobId;
 use crate::state::Snapshot;
@@ -42,6 +43,7 @@ pub struct Engine {
     messages: mpsc::Receiver<Message>,
     replies: Vec<Reply>,
     links: Links,
+    listeners: HashMap<ListenerId, mpsc::Sender<News>>,
     blobs: BlobCache,
     programs: Programs,
     awaiters: HashMap<JobId, Vec<oneshot::Sender<Result<JobEnding, Rejection>>>>,
@@ -86,6 +88,7 @@ impl Engine {
             messages,
             replies: Vec::new(),
             links: Links::default(),
+            listeners: HashMap::new(),
             blobs: BlobCache::default(),
             programs: Programs::new(handle.clone()),
             awaiters: HashMap::new(),
@@ -155,12 +158,31 @@ impl Engine {
             }
             Message::Detach(link) if self.links.is_current(&link) => self.drop_link(&link.node),
             Message::Report(..) | Message::Detach(_) => {}
+            Message::Listen { listener, news, begin } => {
+                self.listeners.insert(listener, news);
+                begin(&mut self.machine);
+            }
+            Message::HangUp(listener, parting) => self.hang_up(listener, parting),
             Message::AwaitJob(job, answer) => {
                 let awaiters = self.awaiters.entry(job).or_default();
                 awaiters.retain(|awaiter| !awaiter.is_closed());
                 awaiters.push(answer);
                 self.newly_awaited.push(job);
             }
+        }
+    }
+
+    fn hang_up(&mut self, listener: ListenerId, parting: Parting) {
+        self.listeners.remove(&listener);
+        self.machine.hang_up(listener, parting);
+    }
+
+    fn tell(&mut self, listener: ListenerId, news: News) {
+        let is_last = news.is_last();
+        let sent = self.listeners.get(&listener).map(|sender| sender.try_send(news));
+        // If the queue is closed, its task is about to say how the command parted.
+        if is_last || matches!(sent, Some(Err(TrySendError::Full(_)))) {
+            self.hang_up(listener, Parting::CutOff);
         }
     }
 
@@ -180,7 +202,7 @@ impl Engine {
     /// Forgets all since the last commit, and starts again from the store. Requests are refused meanwhile.
     async fn recover(&mut self, mut error: anyhow::Error) -> Result<()> {
         self.failure.send_replace(error.root_cause().to_string());
-        (self.replies, self.links, self.awaiters) = Default::default();
+        (self.replies, self.links, self.awaiters, self.listeners) = Default::default();
         let (config, epoch) = {
             let state = &self.snapshots.borrow().state;
             (state.config.clone(), state.header.epoch)
@@ -230,6 +252,7 @@ impl Engine {
                 Effect::Disconnect(node) => self.links.close_if_welcomed(&node),
                 Effect::RosterChanged => self.roster.send_replace(()),
                 Effect::Finished(job) => finished.push(job),
+                Effect::Tell(listener, news) => self.tell(listener, news),
                 Effect::Mail(mail) => self.programs.mail(&snapshot.state.config, mail),
                 Effect::Hook(hook) => self.programs.run_hook(&snapshot.state.config, hook),
             }

@@ -10,7 +10,7 @@ use sluice_rpc::pb;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::counters::Counters;
-use crate::machine::Machine;
+use crate::machine::{ListenerId, Machine, News, Parting};
 use crate::state::Snapshot;
 
 /// Runs once the batch is durable. If the batch cannot be stored, it is dropped.
@@ -26,9 +26,20 @@ pub struct LinkId {
 
 pub enum Message {
     Call(Box<dyn FnOnce(&mut Machine) -> Reply + Send>),
-    Attach { link: LinkId, registration: Box<Registration>, orders: Orders },
+    Attach {
+        link: LinkId,
+        registration: Box<Registration>,
+        orders: Orders,
+    },
     Report(LinkId, Report),
     Detach(LinkId),
+    /// `begin` tells the machine of the listener. When `news` is dropped, the command should call again.
+    Listen {
+        listener: ListenerId,
+        news: mpsc::Sender<News>,
+        begin: Box<dyn FnOnce(&mut Machine) + Send>,
+    },
+    HangUp(ListenerId, Parting),
     AwaitJob(JobId, oneshot::Sender<Result<JobEnding, Rejection>>),
 }
 

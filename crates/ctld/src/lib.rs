@@ -26,6 +26,7 @@ use sluice_config::{Config, Source};
 use sluice_model::access::{Caller, Role, Witness};
 use sluice_model::ids::{Gid, Uid};
 use sluice_rpc::keys::Credentials;
+use sluice_rpc::link::Notary;
 use sluice_rpc::local::Daemon;
 use sluice_rpc::{Server, relay, services};
 use sluice_store::Location;
@@ -37,6 +38,7 @@ use crate::counters::Counted;
 use crate::engine::Engine;
 use crate::service::agents::AgentService;
 use crate::service::clients::ClientService;
+use crate::service::steps::StepService;
 use crate::storage::Storage;
 
 const MAX_SERVICE_THREADS: usize = 8;
@@ -79,10 +81,12 @@ async fn serve(source: Source, config: Arc<Config>, listener: TcpListener) -> Re
         booted: engine::now(),
         shutdown: Default::default(),
     });
+    let steps = services::steps_server(StepService::new(clients.clone(), Notary::new(&credentials)?));
     let routes = Routes::new(Counted::new(
         services::controller_server::<ClientService>(clients.clone()),
         &handle.counters,
     ))
+    .add_service(Counted::new(steps, &handle.counters))
     .add_service(services::agents_server(AgentService::new(handle)))
     .add_service(relay::accounting(to_dbd()?));
     let server = Server::new(routes);

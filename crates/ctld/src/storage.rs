@@ -3,7 +3,8 @@
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use prost::Message;
-use sluice_model::ids::{JobId, StoreId};
+use sluice_model::agent::StepOfAttempt;
+use sluice_model::ids::{JobId, StepId, StoreId};
 use sluice_rpc::{FromWire, ToWire, pb};
 use sluice_store::{Location, Schema, Store, Table, Transaction, Value};
 use sqlx::{AssertSqlSafe, Row};
@@ -13,8 +14,13 @@ use crate::machine::Changes;
 use crate::record::{BlobId, Header, Records};
 use crate::state::State;
 
-const SCHEMA: Schema =
-    Schema { owner: "ctld", migrations: &[include_str!("../../../migrations/ctld/0001_records.sql")] };
+const SCHEMA: Schema = Schema {
+    owner: "ctld",
+    migrations: &[
+        include_str!("../../../migrations/ctld/0001_records.sql"),
+        include_str!("../../../migrations/ctld/0002_steps.sql"),
+    ],
+};
 
 const fn table(name: &'static str, key: &'static [&'static str]) -> Table {
     Table { name, key, values: &["body"] }
@@ -22,6 +28,7 @@ const fn table(name: &'static str, key: &'static [&'static str]) -> Table {
 
 const HEADER: Table = Table { name: "ctld_header", key: &["id"], values: &["epoch", "body"] };
 const JOBS: Table = table("ctld_jobs", &["id"]);
+const STEPS: Table = table("ctld_steps", &["id"]);
 const ARRAYS: Table = table("ctld_arrays", &["id"]);
 const NODES: Table = table("ctld_nodes", &["name"]);
 const BLOBS: Table = table("ctld_blobs", &["hash"]);
@@ -50,6 +57,12 @@ pub struct OutboxMarks {
 
 fn encode<W: Message>(record: &impl ToWire<W>) -> Value {
     record.to_wire().encode_to_vec().into()
+}
+
+/// A job has steps in one attempt at a time, and its batch and extern steps are in its own record.
+fn step_row(id: &StepOfAttempt) -> i64 {
+    let step = if let StepId::Numbered(number) = id.step { number } else { u32::MAX };
+    i64::from(id.attempt.job.0) << 32 | i64::from(step)
 }
 
 impl Storage {
@@ -101,6 +114,7 @@ impl Storage {
                 .pop()
                 .context("the store has no header")?,
             jobs: read_all::<_, pb::JobRecord>(transaction, &JOBS).await?,
+            steps: read_all::<_, pb::LiveStep>(transaction, &STEPS).await?,
             arrays: read_all::<_, pb::ArrayRecord>(transaction, &ARRAYS).await?,
             nodes: read_all::<_, pb::NodeRecord>(transaction, &NODES).await?,
             receipts: read_all::<_, pb::Receipt>(transaction, &RECEIPTS).await?,
@@ -129,6 +143,8 @@ impl Storage {
         let job =
             |id: &JobId| (id.0.into(), state.jobs.get(id).map(|job| encode::<pb::JobRecord>(&job.record)));
         write_numbered(&mut transaction, &JOBS, changes.jobs.iter().map(job).collect()).await?;
+        let step = |id| (step_row(id), state.steps.get(id).map(|step| encode::<pb::LiveStep>(&step.live)));
+        write_numbered(&mut transaction, &STEPS, changes.live_steps.iter().map(step).collect()).await?;
         let array = |id: &JobId| {
             (id.0.into(), state.arrays.get(id).map(|array| encode::<pb::ArrayRecord>(&*array.record)))
         };

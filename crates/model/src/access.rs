@@ -50,6 +50,8 @@ pub enum Action<'a> {
     ChooseGroup,
     /// Cancel, signal, hold, requeue or change a job of this owner, or read its script.
     ControlJobOf(Uid),
+    /// As `ControlJobOf`, for a job that is running on the compute node that the caller is on.
+    ControlLocalJobOf(Uid),
     /// Do to a job what its owner may not: suspend it, raise its priority, extend its limit.
     OverrideJob,
     ChangeNode(&'a str),
@@ -75,6 +77,7 @@ impl Caller {
             }
             Action::ChooseGroup => is_administrator && self.uid == Uid::ROOT,
             Action::ControlJobOf(owner) => is_administrator || (is_vouched_for && owner == self.uid),
+            Action::ControlLocalJobOf(owner) => is_administrator || owner == self.uid,
             Action::ChangeNode(name) => match &self.witness {
                 Witness::ComputeNode { node, .. } => self.uid == Uid::ROOT && node == name,
                 Witness::Trusted => is_administrator,
@@ -91,7 +94,8 @@ impl Caller {
         Err(RejectionKind::AccessDenied.because(match (&self.witness, action) {
             (Witness::ComputeNode { node, .. }, _) if [Uid::ROOT, slurm_user].contains(&self.uid) => {
                 format!(
-                    "compute node {node} speaks for administrators only about its own state; use a login host"
+                    "compute node {node} speaks for administrators only about itself and their jobs on it; \
+                     use a login host"
                 )
             }
             (Witness::ComputeNode { node, has_job: false }, _) => {
@@ -100,7 +104,9 @@ impl Caller {
             (_, Action::SubmitAs(_) | Action::ChooseGroup) => {
                 "only root may submit as another user or group".into()
             }
-            (_, Action::ControlJobOf(_)) => "the job belongs to another user".into(),
+            (_, Action::ControlJobOf(_) | Action::ControlLocalJobOf(_)) => {
+                "the job belongs to another user".into()
+            }
             _ => "only an administrator may do that".into(),
         }))
     }
@@ -143,6 +149,9 @@ mod tests {
         {
             assert!(!root.may(action, SLURM));
         }
+        assert!(root.may(Action::ControlLocalJobOf(Uid::ROOT), SLURM));
+        assert!(!root.may(Action::ControlLocalJobOf(Uid(1000)), SLURM));
+        assert!(!root.may(Action::ControlJobOf(Uid::ROOT), SLURM));
         assert!(!caller(1000, on_node(false)).may(Action::SubmitAs(Uid(1000)), SLURM));
         assert!(caller(1000, on_node(true)).may(Action::SubmitAs(Uid(1000)), SLURM));
     }

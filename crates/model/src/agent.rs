@@ -129,6 +129,8 @@ pub enum Order {
     Terminate(Termination),
     /// Answered with `StepEnded`, also for a step that never reached the node, and which now never will.
     TerminateStep(StepTermination),
+    /// srun has not been heard of for long. As `TerminateStep` if the step has not started here; else nothing.
+    RevokeStep(StepOfAttempt),
     /// The controller has stored this node's `StepEnded`. The step's permit stays spent.
     ForgetStep(StepOfAttempt),
     /// The controller has stored everything reported about the attempt.

@@ -33,4 +33,5 @@ word_enum!(
     Deadline = "DeadLine",
     NodeDown = "NodeDown",
     OutOfMemory = "OutOfMemory",
+    InactiveLimit = "InactiveLimit",
 });

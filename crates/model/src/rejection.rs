@@ -39,6 +39,8 @@ word_enum!(
     StepLimit = "Step limit reached for this job",
     PortsBusy = "Requested ports are in use",
     InvalidDistribution = "Requested task distribution is not valid for this job",
+    BatchOnly = "Only batch jobs are accepted or processed",
+    NoScript = "Job script not specified",
     QueueFull = "Resource temporarily unavailable",
     StorageFailed = "I/O error writing the controller's state",
 });

@@ -4,6 +4,7 @@ pub mod client;
 mod convert;
 mod identity;
 pub mod keys;
+mod line;
 pub mod link;
 pub mod local;
 mod quota;
@@ -22,6 +23,7 @@ pub mod pb {
 }
 
 pub use identity::{caller, peer};
+pub use line::Line;
 pub use server::Server;
 pub use tls::channel;
 pub use wire::{FromWire, ToWire, WireError};

@@ -1,12 +1,16 @@
 //! Forwards local commands' calls to the daemon that answers them, saying who made each.
 
 use std::convert::Infallible;
+use std::future::poll_fn;
 use std::marker::PhantomData;
 use std::pin::Pin;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
+use bytes::Bytes;
 use http::header::{CONTENT_TYPE, TE};
 use http::{HeaderValue, Request, Response};
+use hyper::body::{Body as _, Frame};
 use tonic::Status;
 use tonic::body::Body;
 use tonic::server::NamedService;
@@ -15,9 +19,13 @@ use tower::{Service, ServiceExt};
 
 use crate::client::causes;
 use crate::identity::{Origin, denied};
+use crate::line::Line;
 use crate::pb::accounting_server::AccountingServer;
 use crate::pb::controller_server::ControllerServer;
 use crate::pb::steps_server::StepsServer;
+
+/// How long a command has to call again when the relay that it used is replaced.
+const HANDOVER_TIME: Duration = Duration::from_secs(60);
 
 /// A route for every method of the gRPC service `S`.
 ///
@@ -69,11 +77,52 @@ async fn forward(upstream: Channel, mut request: Request<Body>) -> Result<Respon
     let Some(Origin::Local(user)) = request.extensions_mut().remove() else {
         return Err(denied("this daemon relays only for its own host's commands"));
     };
+    let line = request.extensions_mut().remove();
     request.extensions_mut().clear();
     let headers = request.headers_mut();
     headers.clear();
     headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
     headers.insert(TE, HeaderValue::from_static("trailers"));
     user.write_to(headers);
-    upstream.oneshot(request).await.map_err(|error| Status::unavailable(causes(&error)))
+    let response = upstream.oneshot(request).await.map_err(|error| Status::unavailable(causes(&error)))?;
+    Ok(response.map(|body| Body::new(Reply { body, line })))
+}
+
+/// Dropping a reply tells the controller that its command has died. A relay that stops must not say so.
+struct Reply {
+    body: Body,
+    line: Option<Line>,
+}
+
+impl hyper::body::Body for Reply {
+    type Data = Bytes;
+    type Error = Status;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+        Pin::new(&mut self.body).poll_frame(context)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+}
+
+impl Drop for Reply {
+    fn drop(&mut self) {
+        if self.line.as_ref().is_some_and(Line::is_stopping)
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            let mut body = std::mem::take(&mut self.body);
+            runtime.spawn(async move {
+                let read_out = async {
+                    while let Some(Ok(_)) = poll_fn(|context| Pin::new(&mut body).poll_frame(context)).await {
+                    }
+                };
+                let _ = tokio::time::timeout(HANDOVER_TIME, read_out).await;
+            });
+        }
+    }
 }

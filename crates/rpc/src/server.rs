@@ -26,6 +26,7 @@ use tracing::{debug, warn};
 use crate::client::causes;
 use crate::identity::{Origin, User};
 use crate::keys::{Credentials, named_in};
+use crate::line::Line;
 use crate::local::{Daemon, Folder};
 use crate::quota::{Metered, Quota};
 use crate::refusals::Refusals;
@@ -176,6 +177,9 @@ impl Serving {
                 .keep_alive_interval(KEEP_ALIVE_INTERVAL)
                 .keep_alive_timeout(KEEP_ALIVE_TIMEOUT),
         };
+        let is_stopping = watch::Sender::new(false);
+        let line =
+            Line { is_stopping: is_stopping.subscribe(), is_local: matches!(origin, Origin::Local(_)) };
         let service = service_fn(move |mut request: http::Request<Incoming>| {
             let origin = origin.of_request(request.headers_mut());
             let mut request = request.map(|body| match &origin {
@@ -185,12 +189,14 @@ impl Serving {
                 _ => Body::new(body),
             });
             request.extensions_mut().insert(origin);
+            request.extensions_mut().insert(line.clone());
             self.routes.clone().oneshot(request)
         });
         let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
         tokio::select! {
             _ = connection.as_mut() => {}
             _ = self.stop.changed() => {
+                is_stopping.send_replace(true);
                 connection.as_mut().graceful_shutdown();
                 let _ = timeout(STOP_GRACE, connection).await;
             }

@@ -18,6 +18,8 @@ pub const STORE_FLAGS: &[Key] = &[
     unsupported("no_stdio", "the names of a job's output files are recorded"),
 ];
 
+pub const BROADCAST: &[Key] = &[honoured("Compression"), honoured("DestDir"), honoured("send_libs")];
+
 pub const DEPENDENCY: &[Key] = &[
     honoured("kill_invalid_depend"),
     not_needed("max_depend_depth", TUNING),
@@ -48,10 +50,31 @@ pub const LAUNCH: &[Key] = &[
     not_needed("slurmstepd_memlock", TUNING),
     not_needed("slurmstepd_memlock_all", TUNING),
     unsupported("enable_nss_slurm", "each node looks users up itself"),
-    unsupported("mpir_use_nodeaddr", STEPS),
-    unsupported("test_exec", STEPS),
-    unsupported("use_interactive_step", STEPS),
+    unsupported("mpir_use_nodeaddr", "srun has no MPIR interface for debuggers"),
+    honoured("test_exec"),
+    honoured("use_interactive_step"),
     unsupported("ulimit_pam_adopt", "jobs start without a PAM session"),
+];
+
+pub const MPI_TYPES: &[Key] = &[
+    honoured("none"),
+    honoured("pmi2"),
+    honoured("pmix"),
+    alias("mpi/none", "none"),
+    alias("mpi/pmi2", "pmi2"),
+    alias("mpi/pmix", "pmix"),
+    alias("pmix_v2", "pmix"),
+    alias("pmix_v3", "pmix"),
+    alias("pmix_v4", "pmix"),
+    alias("pmix_v5", "pmix"),
+    alias("pmix_v6", "pmix"),
+    unsupported("cray_shasta", "steps get no MPI support unless they ask with --mpi"),
+    unsupported("openmpi", "steps get no MPI support unless they ask with --mpi"),
+];
+
+pub const MPI: &[Key] = &[
+    honoured("ports"),
+    unsupported("disable_slurm_hydra_bootstrap", "set HYDRA_BOOTSTRAP in the job to choose another launcher"),
 ];
 
 pub const PRIORITY_FLAGS: &[Key] = &[
@@ -176,9 +199,9 @@ pub const SCHEDULER: &[Key] = &[
         "requeue_setup_env_fail",
         "a job whose login environment cannot be read is not requeued for it",
     ),
-    unsupported("salloc_wait_nodes", STEPS),
-    unsupported("step_retry_count", STEPS),
-    unsupported("step_retry_time", STEPS),
+    not_needed("salloc_wait_nodes", "salloc always waits until its nodes are ready"),
+    not_needed("step_retry_count", "a waiting step starts as soon as there is room"),
+    not_needed("step_retry_time", "a waiting step starts as soon as there is room"),
     unsupported("spec_cores_first", "CoreSpecCount reserves the last cores"),
 ];
 

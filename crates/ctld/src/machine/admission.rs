@@ -32,11 +32,24 @@ pub(super) fn check_length(what: &str, text: &str) -> Result<(), Rejection> {
     Ok(())
 }
 
-/// The checks that need no knowledge of the cluster.
-pub(super) fn check_form(spec: &JobSpec) -> Result<(), Rejection> {
-    let resources = &spec.resources;
+/// The bounds on what a job or step asks for.
+pub(super) fn check_resources(resources: &Resources) -> Result<(), Rejection> {
     let gres =
         || resources.gres_per_node.iter().chain(&resources.gres_per_job).chain(&resources.gres_per_task);
+    if gres().count() > MAX_GRES_TERMS {
+        return Err(RejectionKind::InvalidRequest.because("the list of generic resources is too long"));
+    }
+    let mut names = gres().flat_map(|gres| [Some(&gres.name), gres.kind.as_ref()]).flatten();
+    names.try_for_each(|name| check_length("a resource's name", name))?;
+    if resources.memory.is_some_and(|memory| memory.megabytes > MAX_MEGABYTES) {
+        return Err(RejectionKind::InvalidMemory.because("no node has that much"));
+    }
+    Ok(())
+}
+
+/// The checks that need no knowledge of the cluster.
+pub(super) fn check_form(spec: &JobSpec) -> Result<(), Rejection> {
+    check_resources(&spec.resources)?;
     let texts = [
         ("the job name", Some(&spec.name)),
         ("the working directory", Some(&spec.work_dir)),
@@ -53,20 +66,11 @@ pub(super) fn check_form(spec: &JobSpec) -> Result<(), Rejection> {
         ("the output file", spec.stdout.as_ref()),
         ("the error file", spec.stderr.as_ref()),
     ];
-    let gres_texts = gres()
-        .flat_map(|gres| [Some(&gres.name), gres.kind.as_ref()])
-        .map(|text| ("a resource's name", text));
-    texts
-        .into_iter()
-        .chain(gres_texts)
-        .try_for_each(|(what, text)| text.map_or(Ok(()), |text| check_length(what, text)))?;
+    texts.into_iter().try_for_each(|(what, text)| text.map_or(Ok(()), |text| check_length(what, text)))?;
 
     let invalid = |why: &str| Err(RejectionKind::InvalidRequest.because(why));
-    if spec.partitions.len() > MAX_PARTITIONS
-        || gres().count() > MAX_GRES_TERMS
-        || spec.mail_events.len() > 4 * MailEvent::ALL.len()
-    {
-        return invalid("a list of partitions, generic resources or mail types is too long");
+    if spec.partitions.len() > MAX_PARTITIONS || spec.mail_events.len() > 4 * MailEvent::ALL.len() {
+        return invalid("a list of partitions or mail types is too long");
     }
     if !spec.work_dir.starts_with('/') {
         return invalid("the working directory must be an absolute path");
@@ -81,9 +85,6 @@ pub(super) fn check_form(spec: &JobSpec) -> Result<(), Rejection> {
     }
     if spec.warning.is_some_and(|warning| !(1..=Signal::HIGHEST.0).contains(&warning.signal.0)) {
         return invalid("the warning signal does not exist");
-    }
-    if resources.memory.is_some_and(|memory| memory.megabytes > MAX_MEGABYTES) {
-        return Err(RejectionKind::InvalidMemory.because("no node has that much"));
     }
     if spec.time_min.zip(spec.time_limit).is_some_and(|(least, limit)| least > limit) {
         return Err(RejectionKind::InvalidTimeLimit.because("--time-min is longer than the time limit"));

@@ -7,7 +7,7 @@ use std::time::Duration;
 use sluice_config::ReturnToService;
 use sluice_model::agent::{Order, Registration, Released, Report, Termination, TerminationCause, Welcome};
 use sluice_model::gres::{Gres, MAX_GPU_KINDS_PER_NODE, MAX_GPUS_PER_NODE};
-use sluice_model::ids::{AttemptId, JobId};
+use sluice_model::ids::{AttemptId, JobId, StepId};
 use sluice_model::rejection::{Rejection, RejectionKind};
 use sluice_sched::NodeIndex;
 
@@ -105,6 +105,7 @@ impl Machine {
             node.strays.clear();
             let record = node.record_mut();
             record.gpus.clone_from(&registration.gpus);
+            (record.address, record.port) = (registration.address.clone(), registration.port);
             record.invalid = unfit.is_some();
             if record.incarnation.replace(registration.incarnation) != Some(registration.incarnation) {
                 record.booted = registration.agent.booted;
@@ -137,6 +138,7 @@ impl Machine {
                     self.order(node, Order::Resume(attempt));
                 }
                 self.send_missed_signals(&job, position, node);
+                self.reconcile_steps(id, node);
             }
             (None, Some(cleanup)) => {
                 self.order(node, Order::Terminate(Termination { attempt, cause: cleanup.cause }))
@@ -181,7 +183,11 @@ impl Machine {
                 });
             }
             Report::PrologEnded(report) => self.prolog_ended(node, &report),
-            Report::StepEnded(report) => self.step_ended(node, &report),
+            Report::StepEnded(report) => match report.step {
+                StepId::Batch => self.script_ended(node, &report),
+                StepId::Extern => {}
+                StepId::Interactive | StepId::Numbered(_) => self.share_ended(node, &report),
+            },
             Report::Released(report) => self.released(index, node, &report),
             Report::Drain(why) => self.drain(node, &why),
         }

@@ -12,7 +12,8 @@ use sluice_model::signal::{Signal, SignalScope};
 use super::Machine;
 use super::admission::check_length;
 use super::ending::Sequel;
-use crate::record::{Answer, Ending, Hold, JobRecord, Run};
+use super::signals::check_signal;
+use crate::record::{Answer, Ending, Hold, JobRecord};
 use crate::state::{Job, Selected, distinct, matcher};
 
 /// The most failures that one answer lists.
@@ -25,13 +26,6 @@ fn reference_to(job: &JobRecord) -> JobRef {
         Some(part) => JobRef { id: part.array, tasks: Some(part.indexes()), step: None, component: None },
         None => job.id.into(),
     }
-}
-
-/// The attempt of a job that is running or suspended.
-fn running(job: &JobRecord) -> Result<&Run, Rejection> {
-    job.running().ok_or_else(|| {
-        if job.is_pending() { RejectionKind::JobPending } else { RejectionKind::AlreadyDone }.into()
-    })
 }
 
 impl Machine {
@@ -63,7 +57,15 @@ impl Machine {
         }
         let (known, other_steps): (Vec<_>, Vec<_>) =
             filter.jobs.iter().partition(|job| job.step.is_none_or(|step| step == StepId::Batch));
-        other_steps.into_iter().for_each(|step| note(step.clone(), Err(RejectionKind::InvalidJobId.into())));
+        for (reference, step) in other_steps.into_iter().filter_map(|named| Some((named, named.step?))) {
+            match self.state.job_named(reference).cloned() {
+                Ok(job) if !matches(&job) => {}
+                found => note(
+                    reference.clone(),
+                    found.and_then(|job| self.act_on_step(caller, &job, step, &command.action)),
+                ),
+            }
+        }
         for reference in distinct(known.into_iter()) {
             match self.targets(&reference, &command.action) {
                 Err(rejection) => note(reference.clone(), Err(rejection)),
@@ -115,7 +117,7 @@ impl Machine {
         action: &JobAction,
     ) -> Result<(), Rejection> {
         let job = self.job(selected.id).ok_or(RejectionKind::InvalidJobId)?;
-        self.check(caller, Action::ControlJobOf(job.owner.uid))?;
+        self.state.check_control(caller, &job)?;
         let changes_waiting_tasks = job.is_pending()
             && matches!(
                 action,
@@ -153,9 +155,10 @@ impl Machine {
                 scope: SignalScope::Steps | SignalScope::Full,
             }) => self.cancel(caller, &job),
             JobAction::Signal(SignalRequest { signal, scope }) => {
-                running(&job)?;
-                if signal.0 > Signal::HIGHEST.0 {
-                    return Err(RejectionKind::InvalidRequest.because(format!("there is no signal {signal}")));
+                job.require_running()?;
+                check_signal(*signal)?;
+                if *scope == SignalScope::BatchShell && !job.is_batch() {
+                    return Err(RejectionKind::NoScript.into());
                 }
                 self.signal(&job, *signal, *scope);
                 Ok(())
@@ -173,7 +176,10 @@ impl Machine {
             JobAction::Top => self.top(caller, &job),
             JobAction::Notify(text) => {
                 check_length("the message", text)?;
-                let node = &running(&job)?.allocation.shares[0].node;
+                let node = &job.require_running()?.allocation.shares[0].node;
+                if !job.is_batch() {
+                    return self.notify_allocation(&job, text);
+                }
                 self.order(node, Order::Notify(Notice { attempt: job.attempt(), text: text.clone() }));
                 Ok(())
             }
@@ -230,7 +236,10 @@ impl Machine {
             request.special_exit.then_some(Hold::SpecialExit).or(request.hold.then_some(Hold::Requeued));
         // An administrator's hold is not the owner's to replace.
         let hold = hold.filter(|_| job.hold != Some(Hold::Administrator));
-        if job.spec.requeue == Some(false) {
+        if !job.is_batch() {
+            return Err(RejectionKind::BatchOnly.into());
+        }
+        if !job.may_be_requeued() {
             return Err(
                 RejectionKind::Disabled.because("the job may not be requeued; see its Requeue setting")
             );
@@ -255,7 +264,7 @@ impl Machine {
 
     fn suspend(&mut self, caller: &Caller, job: &JobRecord) -> Result<(), Rejection> {
         self.check(caller, Action::OverrideJob)?;
-        if running(job)?.suspended_at.is_none() {
+        if job.require_running()?.suspended_at.is_none() {
             let now = self.now;
             self.edit_run(job.id, |run| run.suspended_at = Some(now));
             self.order_all(job, &Order::Suspend(job.attempt()));
@@ -266,7 +275,7 @@ impl Machine {
     /// As in Slurm, the job takes its cores back even if another has them by now.
     fn resume(&mut self, caller: &Caller, job: &JobRecord) -> Result<(), Rejection> {
         self.check(caller, Action::OverrideJob)?;
-        let since = running(job)?.suspended_at.ok_or(RejectionKind::JobNotSuspended)?;
+        let since = job.require_running()?.suspended_at.ok_or(RejectionKind::JobNotSuspended)?;
         // Never zero, which is how a node that was away is known to need telling.
         let length = (self.now.since(since).as_millis() as u64).max(1);
         self.edit_run(job.id, |run| (run.suspended_at, run.suspended_ms) = (None, run.suspended_ms + length));

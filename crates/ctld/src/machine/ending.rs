@@ -17,7 +17,7 @@ use crate::state::Job;
 /// What a node gets, beyond `KillWait`, to report that a job is gone.
 const KILL_MARGIN: Duration = Duration::from_secs(5);
 /// More than clocks differ by: a script that ended this long before it was timed out was not cut short.
-const CLOCK_SLACK: Duration = Duration::from_secs(10);
+pub(super) const CLOCK_SLACK: Duration = Duration::from_secs(10);
 /// A job that `RequeueExit` requeues after a shorter run than this waits, longer each time, up to about as long.
 const SHORT_RUN: Duration = Duration::from_secs(60);
 
@@ -71,8 +71,8 @@ impl Machine {
         job.ending = Some(ending.into());
         if before.run.is_some() {
             // A node whose script has ended terminates the attempt without being told.
-            let told =
-                job.shares().filter(|(position, _)| *position > 0 || cause != TerminationCause::Finished);
+            let has_run_out = job.is_batch() && job.id == job.leader() && cause == TerminationCause::Finished;
+            let told = job.shares().filter(|(position, _)| *position > 0 || !has_run_out);
             told.for_each(|(_, share)| {
                 self.order(&share.node, Order::Terminate(Termination { attempt: job.attempt(), cause }))
             });
@@ -141,10 +141,10 @@ impl Machine {
         self.put_job(job);
     }
 
-    pub(super) fn step_ended(&mut self, node: &str, report: &StepEnded) {
+    pub(super) fn script_ended(&mut self, node: &str, report: &StepEnded) {
         let Some(job) = self.job(report.attempt.job) else { return };
         let is_open = job.steps.iter().position(|step| step.step == report.step);
-        let is_its_node = report.step == StepId::Batch && job.position_on(report.attempt, node) == Some(0);
+        let is_its_node = job.position_on(report.attempt, node) == Some(0);
         let Some(at) = is_open.filter(|_| is_its_node) else { return };
 
         let (state, reason, exit) = verdict(&report.outcome);
@@ -195,14 +195,14 @@ impl Machine {
         let settings = &self.state.config.jobs;
         match exit {
             ExitStatus { signal: 1.., .. } => Sequel::Ends,
-            _ if job.spec.requeue == Some(false) => Sequel::Ends,
+            _ if !job.may_be_requeued() => Sequel::Ends,
             _ if settings.requeue_exit_hold.contains(exit.code) => Sequel::Requeued(Some(Hold::SpecialExit)),
             _ if settings.requeue_exit.contains(exit.code) => Sequel::Requeued(None),
             _ => Sequel::Ends,
         }
     }
 
-    fn set_note(&mut self, id: JobId, note: &str) {
+    pub(super) fn set_note(&mut self, id: JobId, note: &str) {
         let note = &note[..note.floor_char_boundary(sluice_model::spec::MAX_TEXT_BYTES)];
         self.edit_job(id, |job| job.note = Some(note.into()));
     }
@@ -220,12 +220,14 @@ impl Machine {
         self.edit_job(job.id, |job| job.launch_failures = failures);
         self.set_note(job.id, &why);
         let hold = hold.or((failures > config.jobs.max_batch_requeue).then_some(Hold::TooManyFailures));
-        let (state, sequel) =
-            match job.spec.requeue != Some(false) || config.agent.prolog_flags.force_requeue_on_fail {
-                true => (JobState::Requeued, Sequel::Requeued(hold)),
-                false => (JobState::Failed, Sequel::Ends),
-            };
-        self.end_attempt(job.id, not_launched(state, self.now), TerminationCause::Requeued, sequel);
+        let (state, sequel) = match job.may_be_requeued()
+            || (job.is_batch() && config.agent.prolog_flags.force_requeue_on_fail)
+        {
+            true => (JobState::Requeued, Sequel::Requeued(hold)),
+            false => (JobState::Failed, Sequel::Ends),
+        };
+        let cause = if job.is_batch() { TerminationCause::Requeued } else { TerminationCause::Cancelled };
+        self.end_attempt(job.id, not_launched(state, self.now), cause, sequel);
     }
 
     /// The attempt's script or environment is missing from the store.
@@ -245,9 +247,10 @@ impl Machine {
             return;
         };
         let lost = position.into();
-        if job.running().is_some() {
+        self.note_lost_node(id, node);
+        if let Some(run) = job.running() {
             self.set_note(id, &format!("node {node} failed"));
-            if job.spec.no_kill && position > 0 {
+            if job.spec.no_kill && run.nodes.len() > 1 && (position > 0 || !job.is_batch()) {
                 self.abandon(node, attempt, TerminationCause::NodeFailure);
                 self.edit_run(id, |run| {
                     (run.nodes, run.in_prolog) =
@@ -260,7 +263,7 @@ impl Machine {
                 failed_node: Some(node.into()),
                 ..Ending::new(JobState::NodeFail, Reason::NodeDown, self.now)
             };
-            let sequel = if job.spec.requeue == Some(false) { Sequel::Ends } else { Sequel::Requeued(None) };
+            let sequel = if job.may_be_requeued() { Sequel::Requeued(None) } else { Sequel::Ends };
             self.end_attempt(id, ending, TerminationCause::NodeFailure, sequel);
         }
         // A node that still answers gets time to stop the job, or its next attempt would race its last checkpoint.
@@ -293,13 +296,21 @@ fn not_launched(state: JobState, at: Timestamp) -> Ending {
     Ending { exit: ExitStatus::NOT_LAUNCHED, ..Ending::new(state, Reason::JobLaunchFailure, at) }
 }
 
-fn verdict(outcome: &StepOutcome) -> (JobState, Reason, ExitStatus) {
+pub(super) fn verdict_of_exit(exit: ExitStatus) -> (JobState, Reason) {
+    match exit {
+        ExitStatus::SUCCESS => (JobState::Completed, Reason::None),
+        ExitStatus::OUT_OF_MEMORY => (JobState::OutOfMemory, Reason::OutOfMemory),
+        ExitStatus { signal: 0, .. } => (JobState::Failed, Reason::NonZeroExitCode),
+        _ => (JobState::Failed, Reason::RaisedSignal),
+    }
+}
+
+pub(super) fn verdict(outcome: &StepOutcome) -> (JobState, Reason, ExitStatus) {
     match *outcome {
-        StepOutcome::Exited(ExitStatus::SUCCESS) => (JobState::Completed, Reason::None, ExitStatus::SUCCESS),
-        StepOutcome::Exited(exit @ ExitStatus { signal: 0, .. }) => {
-            (JobState::Failed, Reason::NonZeroExitCode, exit)
+        StepOutcome::Exited(exit) => {
+            let (state, reason) = verdict_of_exit(exit);
+            (state, reason, exit)
         }
-        StepOutcome::Exited(exit) => (JobState::Failed, Reason::RaisedSignal, exit),
         StepOutcome::OutOfMemory => (JobState::OutOfMemory, Reason::OutOfMemory, ExitStatus::OUT_OF_MEMORY),
         StepOutcome::JobFault(_) | StepOutcome::NodeFault(_) => {
             (JobState::Failed, Reason::JobLaunchFailure, ExitStatus::NOT_LAUNCHED)

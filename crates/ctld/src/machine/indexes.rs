@@ -10,6 +10,8 @@ use sluice_model::reason::Reason;
 use sluice_model::tres::GPU;
 use sluice_sched::Holding;
 
+use super::holders::needs_holder;
+use super::listeners::Subject;
 use super::timers::Timer;
 use super::{Effect, Machine};
 use crate::record::{BlobId, JobRecord};
@@ -34,6 +36,11 @@ impl Machine {
             return;
         }
         self.changes.jobs.insert(new.id);
+        self.stirred.extend(old.as_ref().filter(|old| old.is_active()).map(|old| old.id));
+        self.news_due.extend((!new.is_batch()).then(|| new.leader()));
+        if old.is_none() && needs_holder(&new) {
+            self.await_listener(Subject::Job(new.id));
+        }
         if new.ending.is_none() || old.as_ref().is_none_or(|old| old.attempt_state() != new.attempt_state()) {
             self.changes.accounted_jobs.insert(new.id);
         }

@@ -23,7 +23,10 @@ impl Machine {
         let id = folded.map_or(start.job, |index| self.split(start.job, ArrayTasks::One(index)));
         let Some(mut job) = self.job(id).map(|job| job.record.clone()) else { return };
         let run = self.new_run(&job, start);
-        let mut steps = vec![step(&job, StepId::Batch, &run.allocation.shares[..1], self.now)];
+        let mut steps = Vec::new();
+        if job.is_batch() {
+            steps.push(step(&job, StepId::Batch, &run.allocation.shares[..1], self.now));
+        }
         if self.state.config.agent.prolog_flags.contain {
             steps.push(StepRecord {
                 allocated: run.allocated.clone(),
@@ -48,10 +51,11 @@ impl Machine {
         let node_count = start.allocation.shares.len() as u32;
         let prolog_nodes = match config.agent.prolog.is_empty() {
             false if config.agent.prolog_flags.alloc => node_count,
-            false => 1,
+            false => job.is_batch().into(),
             // The report of a prolog, even of none, also tells when a launch is over.
             true => config.scheduling.max_gpu_launches.is_some().into(),
         };
+        let prolog_due = IndexSet::below(node_count).difference(&IndexSet::below(prolog_nodes));
         let until_deadline = job.spec.deadline.map(|deadline| deadline.since(self.now).as_secs() / 60);
         Run {
             partition: start.partition,
@@ -72,6 +76,9 @@ impl Machine {
             was_warned: false,
             time_mails_sent: Vec::new(),
             missed_signals: Vec::new(),
+            prolog_due: Some(prolog_due).filter(|due| !due.is_empty() && !config.agent.prolog.is_empty()),
+            next_step: 0,
+            derived_exit: None,
         }
     }
 
@@ -116,7 +123,7 @@ impl Machine {
             node_list: node_list.into(),
             node_count: run.allocation.shares.len() as u32,
             run_prolog: run.in_prolog.contains(position),
-            het: None,
+            het: job.het,
         };
         self.order(&share.node, Order::Allocate(grant.into()));
         if position == 0 {
@@ -126,7 +133,9 @@ impl Machine {
 
     /// The first node waits for its own prolog; the controller waits for the others'.
     pub(super) fn launch_script_if_ready(&mut self, job: &JobRecord) {
-        let Some(run) = job.running().filter(|run| !run.in_controller_prolog) else { return };
+        let Some(run) = job.running().filter(|run| !run.in_controller_prolog && job.is_batch()) else {
+            return;
+        };
         let others_are_ready =
             run.in_prolog.last().is_none_or(|last| last == 0) || self.state.config.agent.prolog_flags.no_hold;
         let node = &run.allocation.shares[0].node;

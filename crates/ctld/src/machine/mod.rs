@@ -10,8 +10,10 @@ mod arrays;
 mod commands;
 mod dependencies;
 mod ending;
+mod holders;
 mod indexes;
 mod launch;
+mod listeners;
 mod mail;
 mod nodes;
 mod output;
@@ -20,6 +22,7 @@ mod receipts;
 mod script_environment;
 mod setup;
 mod signals;
+mod steps;
 mod submit;
 mod timers;
 mod update;
@@ -34,8 +37,11 @@ use sluice_model::rejection::Rejection;
 use sluice_model::time::Timestamp;
 use sluice_sched::Scheduler;
 
+use self::listeners::Listeners;
+pub use self::listeners::{ListenerId, News, Parting};
 pub use self::output::{Batch, Changes, Effect, Hook, HookKind, Mail};
 use self::receipts::Receipts;
+use self::steps::{StepIndexes, WaitingSteps};
 pub use self::submit::Applicant;
 use self::timers::Timer;
 use crate::record::{BlobId, JobRecord};
@@ -62,6 +68,13 @@ pub struct Machine {
     gpu_launches: u32,
     /// Jobs to look at again, because something that they wait for has happened.
     unsettled: VecDeque<JobId>,
+    /// Jobs that have changed beneath their steps.
+    stirred: BTreeSet<JobId>,
+    /// Allocations that have changed, or whose holder has just called.
+    news_due: BTreeSet<JobId>,
+    listeners: Listeners,
+    waiting_steps: WaitingSteps,
+    step_indexes: StepIndexes,
     /// The last batch stopped starting jobs before it had to.
     has_more_to_start: bool,
     changes: Changes,
@@ -73,6 +86,7 @@ impl Machine {
     pub fn advance(&mut self, now: Timestamp) {
         self.now = now;
         self.fire_timers();
+        self.give_up_absent_listeners();
     }
 
     /// Starts what can start, and hands over all that has happened since the last batch.
@@ -82,7 +96,9 @@ impl Machine {
             self.scheduler.next_start(self.now).map(|start| self.start(start)).is_some()
         });
         self.settle();
+        self.start_waiting_steps();
         let snapshot = self.snapshot();
+        self.tell_holders(&snapshot);
         let mut changes = std::mem::take(&mut self.changes);
         changes.close_ledger(&snapshot);
         Batch { snapshot, changes, effects: std::mem::take(&mut self.effects) }
@@ -97,10 +113,15 @@ impl Machine {
     pub fn next_wakeup(&self) -> Option<Timestamp> {
         let timer = self.timers.first().map(|timer| timer.0);
         let has_work = self.has_more_to_start || self.has_output();
-        [timer, self.scheduler.next_wakeup(self.now), has_work.then_some(self.now)]
-            .into_iter()
-            .flatten()
-            .min()
+        [
+            timer,
+            self.listeners.next_deadline(),
+            self.scheduler.next_wakeup(self.now),
+            has_work.then_some(self.now),
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     /// Whether something has happened that the next batch will hand over.
@@ -151,8 +172,14 @@ impl Machine {
     }
 
     fn settle(&mut self) {
-        while let Some(id) = self.unsettled.pop_front() {
-            self.review(id);
+        loop {
+            if let Some(id) = self.unsettled.pop_front() {
+                self.review(id);
+            } else if let Some(id) = self.stirred.pop_first() {
+                self.review_steps(id);
+            } else {
+                return;
+            }
         }
     }
 }

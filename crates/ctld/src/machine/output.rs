@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use sluice_model::accounting::{AttemptRecord, StepRecord};
-use sluice_model::agent::Order;
+use sluice_model::agent::{Order, StepOfAttempt};
 use sluice_model::allocation::Allocation;
 use sluice_model::ids::{AttemptId, JobId};
 
+use super::{ListenerId, News};
 use crate::record::{BlobId, Receipt};
 use crate::state::Snapshot;
 
@@ -23,6 +24,7 @@ pub struct Batch {
 pub struct Changes {
     pub header: bool,
     pub jobs: BTreeSet<JobId>,
+    pub live_steps: BTreeSet<StepOfAttempt>,
     pub arrays: BTreeSet<JobId>,
     pub nodes: BTreeSet<String>,
     /// `None` deletes.
@@ -49,9 +51,10 @@ impl Changes {
     }
 
     pub fn is_empty(&self) -> bool {
-        // Blobs and the ledger change only along with jobs, and old receipts can wait for company.
+        // Blobs and the ledger change only along with jobs and steps, and old receipts can wait for company.
         !self.header
             && self.jobs.is_empty()
+            && self.live_steps.is_empty()
             && self.arrays.is_empty()
             && self.nodes.is_empty()
             && self.receipts.is_empty()
@@ -78,6 +81,7 @@ pub enum Effect {
     RosterChanged,
     /// A job, or a whole array, has finished.
     Finished(JobId),
+    Tell(ListenerId, News),
     Mail(Mail),
     Hook(Hook),
 }

@@ -12,8 +12,10 @@ use sluice_model::rejection::Rejection;
 use sluice_model::time::Timestamp;
 use sluice_sched::{NodeIndex, Policy, PriorityPolicy, Scheduler};
 
+use super::holders::needs_holder;
+use super::listeners::Subject;
 use super::{Effect, HookKind, Machine, partitions};
-use crate::record::{Header, JobRecord, NodeRecord, Outage, Records};
+use crate::record::{Header, JobRecord, LiveStep, NodeRecord, Outage, Records};
 use crate::state::{Array, Node, State};
 
 fn policy(config: &Config) -> Policy {
@@ -70,8 +72,12 @@ impl Machine {
             job.owner = owners.get(&job.owner).cloned().unwrap_or(job.owner);
             job
         });
-        machine.take_in(jobs, stored);
+        records.steps.iter().for_each(|step| machine.await_listener(Subject::Step(step.lead())));
+        machine.take_in(jobs, records.steps, stored);
         for job in machine.state.jobs.clone().values() {
+            if needs_holder(job) {
+                machine.await_listener(Subject::Job(job.id));
+            }
             if job.running().is_some_and(|run| run.in_controller_prolog) {
                 machine.run_hook(HookKind::Prolog, job);
             } else if job.cleanup.as_ref().is_some_and(|cleanup| cleanup.in_controller_epilog) {
@@ -113,6 +119,7 @@ impl Machine {
                 header,
                 partitions: partitions.into(),
                 jobs: Default::default(),
+                steps: Default::default(),
                 arrays: Default::default(),
                 nodes,
             },
@@ -124,6 +131,11 @@ impl Machine {
             unfinished: 0,
             gpu_launches: 0,
             unsettled: Default::default(),
+            stirred: Default::default(),
+            news_due: Default::default(),
+            listeners: Default::default(),
+            waiting_steps: Default::default(),
+            step_indexes: Default::default(),
             has_more_to_start: false,
             changes: Default::default(),
             effects: Vec::new(),
@@ -131,7 +143,12 @@ impl Machine {
     }
 
     /// Indexes the jobs, then deals with what the configuration has changed beneath them.
-    fn take_in(&mut self, jobs: impl Iterator<Item = JobRecord>, former_nodes: Vec<String>) {
+    fn take_in(
+        &mut self,
+        jobs: impl Iterator<Item = JobRecord>,
+        steps: Vec<LiveStep>,
+        former_nodes: Vec<String>,
+    ) {
         (0..self.state.nodes.len()).for_each(|index| self.edit_node(index, |_| {}));
         let mut orphaned: Vec<(JobId, String)> = Vec::new();
         for record in jobs {
@@ -142,6 +159,7 @@ impl Machine {
                 self.unsettled.push_back(job.id);
             }
         }
+        steps.into_iter().for_each(|step| self.index_step(step));
         orphaned.iter().for_each(|(id, node)| self.lose_node(*id, node));
         (0..self.state.nodes.len()).for_each(|index| self.apply_configured_state(index));
         for name in former_nodes.into_iter().filter(|name| !self.state.node_indexes.contains_key(name)) {
@@ -184,10 +202,16 @@ impl Machine {
             .map(|(id, array)| (*id, Array { record: array.record.clone(), ..Array::default() }));
         rebuilt.state.arrays = arrays.collect();
         rebuilt.receipts = std::mem::take(&mut self.receipts);
+        rebuilt.stirred = std::mem::take(&mut self.stirred);
+        rebuilt.news_due = std::mem::take(&mut self.news_due);
+        rebuilt.listeners = std::mem::take(&mut self.listeners);
+        rebuilt.waiting_steps = std::mem::take(&mut self.waiting_steps);
+        rebuilt.waiting_steps.wake_all();
         rebuilt.changes = std::mem::take(&mut self.changes);
         rebuilt.effects = std::mem::take(&mut self.effects);
         rebuilt.take_in(
             old.jobs.values().map(|job| job.record.clone()),
+            old.steps.values().map(|step| step.live.clone()).collect(),
             old.node_indexes.keys().cloned().collect(),
         );
         *self = rebuilt;

@@ -107,6 +107,9 @@ impl Machine {
         {
             return Err(RejectionKind::InvalidTimeLimit.because("the job cannot end by its deadline"));
         }
+        if spec.holder.is_some() && submission.array.is_some() {
+            return Err(RejectionKind::InvalidArray.because("only batch jobs make arrays"));
+        }
         self.check_room(submission.array.as_ref())?;
         let mut warnings = self.admit(&mut spec, owner, closed, is_held)?;
 

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use sluice_model::agent::StepOfAttempt;
 use sluice_model::ids::JobId;
 use sluice_model::job::JobState;
 use sluice_model::reason::Reason;
@@ -23,6 +24,7 @@ const REPORTING_TIME: Duration = Duration::from_secs(1);
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Timer {
     Job(JobId),
+    Step(StepOfAttempt),
     Node(NodeIndex),
 }
 
@@ -46,6 +48,7 @@ impl Machine {
             self.timers.pop_first();
             match timer {
                 Timer::Job(id) => self.review(id),
+                Timer::Step(id) => self.step_limit_reached(id),
                 Timer::Node(index) => self.review_node(index, due),
             }
         }
@@ -61,6 +64,7 @@ impl Machine {
         // The script may have ended long ago, which only its node can say, once it has registered and reported.
         let node = self.state.node_named(&run.allocation.shares[0].node).filter(|node| node.is_connected);
         let heard_out = node.map_or(Timestamp::NEVER, |node| node.registered + REPORTING_TIME);
+        let heard_out = if job.is_batch() { heard_out } else { run.start };
         let over_time = partition
             .and_then(|partition| partition.over_time_limit)
             .unwrap_or(self.state.config.jobs.over_time_limit);

@@ -9,8 +9,9 @@ use sluice_model::allocation::{Allocation, NodeShare};
 use sluice_model::dependency::Dependency;
 use sluice_model::ids::{AttemptId, JobId, Uid};
 use sluice_model::index_set::IndexSet;
-use sluice_model::job::{ArrayPart, JobState, Owner};
+use sluice_model::job::{ArrayPart, HetPart, JobState, Owner};
 use sluice_model::reason::Reason;
+use sluice_model::rejection::{Rejection, RejectionKind};
 use sluice_model::resources::Memory;
 use sluice_model::signal::ExitStatus;
 use sluice_model::spec::{JobSpec, MailEvent};
@@ -72,6 +73,11 @@ pub struct Run {
     pub was_warned: bool,
     pub time_mails_sent: Vec<MailEvent>,
     pub missed_signals: Vec<MissedSignal>,
+    /// Nodes that run their prolog only when a step first needs them.
+    pub prolog_due: Option<IndexSet>,
+    pub next_step: u32,
+    /// The worst exit of srun's steps, once one has failed.
+    pub derived_exit: Option<ExitStatus>,
 }
 
 impl Run {
@@ -131,6 +137,7 @@ pub struct JobRecord {
     pub script: BlobId,
     pub context: BlobId,
     pub array: Option<Box<ArrayPart>>,
+    pub het: Option<HetPart>,
     /// How many times it has been requeued.
     pub restarts: u32,
     pub launch_failures: u32,
@@ -149,7 +156,7 @@ pub struct JobRecord {
     pub run: Option<Box<Run>>,
     pub ending: Option<Box<Ending>>,
     pub cleanup: Option<Box<Cleanup>>,
-    /// Those that have not ended.
+    /// Its batch and extern steps, until they end.
     pub steps: Vec<StepRecord>,
 }
 
@@ -165,6 +172,30 @@ impl JobRecord {
     /// The attempt that is running or suspended.
     pub fn running(&self) -> Option<&Run> {
         self.run.as_deref().filter(|_| self.ending.is_none())
+    }
+
+    /// [`Self::running`], with the refusal to send.
+    pub fn require_running(&self) -> Result<&Run, Rejection> {
+        let refusal = if self.is_pending() { RejectionKind::JobPending } else { RejectionKind::AlreadyDone };
+        self.running().ok_or_else(|| refusal.into())
+    }
+
+    /// The first component of its heterogeneous job, or else itself.
+    pub fn leader(&self) -> JobId {
+        self.het.map_or(self.id, |het| het.leader)
+    }
+
+    /// Whether it is a batch job, and not an allocation of srun's or salloc's.
+    pub fn is_batch(&self) -> bool {
+        self.spec.holder.is_none()
+    }
+
+    pub fn may_be_requeued(&self) -> bool {
+        self.is_batch() && self.spec.requeue != Some(false)
+    }
+
+    pub fn derived_exit(&self) -> ExitStatus {
+        self.run.as_ref().and_then(|run| run.derived_exit).unwrap_or_default()
     }
 
     /// Whether it holds resources.

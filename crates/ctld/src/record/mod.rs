@@ -2,6 +2,7 @@
 //! configuration, and what the nodes say.
 
 mod job;
+mod step;
 mod wire;
 
 use sluice_model::command::{JobOutcomes, PartitionEdit, Replacement, Submitted};
@@ -13,6 +14,7 @@ use sluice_model::signal::ExitStatus;
 use sluice_model::time::Timestamp;
 
 pub use self::job::{Cleanup, Ending, Hold, JobRecord, MissedSignal, Run};
+pub use self::step::{LiveStep, StepStop};
 
 /// The SHA-256 of a script or a process context, under which it is stored once.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -82,10 +84,12 @@ pub struct NodeRecord {
     pub weight: Option<u32>,
     pub comment: Option<String>,
     pub extra: Option<String>,
-    /// These three are from its last registration.
+    /// These five are from its last registration.
     pub gpus: Vec<Gpu>,
     pub incarnation: Option<u64>,
     pub booted: Timestamp,
+    pub address: String,
+    pub port: u32,
     /// The `State=` of its line in slurm.conf, when that was last applied.
     pub configured_state: InitialState,
 }
@@ -124,6 +128,7 @@ pub struct Header {
 pub struct Records {
     pub header: Header,
     pub jobs: Vec<JobRecord>,
+    pub steps: Vec<LiveStep>,
     pub arrays: Vec<ArrayRecord>,
     pub nodes: Vec<NodeRecord>,
     /// In number order.

@@ -4,8 +4,8 @@ use bytes::Bytes;
 use sluice_rpc::{FromWire, ToWire, WireError, pb, wire_enum, wire_message, wire_oneof};
 
 use super::{
-    Answer, ArrayRecord, BlobId, Cleanup, Ending, Header, Hold, JobRecord, MissedSignal, NodeRecord, Outage,
-    Receipt, Run,
+    Answer, ArrayRecord, BlobId, Cleanup, Ending, Header, Hold, JobRecord, LiveStep, MissedSignal,
+    NodeRecord, Outage, Receipt, Run, StepStop,
 };
 
 impl ToWire<Bytes> for BlobId {
@@ -25,12 +25,18 @@ wire_message!(MissedSignal <=> pb::MissedSignal { order, nodes });
 wire_message!(Run <=> pb::Run {
     partition, start, limit, priority, memory, exclusive_user, allocation, nodes, allocated,
     in_controller_prolog, in_prolog, suspended_at, suspended_ms, was_warned, time_mails_sent, missed_signals,
+    prolog_due, next_step, derived_exit,
 });
 wire_message!(Ending <=> pb::Ending { state, reason, exit, at, cancelled_by, failed_node });
 wire_message!(Cleanup <=> pb::Cleanup { attempt, cause, allocation, nodes, in_controller_epilog, give_up_at });
 wire_message!(JobRecord <=> pb::JobRecord {
     id, created, owner, spec, script, context, array, restarts, launch_failures, submitted, begin, eligible,
-    hold, dependency, waited_for, note, run, ending, cleanup, steps, last_exit,
+    hold, dependency, waited_for, note, run, ending, cleanup, steps, last_exit, het,
+});
+wire_message!(StepStop <=> pb::StepStop { cause, by, at });
+wire_message!(LiveStep <=> pb::LiveStep {
+    record, layout, resources, request, key, parts, no_kill, suspended_before_ms, nodes, lost, last_end, stop,
+    missed_signals,
 });
 wire_message!(ArrayRecord <=> pb::ArrayRecord {
     id, shape, indexes, left_queue, last_left_queue, finished, failed, states, least_exit_code, worst_exit,
@@ -38,7 +44,7 @@ wire_message!(ArrayRecord <=> pb::ArrayRecord {
 });
 wire_message!(NodeRecord <=> pb::NodeRecord {
     name, down, drain, fail, invalid, reason, resume_at, available_features, active_features, weight,
-    comment, extra, gpus, incarnation, booted, configured_state,
+    comment, extra, gpus, incarnation, booted, configured_state, address, port,
 });
 wire_oneof!(Answer <=> pb::Answer, pb::answer::Kind { Submitted, Commanded });
 wire_message!(Receipt <=> pb::Receipt { number, user, request, at, answer });

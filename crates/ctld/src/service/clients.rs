@@ -13,14 +13,14 @@ use sluice_model::time::Timestamp;
 use sluice_model::view::{ConfigView, JobFilter, JobQuery};
 use sluice_rpc::pb::controller_server::Controller;
 use sluice_rpc::status::rejected;
-use sluice_rpc::{FromWire, ToWire, pb};
+use sluice_rpc::{FromWire, pb};
 use tokio::sync::{Notify, oneshot};
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::WatchStream;
 use tonic::{Request, Response, Status};
 
-use super::Stream;
 use super::submission::take_blobs;
+use super::{Answer, Stream, answer, done, paged};
 use crate::directory::Directory;
 use crate::engine::now;
 use crate::handle::{Handle, Message};
@@ -33,17 +33,7 @@ const MAX_FILTER_ENTRIES: usize = 100_000;
 /// How long `sbatch --wait` also waits for dbd, so that the sacct after it finds the job ended.
 const ACCOUNTING_WAIT: Duration = Duration::from_secs(1);
 
-type Answer<T> = Result<Response<T>, Status>;
-
-fn answer<T: ToWire<W>, W>(result: Result<T, Rejection>) -> Answer<W> {
-    result.map(|value| Response::new(value.to_wire())).map_err(rejected)
-}
-
-fn done(result: Result<(), Rejection>) -> Answer<pb::Empty> {
-    result.map(|()| Response::new(pb::Empty {})).map_err(rejected)
-}
-
-fn check_filter(filter: &JobFilter) -> Result<(), Status> {
+pub(super) fn check_filter(filter: &JobFilter) -> Result<(), Status> {
     let texts =
         [&filter.partitions, &filter.names, &filter.accounts, &filter.qos, &filter.wckeys].map(Vec::len);
     if filter.jobs.len() > MAX_FILTER_ENTRIES
@@ -72,11 +62,11 @@ pub struct ClientService {
 
 impl ClientService {
     /// Who calls, and what they say. A compute node's word counts only for a user with a job on it.
-    fn open<T: FromWire<W>, W>(&self, request: Request<W>) -> Result<(Caller, T), Status> {
+    pub(super) fn open<T: FromWire<W>, W>(&self, request: Request<W>) -> Result<(Caller, T), Status> {
         Ok((self.caller(&request)?, T::from_wire(request.into_inner())?))
     }
 
-    fn caller<W>(&self, request: &Request<W>) -> Result<Caller, Status> {
+    pub(super) fn caller<W>(&self, request: &Request<W>) -> Result<Caller, Status> {
         let mut caller = sluice_rpc::caller(request)?;
         if let Witness::ComputeNode { node, has_job } = &mut caller.witness {
             let state = &self.handle.snapshot().state;
@@ -96,7 +86,7 @@ impl ClientService {
     }
 
     /// The partitions that the caller's groups may not use; `None` for an administrator, to whom all are open.
-    async fn closed_to(&self, caller: &Caller, snapshot: &Snapshot) -> Option<Vec<String>> {
+    pub(super) async fn closed_to(&self, caller: &Caller, snapshot: &Snapshot) -> Option<Vec<String>> {
         let state = &snapshot.state;
         if caller.may(Action::Administer, state.config.slurm_user) {
             return None;
@@ -129,7 +119,7 @@ impl ClientService {
     }
 
     /// For a request with a receipt. A commit that seemed to fail may have succeeded; asking again tells.
-    async fn call_twice<T: Send + 'static>(
+    pub(super) async fn call_twice<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Machine) -> T + Clone + Send + 'static,
     ) -> Result<T, Rejection> {
@@ -180,13 +170,7 @@ impl Controller for ClientService {
         check_filter(&query.filter)?;
         let snapshot = self.handle.snapshot();
         let closed = self.closed_to(&caller, &snapshot).await;
-        let pages = Listing::new(snapshot, query, closed, now()).map_err(rejected)?;
-        // Yielding sends a page off, so that the client reads it while the next is made.
-        let one_at_a_time = tokio_stream::iter(pages).then(|page| async move {
-            tokio::task::yield_now().await;
-            Ok(page.to_wire())
-        });
-        Ok(Response::new(Box::pin(one_at_a_time)))
+        Ok(paged(Listing::new(snapshot, query, closed, now()).map_err(rejected)?))
     }
 
     async fn await_job(&self, request: Request<pb::JobNumber>) -> Answer<pb::JobEnding> {
@@ -214,7 +198,10 @@ impl Controller for ClientService {
         let state = &snapshot.state;
         let job = state.resolve(&reference).first().map(|selected| &state.jobs[&selected.id]);
         let job = job.ok_or_else(|| rejected(RejectionKind::InvalidJobId.into()))?;
-        caller.check(Action::ControlJobOf(job.owner.uid), state.config.slurm_user).map_err(rejected)?;
+        state.check_control(&caller, job).map_err(rejected)?;
+        if !job.is_batch() {
+            return Err(rejected(RejectionKind::NoScript.into()));
+        }
         let text =
             self.storage.blob(job.script).await.map_err(|error| Status::unavailable(format!("{error:#}")))?;
         Ok(Response::new(pb::Script {

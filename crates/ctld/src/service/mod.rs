@@ -3,8 +3,34 @@
 pub mod agents;
 pub mod clients;
 mod reconfigure;
+pub mod steps;
 mod submission;
 
 use std::pin::Pin;
 
-type Stream<T> = Pin<Box<dyn tokio_stream::Stream<Item = Result<T, tonic::Status>> + Send>>;
+use sluice_model::rejection::Rejection;
+use sluice_rpc::status::rejected;
+use sluice_rpc::{ToWire, pb};
+use tokio_stream::StreamExt;
+use tonic::{Response, Status};
+
+type Stream<T> = Pin<Box<dyn tokio_stream::Stream<Item = Result<T, Status>> + Send>>;
+type Answer<T> = Result<Response<T>, Status>;
+
+fn answer<T: ToWire<W>, W>(result: Result<T, Rejection>) -> Answer<W> {
+    result.map(|value| Response::new(value.to_wire())).map_err(rejected)
+}
+
+fn done(result: Result<(), Rejection>) -> Answer<pb::Empty> {
+    result.map(|()| Response::new(pb::Empty {})).map_err(rejected)
+}
+
+/// Yielding sends a page off, so that the client reads it while the next is made.
+fn paged<T: ToWire<W> + Send + 'static, W>(
+    pages: impl Iterator<Item = T> + Send + 'static,
+) -> Response<Stream<W>> {
+    Response::new(Box::pin(tokio_stream::iter(pages).then(|page| async move {
+        tokio::task::yield_now().await;
+        Ok(page.to_wire())
+    })))
+}

@@ -29,9 +29,11 @@ pub fn take_blobs(submission: &mut Submission, config: &Config) -> Result<[Blob;
     if context.limits.len().max(propagated) > 4 * LimitKind::ALL.len() {
         return too_large("a list of resource limits", 4 * LimitKind::ALL.len(), "entries");
     }
-    if !script.starts_with(b"#!") || texts().any(|text| text.contains(&0)) {
+    let is_well_formed =
+        if submission.spec.holder.is_some() { script.is_empty() } else { script.starts_with(b"#!") };
+    if !is_well_formed || texts().any(|text| text.contains(&0)) {
         return Err(RejectionKind::InvalidRequest
-            .because("a script starts with #!, and its environment holds no NUL"));
+            .because("a batch job has a script that starts with #!, and no NUL in its environment"));
     }
     let context: pb::ProcessContext = context.to_wire();
     Ok([Blob::new(script.to_vec()), Blob::new(context.encode_to_vec())])

@@ -28,7 +28,7 @@ impl Snapshot {
     }
 
     /// Slurm's `Reason`, and what follows its name.
-    fn reason(&self, job: &Job) -> (Reason, String) {
+    pub fn reason(&self, job: &Job) -> (Reason, String) {
         let reason = match (&job.ending, &job.run, job.gate) {
             (Some(ending), ..) if ending.reason == Reason::RaisedSignal => {
                 let signal = Signal(ending.exit.signal);
@@ -117,7 +117,7 @@ impl Snapshot {
             node_count: if nodes.is_empty() { tres.nodes as u32 } else { nodes.len() as u32 },
             cpu_count: tres.cpus as u32,
             detail: with_detail.then(|| self.job_detail(job).into()),
-            het: None,
+            het: job.het,
         }
     }
 
@@ -146,7 +146,7 @@ impl Snapshot {
             allocation: run.map(|run| Allocation::clone(&run.allocation)).unwrap_or_default(),
             planned_nodes: planned.map(|planned| planned.nodes.clone()).unwrap_or_default(),
             system_comment: job.note.clone(),
-            derived_exit: Default::default(),
+            derived_exit: job.derived_exit(),
             resized: None,
         }
     }

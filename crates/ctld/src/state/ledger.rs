@@ -37,8 +37,8 @@ impl State {
             node_list: run.map(|run| run.allocation.node_list()).unwrap_or_default(),
             requested: job.size.tres.clone(),
             allocated: run.map(|run| run.allocated.clone()).unwrap_or_default(),
-            derived_exit: Default::default(),
-            het: None,
+            derived_exit: job.derived_exit(),
+            het: job.het,
             earlier_sizes: Vec::new(),
         }
     }

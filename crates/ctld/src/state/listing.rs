@@ -8,7 +8,7 @@ use sluice_model::rejection::{Rejection, RejectionKind};
 use sluice_model::time::Timestamp;
 use sluice_model::view::{JobPage, JobQuery};
 
-use super::{Selected, Snapshot, matcher};
+use super::{Selected, Snapshot, State, matcher};
 
 const PAGE: usize = 256;
 
@@ -27,8 +27,16 @@ pub struct Listing {
     remaining: Remaining,
 }
 
+/// `closed` names the partitions that the caller's groups may not use; with `None`, they see hidden ones too.
+pub fn unseen_partitions(state: &State, query: &JobQuery, closed: Option<Vec<String>>) -> Vec<String> {
+    let hidden =
+        state.partitions.iter().filter(|partition| partition.hidden).map(|partition| partition.name.clone());
+    let closed = closed.filter(|_| !query.all_partitions && query.filter.partitions.is_empty());
+    closed.map(|closed| hidden.chain(closed).collect()).unwrap_or_default()
+}
+
 impl Listing {
-    /// `closed` names the partitions that the caller's groups may not use; with `None`, they see hidden ones too.
+    /// `closed` is as for [`unseen_partitions`].
     pub fn new(
         snapshot: Arc<Snapshot>,
         query: JobQuery,
@@ -43,13 +51,7 @@ impl Listing {
             }
             _ => Remaining::Named(state.select(filter).into_iter()),
         };
-        let hidden = state
-            .partitions
-            .iter()
-            .filter(|partition| partition.hidden)
-            .map(|partition| partition.name.clone());
-        let closed = closed.filter(|_| !query.all_partitions && filter.partitions.is_empty());
-        let unseen = closed.map(|closed| hidden.chain(closed).collect()).unwrap_or_default();
+        let unseen = unseen_partitions(state, &query, closed);
         Ok(Self { snapshot, query, now, unseen, remaining })
     }
 }

@@ -2,18 +2,21 @@
 //!
 //! [`State`] is made of persistent collections, so a copy costs nothing and shares all that does not change.
 
+mod allocations;
 mod job_view;
 mod ledger;
 mod listing;
 mod node;
 mod node_view;
 mod select;
+mod step_view;
 
 use std::collections::HashMap;
 use std::ops::Deref;
 use std::sync::Arc;
 
 use sluice_config::Config;
+use sluice_model::agent::StepOfAttempt;
 use sluice_model::command::JobEnding;
 use sluice_model::ids::JobId;
 use sluice_model::job::JobState;
@@ -22,10 +25,11 @@ use sluice_model::reason::Reason;
 use sluice_model::time::{TimeLimit, Timestamp};
 use sluice_sched::{NodeIndex, Outlook, Size, Standing};
 
-pub use self::listing::Listing;
+pub use self::allocations::{Voucher, check_key};
+pub use self::listing::{Listing, unseen_partitions};
 pub use self::node::Node;
 pub use self::select::{Selected, distinct, matcher};
-use crate::record::{ArrayRecord, Header, JobRecord};
+use crate::record::{ArrayRecord, Header, JobRecord, LiveStep};
 
 /// A job's record, with what is derived from it.
 #[derive(Debug, Clone)]
@@ -47,6 +51,21 @@ impl Deref for Job {
     }
 }
 
+#[derive(Debug, Clone)]
+pub struct Step {
+    pub live: LiveStep,
+    /// When its time limit is reached.
+    pub due: Option<Timestamp>,
+}
+
+impl Deref for Step {
+    type Target = LiveStep;
+
+    fn deref(&self) -> &LiveStep {
+        &self.live
+    }
+}
+
 #[derive(Debug, Clone, Default)]
 pub struct Array {
     pub record: Arc<ArrayRecord>,
@@ -65,6 +84,7 @@ pub struct State {
     /// As configured, with the edits in the header applied.
     pub partitions: Arc<[Partition]>,
     pub jobs: imbl::OrdMap<JobId, Arc<Job>>,
+    pub steps: imbl::OrdMap<StepOfAttempt, Arc<Step>>,
     pub arrays: imbl::OrdMap<JobId, Arc<Array>>,
     /// In the configuration's order, without the FUTURE ones.
     pub nodes: imbl::Vector<Arc<Node>>,

@@ -193,7 +193,7 @@ impl Machine {
             }
             Order::Terminate(termination) => self.terminate(termination),
             Order::Forget(id) => self.forget(id),
-            Order::TerminateStep(_) | Order::ForgetStep(_) => {}
+            Order::TerminateStep(_) | Order::RevokeStep(_) | Order::ForgetStep(_) => {}
             Order::Welcome(_) | Order::Reconfigure | Order::Shutdown => {}
         }
     }

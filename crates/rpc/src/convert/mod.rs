@@ -34,7 +34,8 @@ wire_enum!(rejection::RejectionKind <=> pb::RejectionKind {
     PartitionInUse, GroupNotPermitted, InvalidNodeName, InvalidNodeState, InvalidNodeCount,
     NodeConfigUnavailable, TooManyCpus, InvalidMemory, InvalidGres, InvalidFeature, InvalidTimeLimit,
     InvalidQos, InvalidArray, InvalidDependency, CircularDependency, TooLarge, InvalidConfiguration,
-    InvalidRequest, QueueFull, StorageFailed, StepLimit, PortsBusy, InvalidDistribution,
+    InvalidRequest, QueueFull, StorageFailed, StepLimit, PortsBusy, InvalidDistribution, BatchOnly,
+    NoScript,
 });
 wire_message!(rejection::Rejection <=> pb::Rejection { kind, detail });
 
@@ -101,7 +102,7 @@ wire_enum!(reason::Reason <=> pb::Reason {
     RequeuedHeld, LaunchFailedHeld, JobHoldMaxRequeue, JobArrayTaskLimit, PartitionDown, PartitionInactive,
     PartitionNodeLimit, PartitionTimeLimit, PartitionConfig, BadConstraints, ReqNodeNotAvail,
     NodesUnavailable, Prolog, NonZeroExitCode, RaisedSignal, JobLaunchFailure, TimeLimit, Deadline,
-    NodeDown, OutOfMemory,
+    NodeDown, OutOfMemory, InactiveLimit,
 });
 
 wire_message!(node::Hardware <=> pb::Hardware {
@@ -197,7 +198,7 @@ wire_message!(agent::StepEnded <=> pb::StepEnded { attempt, step, outcome, ended
 wire_message!(agent::Released <=> pb::Released { attempt, epilog_failed });
 wire_oneof!(agent::Order <=> pb::Order, pb::order::Kind {
     Welcome, Allocate, LaunchBatch, Signal, Notify, Suspend, Resume, Terminate, Forget, TerminateStep,
-    ForgetStep,
+    RevokeStep, ForgetStep,
 } bare { Reconfigure, Shutdown });
 wire_message!(agent::Welcome <=> pb::Welcome { store, epoch, heartbeat_ms });
 wire_message!(agent::Grant <=> pb::Grant {

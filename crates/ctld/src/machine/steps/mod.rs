@@ -1,0 +1,84 @@
+//! The steps of srun. Every change to one passes through here, which keeps what is derived from them true.
+//!
+//! A step waits (`waiting`), is given its share of the job (`creation`), and lasts until each of its nodes
+//! has reported its end or has left the job (`ending`).
+
+mod commands;
+mod creation;
+mod ending;
+mod waiting;
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use sluice_model::agent::StepOfAttempt;
+use sluice_model::ids::{AttemptId, JobId, RequestId};
+use sluice_sched::step::Held;
+
+pub(super) use self::waiting::WaitingSteps;
+use super::Machine;
+use super::timers::Timer;
+use crate::record::LiveStep;
+use crate::state::Step;
+
+#[derive(Default)]
+pub(super) struct StepIndexes {
+    /// The first part of the step that each request made.
+    requests: HashMap<(JobId, RequestId), StepOfAttempt>,
+    /// What the steps of each job hold, and how many they are.
+    held: HashMap<AttemptId, (Held, u32)>,
+    with_ports: BTreeSet<StepOfAttempt>,
+}
+
+impl Machine {
+    fn step(&self, id: StepOfAttempt) -> Option<Arc<Step>> {
+        self.state.steps.get(&id).cloned()
+    }
+
+    fn edit_step(&mut self, id: StepOfAttempt, edit: impl FnOnce(&mut LiveStep)) {
+        if let Some(mut live) = self.state.steps.get(&id).map(|step| step.live.clone()) {
+            edit(&mut live);
+            self.put_step(live);
+        }
+    }
+
+    fn put_step(&mut self, live: LiveStep) {
+        self.changes.live_steps.insert(live.id());
+        self.index_step(live);
+    }
+
+    /// Makes a record part of the state without noting a change.
+    pub(super) fn index_step(&mut self, live: LiveStep) {
+        let (id, due) = (live.id(), self.step_due(&live));
+        let step = Arc::new(Step { live, due });
+        match self.state.steps.insert(id, step.clone()) {
+            Some(old) => _ = old.due.map(|due| self.timers.remove(&(due, Timer::Step(id)))),
+            None => {
+                let (held, count) = self.step_indexes.held.entry(id.attempt).or_default();
+                held.add(step.layout.kind, &step.resources, &step.layout.shares);
+                *count += 1;
+                self.step_indexes.requests.insert((step.lead().attempt.job, step.request), step.lead());
+                self.step_indexes.with_ports.extend((!step.layout.ports.is_empty()).then_some(id));
+            }
+        }
+        self.timers.extend(due.map(|due| (due, Timer::Step(id))));
+    }
+
+    fn remove_step(&mut self, id: StepOfAttempt) {
+        let Some(step) = self.state.steps.remove(&id) else { return };
+        self.changes.live_steps.insert(id);
+        step.due.inspect(|due| _ = self.timers.remove(&(*due, Timer::Step(id))));
+        if let Some((held, count)) = self.step_indexes.held.get_mut(&id.attempt) {
+            held.remove(step.layout.kind, &step.resources, &step.layout.shares);
+            *count -= 1;
+            if *count == 0 {
+                self.step_indexes.held.remove(&id.attempt);
+            }
+        }
+        self.step_indexes.requests.remove(&(step.lead().attempt.job, step.request));
+        if self.step_indexes.with_ports.remove(&id) {
+            self.waiting_steps.wake_all();
+        }
+        self.job(id.attempt.job).inspect(|job| self.waiting_steps.wake(job.leader()));
+    }
+}
