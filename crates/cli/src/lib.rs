@@ -13,6 +13,7 @@ pub mod options;
 mod sacct;
 mod salloc;
 mod sbatch;
+mod sbcast;
 mod scancel;
 mod scontrol;
 mod sdiag;
@@ -20,6 +21,7 @@ mod session;
 mod show;
 mod sinfo;
 mod squeue;
+mod sstat;
 
 /// One of Slurm's commands.
 pub struct Command {
@@ -34,9 +36,11 @@ pub const COMMANDS: &[Command] = &[
     Command { name: "sacct", main: sacct::main, options: sacct::OPTIONS },
     Command { name: "salloc", main: salloc::main, options: salloc::OPTIONS },
     Command { name: "sbatch", main: sbatch::main, options: sbatch::OPTIONS },
+    Command { name: "sbcast", main: sbcast::main, options: sbcast::OPTIONS },
     Command { name: "scancel", main: scancel::main, options: scancel::OPTIONS },
     Command { name: "scontrol", main: scontrol::main, options: scontrol::OPTIONS },
     Command { name: "sdiag", main: sdiag::main, options: sdiag::OPTIONS },
     Command { name: "sinfo", main: sinfo::main, options: sinfo::OPTIONS },
     Command { name: "squeue", main: squeue::main, options: squeue::OPTIONS },
+    Command { name: "sstat", main: sstat::main, options: sstat::OPTIONS },
 ];

@@ -237,12 +237,12 @@ pub struct Measurement {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct FileHeader {
-    /// An absolute pattern.
+    /// Absolute.
     pub path: String,
     pub mode: u32,
     pub size: u64,
     pub overwrite: bool,
-    /// Make the folder that the file goes in, as for a program's libraries.
+    /// It is a folder, as for a program's libraries. Nothing follows its header.
     pub make_folder: bool,
     /// Each `FileData` is an LZ4 block, after its original size.
     pub compressed: bool,

@@ -8,6 +8,7 @@
 //!                  +------- spool -------+     orders one way, results the other
 //! ```
 
+mod broadcast;
 mod cgroup;
 mod check;
 mod daemon;

@@ -1,6 +1,7 @@
 //! Values as users type them: dates, users, lists, counts.
 
 mod date;
+pub mod field_list;
 mod file;
 mod job;
 mod words;

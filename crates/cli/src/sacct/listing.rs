@@ -2,15 +2,15 @@
 
 use std::io::{self, Write};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use sluice_model::accounting::{HistoryEntry, HistoryQuery};
 use sluice_model::job::ArrayTasks;
 use sluice_model::named_jobs::NamedJobs;
 
 use super::fields::{FIELDS, Field};
 use super::line::{Display, Line};
-use crate::format::{Align, Column, Table, TableStyle};
-use crate::input;
+use crate::format::{Column, Table, TableStyle};
+use crate::input::{self, field_list};
 use crate::options::{Options, Origin};
 
 const DEFAULT: &str = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode";
@@ -128,15 +128,7 @@ fn formats(options: &Options) -> Vec<&str> {
 
 /// Reads `NAME`, `NAME%WIDTH` or `NAME%-WIDTH`. The name `ALL` gives every field.
 fn read_item(item: &str) -> Result<Vec<(&'static Field, Column)>> {
-    let (name, shape) = match item.split_once('%') {
-        None => (item, None),
-        Some((name, width)) => {
-            let (digits, align) =
-                width.strip_prefix('-').map_or((width, Align::Right), |digits| (digits, Align::Left));
-            let invalid = |_| anyhow!("Invalid field requested: \"{item}\": expected a width after %");
-            (name, Some((digits.parse().map_err(invalid)?, align)))
-        }
-    };
+    let (name, shape) = field_list::name_and_shape(item)?;
     let column = |field: &'static Field| {
         let (width, align) = shape.unwrap_or((field.width, field.align));
         (field, Column::new(field.name, width, align))
@@ -146,9 +138,7 @@ fn read_item(item: &str) -> Result<Vec<(&'static Field, Column)>> {
 
 /// The first field that begins with `name`, in any case.
 fn find(name: &str) -> Result<&'static [Field]> {
-    let begins = |full: &str| {
-        !name.is_empty() && full.get(..name.len()).is_some_and(|start| start.eq_ignore_ascii_case(name))
-    };
+    let begins = |full: &str| field_list::abbreviates(name, full);
     if begins("ALL") {
         return Ok(FIELDS);
     }
@@ -163,8 +153,5 @@ fn find(name: &str) -> Result<&'static [Field]> {
 
 /// What `--helpformat` prints.
 pub fn field_names() -> String {
-    let line = |fields: &[Field]| {
-        Vec::from_iter(fields.iter().map(|field| format!("{:19}", field.name))).join(" ") + "\n"
-    };
-    FIELDS.chunks(4).map(line).collect()
+    field_list::name_grid(FIELDS.iter().map(|field| field.name))
 }
