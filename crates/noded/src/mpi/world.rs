@@ -1,5 +1,7 @@
 //! The ranks of a step and where they are.
 
+use std::net::IpAddr;
+
 use anyhow::{Context, ensure};
 use sluice_model::index_set::IndexSet;
 use sluice_model::step::{MAX_TASKS, Permit};
@@ -7,6 +9,7 @@ use sluice_model::step::{MAX_TASKS, Permit};
 /// To MPI each peer is a node, even where two parts of a heterogeneous step share a host.
 pub struct Peer {
     pub node: String,
+    pub address: String,
     pub ranks: IndexSet,
     /// The part of the step, which MPI calls an application.
     pub part: u32,
@@ -30,7 +33,12 @@ impl World {
         let namespace = format!("sluice.{:x}.{}.{}", permit.store.0, first.attempt, first.step);
         let peers = permit.parts.iter().zip(0..).flat_map(|(layout, part)| {
             let shares = layout.shares.iter();
-            shares.map(move |share| Peer { node: share.share.node.clone(), ranks: share.ranks.clone(), part })
+            shares.map(move |share| Peer {
+                node: share.share.node.clone(),
+                address: share.address.clone(),
+                ranks: share.ranks.clone(),
+                part,
+            })
         });
         Self::of_peers(name, namespace, peers.collect(), own)
     }
@@ -55,6 +63,12 @@ impl World {
         &self.peers[self.own as usize]
     }
 
+    /// Whether another peer runs on this machine: another part of the step, or another pretend node.
+    pub fn shares_host(&self) -> bool {
+        let is_loopback = |peer: &Peer| peer.address.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+        self.peers.iter().filter(|peer| peer.address == self.here().address || is_loopback(peer)).count() > 1
+    }
+
     pub fn all_peers(&self) -> IndexSet {
         IndexSet::below(self.peers.len() as u32)
     }
@@ -73,6 +87,7 @@ impl World {
     pub fn sample(ranks: &[&str], own: u32) -> Self {
         let peer = |(index, ranks): (usize, &&str)| Peer {
             node: format!("n{index}"),
+            address: format!("n{index}"),
             ranks: ranks.parse().unwrap(),
             part: 0,
         };

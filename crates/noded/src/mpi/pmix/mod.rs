@@ -86,7 +86,12 @@ fn start(world: &World, folder: &str) -> anyhow::Result<(Pmix, Vec<Variables>)> 
     std::fs::create_dir(&session).with_context(|| format!("cannot make {session}"))?;
     pmix.start_server(job::server(world, folder))?;
     pmix.register_job(&world.namespace, world.here().ranks.len(), job::job(world, folder, &session))?;
-    let register = |rank| pmix.register_task(&Process::new(&world.namespace, rank));
+    // Open MPI 4 names its files in /dev/shm by host and local rank, so two peers would use the same ones.
+    let own_files = world.shares_host().then(|| ("OMPI_MCA_btl_vader_backing_directory".to_owned(), session));
+    let register = |rank| {
+        let variables = pmix.register_task(&Process::new(&world.namespace, rank))?;
+        Ok(variables.into_iter().chain(own_files.clone()).collect())
+    };
     let variables = world.local_ranks().map(register).collect::<anyhow::Result<_>>()?;
     Ok((pmix, variables))
 }
