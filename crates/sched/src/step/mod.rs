@@ -1,14 +1,27 @@
 //! What a step gets of its job: nodes, ranks, cores, memory and generic resources.
+//!
+//! A step's options and its job's make a `Want`. The `Stock` of a node is what the job has there, less
+//! what other steps hold. Nodes with enough in stock are chosen, tasks are dealt to them, and each node's
+//! share is taken from its stock. The cost follows the job's nodes, and not the number of its steps.
 
-use std::collections::HashMap;
+mod held;
+mod nodes;
+mod ranks;
+mod share;
+mod stock;
+#[cfg(test)]
+mod tests;
+mod want;
 
-use sluice_model::allocation::{Allocation, NodeShare};
+use sluice_model::allocation::Allocation;
 use sluice_model::distribution::{Distribution, NodeOrder};
-use sluice_model::index_set::IndexSet;
 use sluice_model::node::{Gpu, NodeSpec};
-use sluice_model::rejection::{Rejection, RejectionKind};
+use sluice_model::rejection::Rejection;
 use sluice_model::resources::{Memory, Resources};
 use sluice_model::step::{StepKind, StepShape, StepShare};
+
+pub use self::held::Held;
+use self::want::Want;
 
 /// A running job, as its steps see it.
 pub struct Job<'a> {
@@ -39,55 +52,45 @@ pub struct Placed {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Refusal {
-    /// It fits once other steps have ended. The text says what they hold.
+    /// It fits once other steps have ended. The text is Slurm's.
     Busy(String),
     Never(Rejection),
 }
 
-/// What the running steps of one job hold against each other.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Held {
-    cores: HashMap<String, IndexSet>,
-}
-
-impl Held {
-    /// `kind` and `asked` are those of the shape that was given `shares`.
-    pub fn add(&mut self, kind: StepKind, _asked: &Resources, shares: &[StepShare]) {
-        for StepShare { share, .. } in shares.iter().filter(|_| kind == StepKind::Ordinary) {
-            let cores = self.cores.entry(share.node.clone()).or_default();
-            *cores = cores.union(&share.cores);
-        }
-    }
-
-    /// Undoes [`Self::add`].
-    pub fn remove(&mut self, kind: StepKind, _asked: &Resources, shares: &[StepShare]) {
-        for StepShare { share, .. } in shares.iter().filter(|_| kind == StepKind::Ordinary) {
-            self.cores.entry(share.node.clone()).and_modify(|cores| *cores = cores.difference(&share.cores));
-        }
-    }
-}
-
 /// Its ranks start at `first_rank`. Equal shapes get equal answers until `held` changes.
 pub fn place(job: &Job<'_>, held: &Held, shape: &StepShape, first_rank: u32) -> Result<Placed, Refusal> {
-    let (asked, all) = (&shape.resources, &job.allocation.shares);
-    let most_nodes = asked.max_nodes.or(asked.min_nodes).unwrap_or(u32::MAX).min(all.len() as u32);
-    let tasks = asked.tasks.unwrap_or(most_nodes.saturating_mul(asked.tasks_per_node.unwrap_or(1)));
-    let nodes = most_nodes.min(tasks);
-    if nodes == 0 {
-        return Err(Refusal::Never(RejectionKind::InvalidNodeCount.into()));
+    let want = Want::new(job, shape).map_err(Refusal::Never)?;
+    let turn = held.turn(job, shape);
+    let others = (shape.kind == StepKind::Ordinary && !held.is_empty()).then_some(held);
+    match fit(job, &want, others, turn, first_rank) {
+        Err(_) if others.is_some() => match fit(job, &want, None, turn, first_rank) {
+            Ok(_) => Err(Refusal::Busy("Requested nodes are busy".into())),
+            Err(rejection) => Err(Refusal::Never(rejection)),
+        },
+        result => result.map_err(Refusal::Never),
     }
-    let (mut shares, mut next) = (Vec::new(), first_rank);
-    for (share, position) in all.iter().zip(0..nodes) {
-        if shape.kind == StepKind::Ordinary && held.cores.get(&share.node).is_some_and(|set| !set.is_empty())
-        {
-            return Err(Refusal::Busy("Requested nodes are busy".into()));
-        }
-        let tasks = tasks / nodes + u32::from(position < tasks % nodes);
-        let share = NodeShare { tasks, ..share.clone() };
-        shares.push(StepShare { share, ranks: (next..next + tasks).collect(), ..StepShare::default() });
-        next += tasks;
-    }
-    let distribution = Distribution { nodes: Some(NodeOrder::Block), ..shape.distribution };
-    let cpus_per_task = asked.cpus_per_task.unwrap_or(1);
-    Ok(Placed { shares, cpus_per_task, threads_per_core: asked.threads_per_core, distribution })
+}
+
+fn fit(
+    job: &Job<'_>,
+    want: &Want<'_>,
+    others: Option<&Held>,
+    turn: usize,
+    first_rank: u32,
+) -> Result<Placed, Rejection> {
+    let chosen = nodes::choose(job, want, others, turn)?;
+    let tasks = want.task_count(&chosen)?;
+    let is_sparse = tasks <= want.min_nodes && !want.fills_cpus();
+    let default = if is_sparse { NodeOrder::Cyclic } else { NodeOrder::Block };
+    let asked = want.shape.distribution;
+    let distribution = Distribution { nodes: asked.nodes.or(Some(default)), ..asked };
+    let ranks = ranks::deal(want, &chosen, tasks, distribution, first_rank);
+    let counts: Vec<_> = ranks.iter().map(|ranks| ranks.len()).collect();
+    let shares = share::take(want, chosen, &counts)?.into_iter().zip(ranks);
+    Ok(Placed {
+        shares: shares.map(|(share, ranks)| StepShare { share, ranks, ..StepShare::default() }).collect(),
+        cpus_per_task: want.cpus_per_task,
+        threads_per_core: want.threads_per_core,
+        distribution,
+    })
 }
