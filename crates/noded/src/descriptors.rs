@@ -1,30 +1,75 @@
 //! Waiting on file descriptors, and passing them between processes.
 
 use std::io::{self, IoSlice, IoSliceMut};
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::time::{Duration, Instant};
 
+use nix::fcntl::{FcntlArg, FdFlag, OFlag};
 use nix::poll::{PollFd, PollFlags, PollTimeout};
 use nix::sys::socket::{
     self, AddressFamily, ControlMessage, ControlMessageOwned, MsgFlags, SockFlag, SockType,
 };
 
-const MAX_MESSAGE_BYTES: usize = 8192;
+const MAX_MESSAGE_BYTES: usize = 16 << 10;
 
 /// Waits until one of `fds` is readable or broken, which is true, or until `deadline`.
 pub fn wait<'a>(fds: impl IntoIterator<Item = BorrowedFd<'a>>, deadline: Option<Instant>) -> bool {
-    let mut polled: Vec<_> = fds.into_iter().map(|fd| PollFd::new(fd, PollFlags::POLLIN)).collect();
+    let mut interests = Interests::default();
+    fds.into_iter().for_each(|fd| interests.add(fd, true, false));
+    !interests.wait(deadline).0.is_empty()
+}
+
+/// What one turn of a loop waits for.
+#[derive(Default)]
+pub struct Interests<'a>(Vec<PollFd<'a>>);
+
+/// The descriptors that a turn found ready or broken, in order.
+pub struct Ready(Vec<RawFd>);
+
+impl<'a> Interests<'a> {
+    pub fn add(&mut self, fd: BorrowedFd<'a>, to_read: bool, to_write: bool) {
+        let mut flags = PollFlags::empty();
+        flags.set(PollFlags::POLLIN, to_read);
+        flags.set(PollFlags::POLLOUT, to_write);
+        if !flags.is_empty() {
+            self.0.push(PollFd::new(fd, flags));
+        }
+    }
+
+    pub fn wait(mut self, deadline: Option<Instant>) -> Ready {
+        poll(&mut self.0, deadline);
+        let ready = self.0.iter().filter(|polled| polled.any() != Some(false));
+        let mut ready: Vec<_> = ready.map(|polled| polled.as_fd().as_raw_fd()).collect();
+        ready.sort_unstable();
+        Ready(ready)
+    }
+}
+
+impl Ready {
+    pub fn has(&self, fd: impl AsFd) -> bool {
+        self.0.binary_search(&fd.as_fd().as_raw_fd()).is_ok()
+    }
+}
+
+fn poll(polled: &mut [PollFd<'_>], deadline: Option<Instant>) {
     loop {
         let timeout = deadline.map_or(PollTimeout::NONE, |deadline| {
             // poll rounds down to milliseconds, and must not return before the deadline.
             let left = deadline.saturating_duration_since(Instant::now()) + Duration::from_micros(999);
             PollTimeout::try_from(left).unwrap_or(PollTimeout::MAX)
         });
-        match nix::poll::poll(&mut polled, timeout) {
-            Err(nix::Error::EINTR) => {}
-            ready => return ready.is_ok_and(|count| count > 0),
+        if nix::poll::poll(polled, timeout) != Err(nix::Error::EINTR) {
+            return;
         }
     }
+}
+
+pub fn close_on_exec(fd: impl AsFd) -> io::Result<()> {
+    Ok(nix::fcntl::fcntl(fd, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC)).map(drop)?)
+}
+
+pub fn set_nonblocking(fd: impl AsFd) -> io::Result<()> {
+    Ok(nix::fcntl::fcntl(fd, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).map(drop)?)
 }
 
 /// Two ends of a socket that keeps messages apart.
@@ -32,7 +77,7 @@ pub fn pair() -> io::Result<(OwnedFd, OwnedFd)> {
     Ok(socket::socketpair(AddressFamily::Unix, SockType::SeqPacket, None, SockFlag::SOCK_CLOEXEC)?)
 }
 
-/// Sends up to two descriptors with a message, which must not be empty.
+/// Sends up to four descriptors with a message, which must not be empty.
 pub fn send(socket: BorrowedFd<'_>, message: &[u8], fds: &[BorrowedFd<'_>]) -> io::Result<()> {
     let raw: Vec<RawFd> = fds.iter().map(AsRawFd::as_raw_fd).collect();
     let rights = [ControlMessage::ScmRights(&raw)];
@@ -50,7 +95,7 @@ pub enum Received {
 /// Takes one message, without waiting.
 pub fn receive(socket: BorrowedFd<'_>) -> Received {
     let mut bytes = [0; MAX_MESSAGE_BYTES];
-    let mut space = nix::cmsg_space!([RawFd; 2]);
+    let mut space = nix::cmsg_space!([RawFd; 4]);
     let mut buffers = [IoSliceMut::new(&mut bytes)];
     let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_CMSG_CLOEXEC;
     let message = match socket::recvmsg::<()>(socket.as_raw_fd(), &mut buffers, Some(&mut space), flags) {

@@ -8,7 +8,7 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -41,10 +41,10 @@ impl Keeper {
         Self { role, process: None }
     }
 
-    /// Has a supervisor carry out the plan in the file `plan`, taking orders from `control`.
-    pub fn hand_over(&mut self, plan: &File, control: &OwnedFd) -> anyhow::Result<()> {
-        let send =
-            |socket: &OwnedFd| descriptors::send(socket.as_fd(), b"+", &[plan.as_fd(), control.as_fd()]);
+    /// Has a supervisor carry out the plan in the file `plan`, taking orders from the first of `fds`.
+    pub fn hand_over(&mut self, plan: &File, fds: &[BorrowedFd<'_>]) -> anyhow::Result<()> {
+        let fds = [&[plan.as_fd()], fds].concat();
+        let send = |socket: &OwnedFd| descriptors::send(socket.as_fd(), b"+", &fds);
         match send(self.start()?) {
             Err(error)
                 if matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset) =>
@@ -129,11 +129,14 @@ struct Wards {
 impl Wards {
     /// On failure the pipe closes with nothing in the journal, which tells the agent.
     fn fork_supervisor(&mut self, fds: Vec<OwnedFd>) {
-        let Ok([plan, control]) = <[OwnedFd; 2]>::try_from(fds) else { return };
+        let mut fds = fds.into_iter();
+        let Some((plan, control)) = fds.next().zip(fds.next()) else { return };
         let forked = processes::fork(|| {
+            let others = fds.as_slice().iter().map(AsFd::as_fd);
+            let kept: Vec<_> = others.chain([plan.as_fd(), control.as_fd()]).collect();
             // SAFETY: the child never returns to the owners of the others.
-            unsafe { descriptors::close_all_but(&[plan.as_fd(), control.as_fd()]) };
-            i32::from(supervisor::run(plan, control.as_fd()).is_err())
+            unsafe { descriptors::close_all_but(&kept) };
+            i32::from(supervisor::run(plan, control.as_fd(), fds.collect()).is_err())
         });
         if let Ok(pid) = forked {
             self.supervisors.insert(pid, control);
@@ -141,7 +144,7 @@ impl Wards {
     }
 
     fn reap(&mut self) {
-        while let Reaped::Child(pid, status) = processes::reap() {
+        while let Reaped::Child(pid, status, _) = processes::reap() {
             if let Some(control) = self.supervisors.remove(&pid).filter(|_| status != ExitStatus::SUCCESS) {
                 self.orphaned.push((control, Instant::now() + SWEEP_LIMIT));
             }

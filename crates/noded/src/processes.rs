@@ -7,7 +7,7 @@ use std::os::unix::process::ExitStatusExt;
 
 use nix::sys::signal::SigSet;
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::unistd::{ForkResult, Pid};
+use nix::unistd::{ForkResult, Pid, SysconfVar, sysconf};
 use sluice_model::signal::{ExitStatus, Signal};
 
 const OOM_SCORE_ADJUSTMENT: &str = "/proc/self/oom_score_adj";
@@ -17,11 +17,16 @@ fn all() -> impl Iterator<Item = Pid> {
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).map(Pid::from_raw)
 }
 
-fn parent_of(pid: Pid) -> Option<Pid> {
+/// The numbers in a process's `stat`, from its parent's id on.
+fn stat_of(pid: Pid) -> Option<Vec<u64>> {
     // The name before the last parenthesis is the process's to choose, and need not be UTF-8.
     let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    let after_name = stat.rsplit(|byte| *byte == b')').next()?;
-    str::from_utf8(after_name).ok()?.split_whitespace().nth(1)?.parse().ok().map(Pid::from_raw)
+    let after_name = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?;
+    Some(after_name.split_whitespace().skip(1).take(21).map(|field| field.parse().unwrap_or(0)).collect())
+}
+
+fn parent_of(pid: Pid) -> Option<Pid> {
+    Some(Pid::from_raw(*stat_of(pid)?.first()? as i32))
 }
 
 /// This process's descendants, parents first, without those that are `spared` and theirs.
@@ -50,11 +55,61 @@ pub fn with_variable(entry: &str) -> Vec<Pid> {
     all().filter(has_entry).collect()
 }
 
-pub fn resident_bytes(pid: Pid) -> Option<u64> {
-    let pages: u64 =
-        fs::read_to_string(format!("/proc/{pid}/statm")).ok()?.split(' ').nth(1)?.parse().ok()?;
-    let page_size = nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE).ok()??;
-    Some(pages * page_size as u64)
+/// What a process has used, together with the children that it has reaped.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Consumption {
+    pub cpu_us: u64,
+    pub resident_bytes: u64,
+    pub virtual_bytes: u64,
+    pub major_faults: u64,
+    pub read_bytes: u64,
+    pub written_bytes: u64,
+}
+
+impl Consumption {
+    pub fn combine(&mut self, other: &Self, how: fn(u64, u64) -> u64) {
+        *self = Self {
+            cpu_us: how(self.cpu_us, other.cpu_us),
+            resident_bytes: how(self.resident_bytes, other.resident_bytes),
+            virtual_bytes: how(self.virtual_bytes, other.virtual_bytes),
+            major_faults: how(self.major_faults, other.major_faults),
+            read_bytes: how(self.read_bytes, other.read_bytes),
+            written_bytes: how(self.written_bytes, other.written_bytes),
+        };
+    }
+}
+
+/// A process as it is now.
+pub struct Sample {
+    pub parent: Pid,
+    pub group: Pid,
+    pub used: Consumption,
+}
+
+impl Sample {
+    pub fn of(pid: Pid) -> Option<Self> {
+        let stat = stat_of(pid)?;
+        // Numbered as in proc_pid_stat(5).
+        let field = |number: usize| stat.get(number - 4).copied().unwrap_or(0);
+        let unit = |name| sysconf(name).ok().flatten().and_then(|value| u64::try_from(value).ok());
+        let [read_bytes, written_bytes] = io_bytes(pid);
+        let used = Consumption {
+            cpu_us: ((14..=17).map(field).sum::<u64>() * 1_000_000)
+                .checked_div(unit(SysconfVar::CLK_TCK)?)?,
+            resident_bytes: field(24) * unit(SysconfVar::PAGE_SIZE)?,
+            virtual_bytes: field(23),
+            major_faults: field(12) + field(13),
+            read_bytes,
+            written_bytes,
+        };
+        Some(Self { parent: Pid::from_raw(field(4) as i32), group: Pid::from_raw(field(5) as i32), used })
+    }
+}
+
+/// Bytes read and written by what has this name in `/proc`.
+pub fn io_bytes(name: impl std::fmt::Display) -> [u64; 2] {
+    let text = fs::read_to_string(format!("/proc/{name}/io")).unwrap_or_default();
+    ["rchar:", "wchar:"].map(|key| crate::host::number_after(&text, key).unwrap_or(0))
 }
 
 /// Keepers and supervisors inherit this. Without the privilege, as in a container, nothing changes.
@@ -101,7 +156,8 @@ pub fn fork(child: impl FnOnce() -> i32) -> io::Result<Pid> {
 }
 
 pub enum Reaped {
-    Child(Pid, ExitStatus),
+    /// Its memory is the peak of the largest process, and its reading and writing are not known.
+    Child(Pid, ExitStatus, Consumption),
     /// Children remain, and none has ended.
     Nothing,
     Childless,
@@ -109,15 +165,32 @@ pub enum Reaped {
 
 /// Collects one child that has ended, without waiting.
 pub fn reap() -> Reaped {
-    let mut raw = 0;
-    // SAFETY: `raw` outlives the call. nix's wrapper loses a death by a real-time signal.
-    match unsafe { libc::waitpid(-1, &mut raw, libc::WNOHANG | libc::__WALL) } {
+    collect(libc::WNOHANG)
+}
+
+/// Waits for a child to end, unless there is none.
+pub fn await_child() -> Reaped {
+    collect(0)
+}
+
+fn collect(options: libc::c_int) -> Reaped {
+    // SAFETY: `rusage` is all numbers.
+    let (mut raw, mut usage) = (0, unsafe { std::mem::zeroed::<libc::rusage>() });
+    // SAFETY: both outlive the call. nix's wrapper loses a death by a real-time signal.
+    match unsafe { libc::wait4(-1, &mut raw, options | libc::__WALL, &mut usage) } {
         0 => Reaped::Nothing,
         ..0 => Reaped::Childless,
         pid => {
             let status = std::process::ExitStatus::from_raw(raw);
             let (code, signal) = (status.code().unwrap_or(0) as u32, status.signal().unwrap_or(0) as u32);
-            Reaped::Child(Pid::from_raw(pid), ExitStatus { code, signal })
+            let times = [usage.ru_utime, usage.ru_stime];
+            let used = Consumption {
+                cpu_us: times.iter().map(|time| time.tv_sec as u64 * 1_000_000 + time.tv_usec as u64).sum(),
+                resident_bytes: usage.ru_maxrss as u64 * 1024,
+                major_faults: usage.ru_majflt as u64,
+                ..Consumption::default()
+            };
+            Reaped::Child(Pid::from_raw(pid), ExitStatus { code, signal }, used)
         }
     }
 }

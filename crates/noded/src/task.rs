@@ -25,6 +25,11 @@ impl Task {
     pub fn is_hook(self) -> bool {
         !matches!(self, Self::Step(_))
     }
+
+    /// Whether it is a step that srun starts, over a link.
+    pub fn is_linked(self) -> bool {
+        matches!(self, Self::Step(StepId::Interactive | StepId::Numbered(_)))
+    }
 }
 
 impl fmt::Display for Task {

@@ -1,7 +1,7 @@
 //! Tracks and confines jobs with cgroups, version 1 or 2.
 //!
 //! Beneath the cgroup that the agent was started in, each hierarchy has `sluice-RANDOM/job-ID/STEP`.
-//! Memory is limited for the job as a whole, and CPUs and devices for each step.
+//! Memory is limited for the job as a whole, and memory, CPUs and devices for each step.
 
 mod device_filter;
 mod setup;

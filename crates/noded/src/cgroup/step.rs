@@ -21,7 +21,9 @@ pub struct Confinement {
     pub job: String,
     pub step: String,
     pub cpus: String,
-    pub memory: MemoryLimit,
+    pub job_memory: MemoryLimit,
+    /// If the step has less than its job.
+    pub step_memory: Option<MemoryLimit>,
     pub denied: Vec<DeviceNumber>,
 }
 
@@ -41,8 +43,9 @@ impl Confinement {
 
     fn make(&self, StepCgroup { job, step }: &StepCgroup) -> io::Result<()> {
         job.make(true)?;
-        job.limit_memory(&self.memory)?;
+        job.limit_memory(&self.job_memory)?;
         step.make(false)?;
+        self.step_memory.iter().try_for_each(|limit| step.limit_memory(limit))?;
         if let Some(folder) = step.folder(Controller::Cpuset) {
             write(folder, "cpuset.cpus", &self.cpus)?;
         }

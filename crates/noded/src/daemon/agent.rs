@@ -1,5 +1,6 @@
 //! A compute node's event loop: it feeds the machine, and carries out what the machine decides.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -12,11 +13,13 @@ use tokio::time::{Interval, MissedTickBehavior};
 use tracing::{error, info, warn};
 
 use super::controller::{Controller, Disowned};
+use super::door::{Caller, Door, Listen};
+use super::front::Contacts;
 use super::link::Link;
-use super::runner::Runner;
+use super::runner::{News, Runner};
 use super::{Request, Signals};
 use crate::host;
-use crate::machine::{Effect, Event, Machine};
+use crate::machine::{Call, CallId, Effect, Event, Machine};
 use crate::node::Node;
 use crate::spool::{Record, Spool};
 
@@ -30,6 +33,10 @@ pub struct Agent {
     node: Node,
     machine: Machine,
     runner: Runner,
+    door: Door,
+    /// Those that the machine has yet to decide on.
+    callers: HashMap<CallId, Caller>,
+    calls_taken: u64,
     started: Timestamp,
     controller: Controller,
     link: Option<Link>,
@@ -56,9 +63,11 @@ impl Agent {
     pub async fn start(
         config: &Arc<Config>,
         spec: &NodeSpec,
-        controller: Controller,
+        contacts: &Contacts,
+        listen: &Listen,
     ) -> anyhow::Result<Self> {
         let (mut runner, held) = Runner::open(Spool::open(&config.agent.daemon.for_node(spec).state_dir)?)?;
+        let (controller, door) = (contacts.controller()?, Door::open(listen, spec, &contacts.credentials)?);
         let mut node = survey(config, spec, &runner).await??;
         info!("{} has {} GPUs, and {} jobs from before", spec.name, node.gpus.registered().len(), held.len());
         let (machine, effects) = Machine::recover(node.policy(), runner.identity().allegiance(), held, now());
@@ -67,6 +76,9 @@ impl Agent {
             node,
             machine,
             runner,
+            door,
+            callers: HashMap::new(),
+            calls_taken: 0,
             started: now(),
             controller,
             link: None,
@@ -86,13 +98,20 @@ impl Agent {
         &mut self,
         config: &Arc<Config>,
         spec: &NodeSpec,
-        controller: Controller,
+        contacts: &Contacts,
+        listen: &Listen,
     ) -> anyhow::Result<()> {
+        let controller = contacts.controller()?;
         let spool = |config: &Config, spec| config.agent.daemon.for_node(spec).state_dir;
         if spool(config, spec) != spool(&self.node.config, &self.node.spec) {
             warn!("the new SlurmdSpoolDir applies from the agent's next start");
         }
-        self.node = self.meanwhile(survey(config, spec, &self.runner)).await???;
+        let node = self.meanwhile(survey(config, spec, &self.runner)).await???;
+        self.door.renew_keys(spec, &contacts.credentials)?;
+        if spec.port != self.node.spec.port {
+            self.door.move_to(listen, spec)?;
+        }
+        self.node = node;
         self.runner.prepare(&mut self.node, self.machine.grants());
         self.handle(Event::Configured(self.node.policy()));
         (self.controller, self.retry) = (controller, Duration::ZERO);
@@ -145,11 +164,14 @@ impl Agent {
         // Without a link, the beat brings on the next try to register.
         let beats = self.machine.is_welcomed() || self.link.is_none();
         let link = self.link.as_mut().filter(|_| takes_orders);
+        let patience = self.machine.next_deadline().map(|deadline| deadline.since(now()));
         tokio::select! {
-            ended = self.runner.next(&self.node) => {
-                let (id, task, end) = ended?;
-                self.handle(Event::TaskEnded(id, task, end));
-            }
+            news = self.runner.next(&self.node) => match news? {
+                News::Ended((id, task, end)) => self.handle(Event::TaskEnded(id, task, end)),
+                News::Unserved(caller, why) => self.door.refuse(*caller, why),
+            },
+            caller = self.door.next(), if takes_orders => self.take_call(caller),
+            Some(()) = async { Some(tokio::time::sleep(patience?).await) } => self.handle(Event::Time),
             Some(order) = async { Some(link?.next().await) } => match order {
                 Some(Ok(Order::Reconfigure)) => return Ok(Some(Request::Reconfigure)),
                 Some(Ok(Order::Shutdown)) => return Ok(Some(Request::Stop)),
@@ -165,6 +187,23 @@ impl Agent {
             _ = self.heartbeat.tick(), if beats => self.send(&Report::Heartbeat(host::load())),
         }
         Ok(None)
+    }
+
+    fn take_call(&mut self, caller: Caller) {
+        self.calls_taken += 1;
+        let (id, permit, layout) =
+            (CallId(self.calls_taken), caller.admitted.permit(), caller.admitted.layout());
+        let call = Call {
+            id,
+            store: permit.store,
+            purpose: permit.purpose,
+            user: permit.user,
+            attempt: layout.attempt,
+            step: layout.step,
+            share: caller.admitted.share().share.clone(),
+        };
+        self.callers.insert(id, caller);
+        self.handle(Event::Called(call));
     }
 
     /// Only a welcomed link is replaced, so that the controller takes registrations in their order.
@@ -183,6 +222,7 @@ impl Agent {
     }
 
     fn registration(&self) -> Registration {
+        let (address, port) = self.door.address(&self.node.spec);
         Registration {
             node: self.node.spec.name.clone(),
             incarnation: self.runner.identity().incarnation,
@@ -193,8 +233,8 @@ impl Agent {
             problem: self.node.problem.clone(),
             agent: host::agent_view(self.started),
             configuration: self.node.config.fingerprint,
-            address: String::new(),
-            port: 0,
+            address,
+            port,
         }
     }
 
@@ -259,10 +299,29 @@ impl Agent {
                 spool.folder(order.attempt).append(&Record::Terminating(order))?
             }
             Effect::RenewIncarnation => self.runner.renew_incarnation()?,
-            Effect::Erase(id) => spool.folder(id).erase()?,
+            Effect::Erase(id) => self.runner.erase(id)?,
+            Effect::EraseStep(spent) => spool.folder(spent.attempt).erase_step(spent.step)?,
             Effect::SaveAllegiance(allegiance) => self.runner.save_allegiance(allegiance)?,
             Effect::Send(report) => self.send(&report),
-            Effect::Start(start) => self.runner.start(&self.node, start),
+            Effect::Start(start) => {
+                let caller = start.call.and_then(|call| self.callers.remove(&call));
+                self.runner.start(&self.node, start, caller);
+            }
+            Effect::Pass(call, id, task) => {
+                self.callers.remove(&call).into_iter().for_each(|caller| self.runner.pass(id, task, caller));
+            }
+            Effect::ReceiveFiles(call, grant) => {
+                self.callers
+                    .remove(&call)
+                    .into_iter()
+                    .for_each(|caller| self.runner.receive_files(&grant, caller));
+            }
+            Effect::Refuse(call, why) => {
+                self.callers
+                    .remove(&call)
+                    .into_iter()
+                    .for_each(|caller| self.door.refuse(caller, why.clone()));
+            }
             Effect::Tell(id, task, order) => self.runner.tell(id, task, order),
             Effect::Detach(why) => self.detach(Some(why.into())),
         }

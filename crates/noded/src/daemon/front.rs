@@ -15,7 +15,7 @@ use super::controller::Controller;
 
 /// Who this host is, and where the other daemons are.
 pub struct Contacts {
-    credentials: Credentials,
+    pub credentials: Credentials,
     keys: PathBuf,
     route: Route,
 }

@@ -2,8 +2,10 @@
 
 mod agent;
 mod controller;
+mod door;
 mod front;
 mod link;
+mod log;
 mod runner;
 
 use std::os::fd::AsFd;
@@ -19,6 +21,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::{error, info, warn};
 
 use self::agent::Agent;
+pub use self::door::Listen;
 use self::front::Contacts;
 use crate::spool::{Identity, Spool};
 use crate::{cgroup, descriptors, processes, supervisor};
@@ -29,7 +32,7 @@ const END_LIMIT: Duration = Duration::from_secs(10);
 const READ_LIMIT: Duration = Duration::from_secs(30);
 
 /// Serves as the agent of `host` until told to stop. Its jobs keep running.
-pub fn run(source: Source, config: Config, host: &str) -> anyhow::Result<()> {
+pub fn run(source: Source, config: Config, host: &str, listen: Listen) -> anyhow::Result<()> {
     // Users must be able to pass through the spool's folders.
     nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o022));
     supervisor::raise_own_limits();
@@ -38,7 +41,7 @@ pub fn run(source: Source, config: Config, host: &str) -> anyhow::Result<()> {
     }
     processes::shield_from_oom_killer();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let result = runtime.block_on(serve(&source, Arc::new(config), host));
+    let result = runtime.block_on(serve(&source, Arc::new(config), host, listen));
     // A directory server that does not answer must not hold up the exit.
     runtime.shutdown_background();
     result
@@ -74,14 +77,15 @@ impl Signals {
 
 struct Daemon<'a> {
     host: &'a str,
+    listen: Listen,
     relay: Option<(Contacts, Server)>,
     /// A login host has none.
     agent: Option<Agent>,
 }
 
-async fn serve(source: &Source, config: Arc<Config>, host: &str) -> anyhow::Result<()> {
+async fn serve(source: &Source, config: Arc<Config>, host: &str, listen: Listen) -> anyhow::Result<()> {
     let mut signals = Signals::new()?;
-    let mut daemon = Daemon { host, relay: None, agent: None };
+    let mut daemon = Daemon { host, listen, relay: None, agent: None };
     let served = async {
         let contacts = Contacts::load(&config, host)?;
         daemon.configure(config, contacts).await?;
@@ -130,9 +134,9 @@ impl Daemon<'_> {
 
     async fn configure(&mut self, config: Arc<Config>, contacts: Contacts) -> anyhow::Result<()> {
         match (config.node(self.host), &mut self.agent) {
-            (Some(spec), Some(agent)) => agent.reconfigure(&config, spec, contacts.controller()?).await?,
+            (Some(spec), Some(agent)) => agent.reconfigure(&config, spec, &contacts, &self.listen).await?,
             (Some(spec), None) => {
-                self.agent = Some(Agent::start(&config, spec, contacts.controller()?).await?)
+                self.agent = Some(Agent::start(&config, spec, &contacts, &self.listen).await?)
             }
             (None, agent) => {
                 info!("{} is not a node, so it only relays its users' commands", self.host);

@@ -1,7 +1,8 @@
 //! Starts supervisors, adopts those of an earlier agent, passes them orders and collects their results.
 
 use std::collections::HashMap;
-use std::os::fd::OwnedFd;
+use std::io::{PipeReader, PipeWriter};
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -9,19 +10,23 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use sluice_model::agent::{Grant, Order, StepOutcome};
 use sluice_model::ids::AttemptId;
-use sluice_model::signal::{ExitStatus, Signal};
+use sluice_model::job::Owner;
+use sluice_model::signal::Signal;
+use sluice_model::step::Purpose;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::task::JoinSet;
-use tracing::{debug, error, info, warn};
+use tracing::{debug, error, warn};
 
+use super::door::Caller;
+use super::log::{log_end, log_start};
 use crate::helper::Helper;
 use crate::keeper::Keeper;
-use crate::launch::plan::Account;
+use crate::launch::plan::{Account, Commission};
 use crate::launch::{self, Accounts};
 use crate::machine::{Allegiance, History, Progress, Start};
 use crate::node::Node;
-use crate::spool::{Identity, Record, Remote, Spool};
+use crate::spool::{Hatch, Identity, Introduction, Record, Remote, Spool};
 use crate::task::{Task, TaskEnd};
 use crate::{cgroup, host, processes};
 
@@ -30,10 +35,27 @@ const CLEAR_LIMIT: Duration = Duration::from_secs(60);
 
 pub type Ended = (AttemptId, Task, TaskEnd);
 
+pub enum News {
+    Ended(Ended),
+    /// A command that must be told why nothing is done for it.
+    Unserved(Box<Caller>, String),
+}
+
+/// A task on its way to a supervisor.
+struct Pending {
+    start: Start,
+    /// The reading end of its control pipe, and a step's hatch.
+    fds: Vec<OwnedFd>,
+    caller: Option<Caller>,
+}
+
 /// What the runner's background work comes back with.
 enum Done {
-    /// A script can start, as its user is known. With it is the reading end of its control pipe.
-    LookedUp(Start, OwnedFd, anyhow::Result<Account>),
+    /// A step can start, as its user is known.
+    LookedUp(Box<Pending>, anyhow::Result<Account>),
+    /// So can a broadcast.
+    LookedUpForFiles(AttemptId, Box<Caller>, anyhow::Result<Account>),
+    Unserved(Box<Caller>, String),
     /// A task's control pipe has closed.
     Exited(AttemptId, Task),
     /// A task is over that has no result from a supervisor.
@@ -49,6 +71,8 @@ pub struct Runner {
     hooks: Keeper,
     accounts: Accounts,
     remotes: HashMap<(AttemptId, Task), Arc<AsyncFd<Remote>>>,
+    /// For each job that has had files broadcast, a pipe whose closing ends those still under way.
+    lifelines: HashMap<AttemptId, (PipeReader, PipeWriter)>,
     background: JoinSet<Done>,
 }
 
@@ -62,9 +86,18 @@ impl Runner {
         identity.write(spool.root())?;
         let found = spool.scan()?;
         let (steps, hooks) = (Keeper::new(Helper::StepKeeper), Keeper::new(Helper::HookKeeper));
-        let (accounts, remotes, background) = Default::default();
-        let mut runner =
-            Self { spool, identity, owes_incarnation: false, steps, hooks, accounts, remotes, background };
+        let (accounts, remotes, lifelines, background) = Default::default();
+        let mut runner = Self {
+            spool,
+            identity,
+            owes_incarnation: false,
+            steps,
+            hooks,
+            accounts,
+            remotes,
+            lifelines,
+            background,
+        };
         let mut held = Vec::new();
         for mut attempt in found {
             for task in attempt.history.running() {
@@ -111,7 +144,7 @@ impl Runner {
         self.accounts = Accounts::default();
         // The controller knows a job's GPUs by position, and would hand out one that has moved.
         let changed = node.gpus.changed_since(&self.identity.gpus);
-        match held.find(|grant| !grant.share.gpus.intersection(&changed).is_empty()) {
+        match held.find(|grant| !grant.share.visible_gpus().intersection(&changed).is_empty()) {
             Some(grant) => {
                 node.gpus.disputed = changed;
                 let job = grant.attempt.job;
@@ -147,49 +180,114 @@ impl Runner {
         Ok(())
     }
 
-    pub fn start(&mut self, node: &Node, start: Start) {
-        let (id, task, owner) = (start.grant.attempt, start.task, &start.grant.owner);
+    /// `caller` is the srun whose step it is.
+    pub fn start(&mut self, node: &Node, start: Start, caller: Option<Caller>) {
+        let (id, task) = (start.grant.attempt, start.task);
         debug!("job {id}: starting {task}");
-        let own_uid = nix::unistd::geteuid();
-        if task == Task::BATCH && !own_uid.is_root() && own_uid.as_raw() != owner.uid.0 {
-            let why = format!("the node agent is not root, so it cannot run a job of user {}", owner.user);
-            return self.fail((id, task, TaskEnd::now(StepOutcome::JobFault(why))));
+        let needs_account = task == Task::BATCH || task.is_linked();
+        if let Some(Err(error)) = needs_account.then(|| may_become(&start.grant.owner)) {
+            let end = TaskEnd::now(StepOutcome::JobFault(error.to_string()));
+            return self.give_up((id, task, end), caller, &error);
         }
-        // The pipe comes first, so that orders can wait in it until there is a supervisor.
-        let path = self.spool.folder(id).control(task);
-        let created = Remote::create(&path).with_context(|| format!("cannot make {}", path.display()));
-        match created.and_then(|(remote, reader)| self.watch(id, task, remote).map(|()| reader)) {
-            Err(error) => self.fail((id, task, TaskEnd::node_fault(&error))),
-            Ok(reader) if task == Task::BATCH => {
-                let account = self.accounts.find(owner);
-                self.background.spawn(async move { Done::LookedUp(start, reader, account.await) });
+        match self.open_ears(id, task) {
+            Err(error) => self.give_up((id, task, TaskEnd::node_fault(&error)), caller, &error),
+            Ok(fds) if needs_account => {
+                let account = self.accounts.find(&start.grant.owner);
+                let pending = Box::new(Pending { start, fds, caller });
+                self.background.spawn(async move { Done::LookedUp(pending, account.await) });
             }
-            Ok(reader) => self.hand_over(node, &start, &reader, Ok(None)),
+            Ok(fds) => self.hand_over(node, Pending { start, fds, caller }, Ok(None)),
         }
+    }
+
+    /// These come first, so that orders and visitors can wait in them until there is a supervisor.
+    fn open_ears(&mut self, id: AttemptId, task: Task) -> anyhow::Result<Vec<OwnedFd>> {
+        let (control, hatch) = (self.spool.folder(id).control(task), self.spool.folder(id).hatch(task));
+        let cannot_make = |path: &PathBuf| format!("cannot make {}", path.display());
+        let (remote, reader) = Remote::create(&control).with_context(|| cannot_make(&control))?;
+        let made = (!task.is_hook())
+            .then(|| Hatch::create(&hatch))
+            .transpose()
+            .with_context(|| cannot_make(&hatch))?;
+        self.watch(id, task, remote)?;
+        Ok([reader].into_iter().chain(made).collect())
     }
 
     fn fail(&mut self, ended: Ended) {
         self.background.spawn(std::future::ready(Done::Failed(ended)));
     }
 
-    fn hand_over(
-        &mut self,
-        node: &Node,
-        start: &Start,
-        reader: &OwnedFd,
-        account: anyhow::Result<Option<Account>>,
-    ) {
+    fn turn_away(&mut self, caller: Caller, why: String) {
+        self.background.spawn(std::future::ready(Done::Unserved(Box::new(caller), why)));
+    }
+
+    fn give_up(&mut self, ended: Ended, caller: Option<Caller>, error: &anyhow::Error) {
+        caller.into_iter().for_each(|caller| self.turn_away(caller, format!("{error:#}")));
+        self.fail(ended);
+    }
+
+    fn hand_over(&mut self, node: &Node, pending: Pending, account: anyhow::Result<Option<Account>>) {
+        let Pending { start, fds, caller } = pending;
         let (id, task) = (start.grant.attempt, start.task);
         let keeper = if task.is_hook() { &mut self.hooks } else { &mut self.steps };
         let handed = account.and_then(|account| {
-            let plan = launch::plan(node, start, account, self.spool.folder(id), &self.identity.cgroup_name)?;
+            let link = caller.as_ref().map(Caller::link);
+            let plan =
+                launch::plan(node, &start, account, link, self.spool.folder(id), &self.identity.cgroup_name)?;
             let script = start.launch.as_ref().map_or(&[][..], |launch| &launch.script);
-            keeper.hand_over(&plan.to_file(script)?, reader)
+            let fds = fds.iter().map(AsFd::as_fd).chain(caller.as_ref().map(|caller| caller.socket.as_fd()));
+            keeper.hand_over(&Commission::Task(Box::new(plan)).to_file(script)?, &fds.collect::<Vec<_>>())
         });
         if let Err(error) = handed {
             self.remotes.remove(&(id, task));
-            self.fail((id, task, TaskEnd::node_fault(&error)));
+            self.give_up((id, task, TaskEnd::node_fault(&error)), caller, &error);
         }
+    }
+
+    /// Hands an sattach or sstat to the supervisor of a running step.
+    pub fn pass(&mut self, id: AttemptId, task: Task, caller: Caller) {
+        let permit = caller.admitted.permit();
+        let introduction = Introduction {
+            own_pem: caller.credentials.own_pem().into(),
+            key: permit.key.clone(),
+            may_attach: permit.purpose == Purpose::Attach,
+            position: caller.admitted.position(),
+        };
+        if let Err(error) =
+            Hatch::pass(&self.spool.folder(id).hatch(task), &introduction, caller.socket.as_fd())
+        {
+            self.turn_away(
+                caller,
+                format!("the supervisor of step {}.{task} does not answer: {error}", id.job),
+            );
+        }
+    }
+
+    pub fn receive_files(&mut self, grant: &Grant, caller: Caller) {
+        if let Err(error) = may_become(&grant.owner) {
+            return self.turn_away(caller, error.to_string());
+        }
+        let (account, id) = (self.accounts.find(&grant.owner), grant.attempt);
+        let made = std::io::pipe().map(|pipe| _ = self.lifelines.entry(id).or_insert(pipe));
+        let account = async { made.context("cannot make a pipe").and(account.await) };
+        self.background.spawn(async move { Done::LookedUpForFiles(id, Box::new(caller), account.await) });
+    }
+
+    fn hand_over_files(
+        &mut self,
+        node: &Node,
+        id: AttemptId,
+        caller: &Caller,
+        account: Account,
+    ) -> anyhow::Result<()> {
+        let (lifeline, _) = self.lifelines.get(&id).context("the job has ended")?;
+        let plan = Commission::Broadcast(Box::new(launch::broadcast(node, account, caller.link())));
+        self.steps.hand_over(&plan.to_file(&[])?, &[lifeline.as_fd(), caller.socket.as_fd()])
+    }
+
+    pub fn erase(&mut self, id: AttemptId) -> anyhow::Result<()> {
+        self.lifelines.remove(&id);
+        self.spool.folder(id).erase()
     }
 
     pub fn tell(&self, id: AttemptId, task: Task, order: Order) {
@@ -198,16 +296,23 @@ impl Runner {
         }
     }
 
-    /// The next task to end. Nothing is lost if this is cancelled.
-    pub async fn next(&mut self, node: &Node) -> anyhow::Result<Ended> {
+    /// Nothing is lost if this is cancelled.
+    pub async fn next(&mut self, node: &Node) -> anyhow::Result<News> {
         loop {
             let Some(done) = self.background.join_next().await else { return std::future::pending().await };
             let (id, task, end) = match done? {
-                Done::LookedUp(start, reader, account) => {
-                    account.iter().for_each(|account| log_start(&start.grant, account));
-                    self.hand_over(node, &start, &reader, account.map(Some));
+                Done::LookedUp(pending, account) => {
+                    account.iter().for_each(|account| log_start(&pending.start, account));
+                    self.hand_over(node, *pending, account.map(Some));
                     continue;
                 }
+                Done::LookedUpForFiles(id, caller, account) => {
+                    match account.and_then(|account| self.hand_over_files(node, id, &caller, account)) {
+                        Ok(()) => continue,
+                        Err(error) => return Ok(News::Unserved(caller, format!("{error:#}"))),
+                    }
+                }
+                Done::Unserved(caller, why) => return Ok(News::Unserved(caller, why)),
                 Done::Exited(id, task) => match self.collect(id, task) {
                     Some(end) => (id, task, end),
                     None => continue,
@@ -220,7 +325,7 @@ impl Runner {
                 }
             };
             log_end(id, task, &end.outcome);
-            return Ok((id, task, end));
+            return Ok(News::Ended((id, task, end)));
         }
     }
 
@@ -228,7 +333,7 @@ impl Runner {
     fn collect(&mut self, id: AttemptId, task: Task) -> Option<TaskEnd> {
         self.remotes.remove(&(id, task))?;
         let fault = |why: String| TaskEnd::now(StepOutcome::NodeFault(why));
-        match self.spool.folder(id).history().map(|mut history| history.tasks.remove(&task)) {
+        match self.spool.folder(id).progress_of(task) {
             Ok(Some(Progress::Ended(end))) => return Some(end),
             Ok(Some(Progress::Running)) => self.clear_after(id, task),
             Ok(None) => self.fail((id, task, fault("its supervisor could not start".into()))),
@@ -258,29 +363,9 @@ impl Runner {
     }
 }
 
-fn log_start(grant: &Grant, account: &Account) {
-    let (id, Account { name, uid, .. }, gpus) = (grant.attempt, account, &grant.share.gpus);
-    let gpus = if gpus.is_empty() { "no GPUs".into() } else { format!("GPUs {gpus}") };
-    info!("job {id}: starts for {name} (uid {uid}) with {gpus}");
-    if !account.is_known {
-        warn!("job {id}: this node does not know uid {uid}, so the job has none of the user's other groups");
-    }
-}
-
-fn log_end(id: AttemptId, task: Task, outcome: &StepOutcome) {
-    let how = match outcome {
-        StepOutcome::JobFault(why) | StepOutcome::NodeFault(why) => {
-            return warn!("job {id}: {task} failed: {why}");
-        }
-        StepOutcome::Exited(ExitStatus { code, signal: 0 }) => format!("with exit code {code}"),
-        StepOutcome::Exited(ExitStatus { signal, .. }) => format!("by signal {signal}"),
-        StepOutcome::OutOfMemory => "out of memory".into(),
-        StepOutcome::Abandoned => "with its srun".into(),
-        StepOutcome::NeverStarted => "before it started".into(),
-        StepOutcome::Lost => "without a result".into(),
-    };
-    match task {
-        Task::BATCH => info!("job {id}: ended {how}"),
-        _ => debug!("job {id}: {task} ended {how}"),
-    }
+fn may_become(owner: &Owner) -> anyhow::Result<()> {
+    let own_uid = nix::unistd::geteuid();
+    let may = own_uid.is_root() || own_uid.as_raw() == owner.uid.0;
+    anyhow::ensure!(may, "the node agent is not root, so it cannot run a job of user {}", owner.user);
+    Ok(())
 }

@@ -3,111 +3,171 @@
 mod accounts;
 mod environment;
 pub mod plan;
+mod process;
 pub mod tasks;
 
-use std::ffi::CString;
+use std::path::Path;
 
 use anyhow::Context;
 use sluice_model::agent::{BatchLaunch, Grant};
-use sluice_model::spec::{LimitKind, OpenMode};
+use sluice_model::allocation::NodeShare;
+use sluice_model::index_set::IndexSet;
+use sluice_rpc::link::Admitted;
 
 pub use self::accounts::Accounts;
 use self::environment::Site;
 pub use self::environment::{STEP_MARK, step_mark};
-use self::plan::{Account, Environment, HookPlan, Plan, ScriptPlan, StepPlan, Work};
+use self::plan::{
+    Account, BroadcastPlan, Duty, Environment, FileNames, HookPlan, LinkPlan, Plan, ScriptPlan, StepPlan,
+    TasksPlan, Work,
+};
+use self::process::ProcessRules;
+use self::tasks::TaskLayout;
 use crate::cgroup::{Confinement, MemoryLimit};
 use crate::machine::Start;
 use crate::node::Node;
 use crate::spool::AttemptFolder;
 use crate::task::Task;
 
-/// `account` is needed for the batch step only. An error is the node's fault.
+/// A command's permit, and the node's key.
+type Link<'a> = (&'a Admitted, &'a str);
+
+/// `account` is for a step that runs something, and `link` for one of srun. An error is the node's fault.
 pub fn plan(
     node: &Node,
     start: &Start,
     account: Option<Account>,
+    link: Option<Link<'_>>,
     folder: AttemptFolder,
     agent_name: &str,
 ) -> anyhow::Result<Plan> {
-    let Start { task, grant, launch, script_end } = start;
+    let Start { task, grant, launch, .. } = start;
     let agent = &node.config.agent;
-    let site = Site { cluster: &node.config.cluster_name, conf_file: &node.config.file };
     let confined = !task.is_hook() || agent.prolog_flags.run_in_job;
-    let mut environment = match launch {
-        Some(launch) => environment::for_batch(&site, grant, launch),
-        None if task.is_hook() => environment::for_hook(&site, grant, *task, script_end.as_ref()),
-        None => Environment::default(),
-    };
-    match node.gpus.variables(&grant.share.gpus, confined && node.confines_devices()) {
-        Some(variables) => variables.into_iter().for_each(|(name, value)| environment.set(name, value)),
-        // The epilog must still clean up after a job whose GPU has gone.
-        None if *task == Task::Epilog => {}
-        None => anyhow::bail!("the job was given GPUs {} that the node does not have", grant.share.gpus),
-    }
+    let mut environment =
+        if task.is_linked() { Environment::default() } else { job_environment(node, start, confined)? };
     let hook = |programs: &[_], timeout| Work::Hook(HookPlan { programs: programs.to_vec(), timeout });
     let work = match task {
         Task::Prolog => hook(&agent.prolog, agent.prolog_timeout),
         Task::Epilog => hook(&agent.epilog, agent.epilog_timeout),
         Task::Step(_) => {
             environment.set(STEP_MARK, step_mark(agent_name, grant.attempt, *task));
-            let script =
-                launch.as_ref().zip(account).map(|(launch, account)| script(node, grant, launch, account));
+            let duty = match (account, launch, link) {
+                (Some(account), Some(launch), _) => {
+                    Duty::Script(Box::new(script(node, grant, launch, account)))
+                }
+                (Some(account), _, Some(link)) => Duty::Tasks(Box::new(tasks(node, grant, link, account)?)),
+                _ => Duty::Hold,
+            };
             Work::Step(Box::new(StepPlan {
-                script,
+                duty,
                 kill_wait: agent.kill_wait,
                 unkillable_timeout: agent.unkillable_timeout,
                 unkillable_program: agent.unkillable_program.clone(),
                 gather_usage: agent.gather_usage,
+                silence: node.config.controller.node_timeout,
             }))
         }
     };
-    let confinement = if confined { confinement(node, grant, *task)? } else { None };
+    let share = link.map_or(&grant.share, |(admitted, _)| &admitted.share().share);
+    let confinement = if confined { confinement(node, grant, share, *task)? } else { None };
     let (job, node) = (grant.attempt.job.0, grant.share.node.clone());
     Ok(Plan { job, task: task.to_string(), node, folder, environment, confinement, work })
 }
 
-fn script(node: &Node, grant: &Grant, launch: &BatchLaunch, account: Account) -> ScriptPlan {
-    let (agent, context) = (&node.config.agent, &launch.context);
-    let files = environment::standard_files(grant);
-    let propagated = context.propagate.as_ref().map_or(&agent.propagated_limits, |choice| &choice.kinds);
-    let limits = context.limits.iter().filter(|limit| propagated.contains(&limit.kind));
-    // Linux does not enforce this one, but programs read it to size themselves.
-    let memory = Some(grant.share.memory_mb.saturating_mul(1 << 20)).filter(|bytes| *bytes > 0);
-    let limits = limits
-        .map(|limit| (limit.kind, limit.value))
-        .chain(memory.map(|bytes| (LimitKind::ResidentSet, bytes)));
-    // As in a C string, a zero byte ends an argument.
-    let argument = |bytes: &bytes::Bytes| CString::new(bytes.split(|byte| *byte == 0).next()?).ok();
-    ScriptPlan {
+pub fn broadcast(node: &Node, account: Account, (admitted, own_pem): Link<'_>) -> BroadcastPlan {
+    BroadcastPlan {
+        link: LinkPlan::new(admitted, own_pem),
         account,
-        arguments: context.arguments.iter().filter_map(argument).collect(),
-        work_dir: grant.spec.work_dir.clone(),
-        input: files.input,
-        output: files.output,
-        error: files.error,
-        append: grant.spec.open_mode.map_or(agent.append_output, |mode| mode == OpenMode::Append),
-        umask: context.umask,
-        limits: limits.map(|(kind, value)| (kind.to_string(), value)).collect(),
-        limits_requested: context.propagate.is_some(),
-        cpus: node.affinity(&grant.share.cores).map(|cpus| cpus.iter().collect()),
-        login_environment: context.login_environment,
-        task_prolog: agent.task_prolog.clone(),
-        task_epilog: agent.task_epilog.clone(),
+        silence: node.config.controller.node_timeout,
     }
 }
 
-fn confinement(node: &Node, grant: &Grant, task: Task) -> anyhow::Result<Option<Confinement>> {
+fn job_environment(node: &Node, start: &Start, confined: bool) -> anyhow::Result<Environment> {
+    let Start { task, grant, launch, script_end, .. } = start;
+    let site = Site { cluster: &node.config.cluster_name, conf_file: &node.config.file };
+    let mut environment = match launch {
+        Some(launch) => environment::for_batch(&site, grant, launch),
+        None if task.is_hook() => environment::for_hook(&site, grant, *task, script_end.as_ref()),
+        None => Environment::default(),
+    };
+    let gpus = grant.share.visible_gpus();
+    match node.gpus.variables(&gpus, confined && node.confines_devices()) {
+        Some(variables) => variables.into_iter().for_each(|(name, value)| environment.set(name, value)),
+        // The epilog must still clean up after a job whose GPU has gone.
+        None if *task == Task::Epilog => {}
+        None => anyhow::bail!("the job was given GPUs {gpus} that the node does not have"),
+    }
+    node.gpus
+        .portion_variables(&grant.share)
+        .into_iter()
+        .for_each(|(name, value)| environment.set(name, value));
+    Ok(environment)
+}
+
+fn script(node: &Node, grant: &Grant, launch: &BatchLaunch, account: Account) -> ScriptPlan {
+    let files = environment::standard_files(grant);
+    let rules = ProcessRules::new(&node.config.agent, account, grant.share.memory_mb);
+    ScriptPlan {
+        process: rules.apply(&launch.context, Path::new(&grant.spec.work_dir), grant.spec.open_mode),
+        arguments: plan::arguments(&launch.context.arguments),
+        input: files.input,
+        output: files.output,
+        error: files.error,
+        cpus: node.affinity(&grant.share.cores).map(|cpus| cpus.iter().collect()),
+    }
+}
+
+fn tasks(
+    node: &Node,
+    grant: &Grant,
+    (admitted, own_pem): Link<'_>,
+    account: Account,
+) -> anyhow::Result<TasksPlan> {
+    let (agent, share) = (&node.config.agent, &admitted.share().share);
+    Ok(TasksPlan {
+        link: LinkPlan::new(admitted, own_pem),
+        layout: TaskLayout::new(node, grant, admitted)?,
+        rules: ProcessRules::new(
+            agent,
+            account,
+            own_memory_mb(grant, share).unwrap_or(grant.share.memory_mb),
+        ),
+        names: FileNames::of(grant),
+        cpus: node.affinity(own_cores(grant, share)).map(|cpus| cpus.iter().collect()),
+        temporary: agent.tmp_fs.clone(),
+    })
+}
+
+/// A step that was given no memory in particular has only its job's limit.
+fn own_memory_mb(grant: &Grant, share: &NodeShare) -> Option<u64> {
+    Some(share.memory_mb).filter(|megabytes| ![0, grant.share.memory_mb].contains(megabytes))
+}
+
+/// No cores would otherwise mean all of the node's.
+fn own_cores<'a>(grant: &'a Grant, share: &'a NodeShare) -> &'a IndexSet {
+    if share.cores.is_empty() { &grant.share.cores } else { &share.cores }
+}
+
+fn confinement(
+    node: &Node,
+    grant: &Grant,
+    share: &NodeShare,
+    task: Task,
+) -> anyhow::Result<Option<Confinement>> {
     let Some(cgroups) = node.cgroups.clone().map_err(anyhow::Error::msg)? else { return Ok(None) };
     let denied = match node.confines_devices() {
-        true => node.gpus.denied(&grant.share.gpus).context("cannot confine the job to its GPUs")?,
+        true => node.gpus.denied_to(share).context("cannot confine the job to its GPUs")?,
         false => Vec::new(),
     };
+    let limit = |megabytes| MemoryLimit::new(&node.config.cgroup, megabytes, node.spec.hardware.memory_mb);
     Ok(Some(Confinement {
         cgroups,
         job: crate::cgroup::job_name(grant.attempt),
         step: task.to_string(),
-        cpus: node.cpus_of(&grant.share.cores).to_string(),
-        memory: MemoryLimit::new(&node.config.cgroup, grant.share.memory_mb, node.spec.hardware.memory_mb),
+        cpus: node.cpus_of(own_cores(grant, share)).to_string(),
+        job_memory: limit(grant.share.memory_mb),
+        step_memory: own_memory_mb(grant, share).map(limit),
         denied,
     }))
 }

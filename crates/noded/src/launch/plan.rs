@@ -3,20 +3,38 @@
 //! A plan passes only between processes of one executable, so its encoding is no stored format.
 
 use std::collections::BTreeMap;
-use std::ffi::{CString, OsStr};
+use std::ffi::{CString, OsStr, OsString};
 use std::fs::File;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use anyhow::Context;
+use bytes::Bytes;
 use nix::sys::memfd::{MFdFlags, memfd_create};
+use prost::Message;
 use serde::{Deserialize, Serialize};
+use sluice_model::agent::Grant;
+use sluice_model::file_pattern::{PatternValues, TaskValues};
+use sluice_model::ids::JobId;
+use sluice_model::step::Permit;
+use sluice_rpc::link::Admitted;
+use sluice_rpc::{FromWire, ToWire, pb};
 
+use super::process::ProcessRules;
+use super::tasks::TaskLayout;
 use crate::cgroup::Confinement;
 use crate::spool::AttemptFolder;
 
-#[derive(Debug, Serialize, Deserialize)]
+/// What a keeper is handed.
+#[derive(Serialize, Deserialize)]
+pub enum Commission {
+    Task(Box<Plan>),
+    Broadcast(Box<BroadcastPlan>),
+}
+
+#[derive(Serialize, Deserialize)]
 pub struct Plan {
     pub job: u32,
     pub task: String,
@@ -27,7 +45,7 @@ pub struct Plan {
     pub work: Work,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub enum Work {
     Hook(HookPlan),
     Step(Box<StepPlan>),
@@ -40,34 +58,128 @@ pub struct HookPlan {
     pub timeout: Option<Duration>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct StepPlan {
-    /// The extern step has none: it only holds a cgroup until the job ends.
-    pub script: Option<ScriptPlan>,
+    pub duty: Duty,
     pub kill_wait: Duration,
     pub unkillable_timeout: Duration,
     pub unkillable_program: Option<PathBuf>,
     pub gather_usage: bool,
+    /// How long a command's host may go without answering.
+    pub silence: Option<Duration>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
+pub enum Duty {
+    /// The extern step's: to hold a cgroup until the job ends.
+    Hold,
+    Script(Box<ScriptPlan>),
+    Tasks(Box<TasksPlan>),
+}
+
+#[derive(Serialize, Deserialize)]
 pub struct ScriptPlan {
-    pub account: Account,
+    pub process: ProcessPlan,
     pub arguments: Vec<CString>,
-    pub work_dir: String,
     pub input: String,
     pub output: String,
     pub error: String,
+    pub cpus: Option<Vec<u32>>,
+}
+
+/// What the script and the tasks of one step have in common.
+#[derive(Serialize, Deserialize)]
+pub struct ProcessPlan {
+    pub account: Account,
+    pub work_dir: OsString,
     pub append: bool,
     pub umask: u32,
     /// Each `LimitKind` by name, and its soft limit.
     pub limits: Vec<(String, u64)>,
     /// The user named the limits, so is told of one that the node cannot grant.
     pub limits_requested: bool,
-    pub cpus: Option<Vec<u32>>,
     pub login_environment: bool,
-    pub task_prolog: Option<PathBuf>,
-    pub task_epilog: Option<PathBuf>,
+    /// These two in the order that they run.
+    pub task_prologs: Vec<PathBuf>,
+    pub task_epilogs: Vec<PathBuf>,
+}
+
+/// The rest comes from srun, over the link.
+#[derive(Serialize, Deserialize)]
+pub struct TasksPlan {
+    pub link: LinkPlan,
+    pub layout: TaskLayout,
+    pub rules: ProcessRules,
+    pub names: FileNames,
+    /// The whole step's.
+    pub cpus: Option<Vec<u32>>,
+    /// `TmpFS`
+    pub temporary: PathBuf,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct BroadcastPlan {
+    pub link: LinkPlan,
+    pub account: Account,
+    pub silence: Option<Duration>,
+}
+
+/// What it takes to serve a command that the agent has admitted.
+#[derive(Serialize, Deserialize)]
+pub struct LinkPlan {
+    /// The node's certificate and key.
+    pub own_pem: String,
+    permit: Vec<u8>,
+    peer: u32,
+}
+
+impl LinkPlan {
+    pub fn new(admitted: &Admitted, own_pem: &str) -> Self {
+        let permit: pb::Permit = admitted.permit().to_wire();
+        Self { own_pem: own_pem.into(), permit: permit.encode_to_vec(), peer: admitted.peer() }
+    }
+
+    pub fn admitted(&self) -> anyhow::Result<Admitted> {
+        let permit = Permit::from_wire(pb::Permit::decode(self.permit.as_slice())?)?;
+        Admitted::new(permit, self.peer).context("the permit has no such node")
+    }
+}
+
+/// What the patterns in file names stand for, beside what a permit says.
+#[derive(Serialize, Deserialize)]
+pub struct FileNames {
+    array: Option<(u32, Option<u32>)>,
+    job_name: String,
+    user: String,
+}
+
+impl FileNames {
+    pub fn of(grant: &Grant) -> Self {
+        let array = grant.array.as_ref().map(|part| (part.array.0, part.index()));
+        Self { array, job_name: grant.spec.name.clone(), user: grant.owner.user.clone() }
+    }
+
+    fn values<'a>(&'a self, admitted: &'a Admitted) -> PatternValues<'a> {
+        let attempt = admitted.layout().attempt;
+        PatternValues {
+            job: attempt.job,
+            array: self.array.map(|(array, index)| (JobId(array), index)),
+            name: &self.job_name,
+            user: &self.user,
+            node: Some(&admitted.share().share.node),
+            restarts: attempt.number,
+        }
+    }
+
+    pub fn expand(&self, pattern: &str, admitted: &Admitted, rank: u32) -> String {
+        let task = TaskValues { step: admitted.layout().step, node_index: admitted.position(), rank };
+        self.values(admitted).expand_for_task(pattern, task)
+    }
+}
+
+/// As in a C string, a zero byte ends an argument.
+pub fn arguments(words: &[Bytes]) -> Vec<CString> {
+    words.iter().filter_map(|word| CString::new(word.split(|byte| *byte == 0).next()?).ok()).collect()
 }
 
 /// A job's user as this node knows them.
@@ -83,8 +195,8 @@ pub struct Account {
     pub is_known: bool,
 }
 
-impl Plan {
-    /// A file in memory that holds the plan and then the script.
+impl Commission {
+    /// A file in memory that holds this and then the script.
     pub fn to_file(&self, script: &[u8]) -> anyhow::Result<File> {
         let mut file = File::from(memfd_create(c"plan", MFdFlags::MFD_CLOEXEC)?);
         file.write_all(&postcard::to_extend(self, Vec::new())?)?;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use sluice_model::agent::{BatchLaunch, Grant, PrologEnded, Released, Report, StepEnded, TerminationCause};
 use sluice_model::ids::AttemptId;
 
+use crate::spool::Spent;
 use crate::task::{Task, TaskEnd};
 
 /// The reason that Slurm drains a node with, which sites' health checks match.
@@ -23,8 +24,10 @@ pub struct History {
     /// `None` if the attempt was terminated before it was granted, or the spool has lost the grant.
     pub grant: Option<Arc<Grant>>,
     pub terminating: Option<TerminationCause>,
-    /// A task that is absent has not started.
+    /// A task that is absent has not started, unless it is spent.
     pub tasks: BTreeMap<Task, Progress>,
+    /// The steps of srun that are over, and of which there is no more to tell.
+    pub spent: Spent,
 }
 
 impl History {

@@ -4,19 +4,24 @@
 //! start or be released, so an order that comes twice, or a restart halfway, changes nothing.
 
 mod attempt;
+mod calls;
+mod steps;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use sluice_model::agent::{BatchLaunch, Grant, Order, Report, Termination, TerminationCause, Welcome};
+use sluice_model::agent::{
+    BatchLaunch, Grant, Order, Report, SignalOrder, StepOfAttempt, Termination, TerminationCause, Welcome,
+};
 use sluice_model::ids::{AttemptId, StoreId};
 use sluice_model::signal::SignalScope;
 use sluice_model::time::Timestamp;
 
 use self::attempt::Attempt;
 pub use self::attempt::{History, Progress};
+pub use self::calls::{Call, CallId};
 use crate::task::{Task, TaskEnd};
 
 /// What the decisions depend on in the configuration.
@@ -39,6 +44,10 @@ pub struct Allegiance {
 pub enum Event {
     Order(Order),
     TaskEnded(AttemptId, Task, TaskEnd),
+    /// Answered, sooner or later, with one effect that names the call.
+    Called(Call),
+    /// [`Machine::next_deadline`] has come.
+    Time,
     Disconnected,
     /// The controller does not know the node, and its jobs may be running elsewhere.
     Disowned,
@@ -51,6 +60,8 @@ pub struct Start {
     pub grant: Arc<Grant>,
     /// For the batch step.
     pub launch: Option<Box<BatchLaunch>>,
+    /// For a step of srun.
+    pub call: Option<CallId>,
     /// For the epilog: how the script ended, if it ran here.
     pub script_end: Option<TaskEnd>,
 }
@@ -66,10 +77,17 @@ pub enum Effect {
     /// take them for never delivered, and run them again.
     RenewIncarnation,
     Erase(AttemptId),
+    /// Note that the step is spent, and drop all else about it.
+    EraseStep(StepOfAttempt),
     /// Answered, sooner or later, with [`Event::TaskEnded`].
     Start(Start),
     /// Pass the order on to the task's supervisor.
     Tell(AttemptId, Task, Order),
+    /// Pass the connection on to the task's supervisor.
+    Pass(CallId, AttemptId, Task),
+    /// Have sbcast's files written, as the job's user.
+    ReceiveFiles(CallId, Arc<Grant>),
+    Refuse(CallId, String),
     /// Close the stream, for this reason, and register again once [`Machine::may_register`].
     Detach(&'static str),
 }
@@ -82,6 +100,8 @@ pub struct Machine {
     next_allegiance: Option<Allegiance>,
     welcomed: bool,
     attempts: BTreeMap<AttemptId, Attempt>,
+    /// Those that wait, each until its deadline.
+    calls: Vec<(Call, Timestamp)>,
     effects: Vec<Effect>,
 }
 
@@ -129,8 +149,9 @@ impl Machine {
     pub fn handle(&mut self, event: Event, now: Timestamp) -> Vec<Effect> {
         match event {
             Event::Order(Order::Welcome(welcome)) => self.welcome(welcome),
-            Event::Order(order) if self.welcomed => self.obey(order),
-            Event::Order(_) => {}
+            Event::Order(order) if self.welcomed => self.obey(order, now),
+            Event::Order(_) | Event::Time => {}
+            Event::Called(call) => self.take_call(call, now),
             Event::TaskEnded(id, task, end) => self.end_task(id, task, end),
             Event::Disconnected => self.welcomed = false,
             Event::Disowned if self.attempts.values().all(|attempt| attempt.disowned) => {}
@@ -167,9 +188,9 @@ impl Machine {
         self.effects.push(Effect::Detach(why));
     }
 
-    fn obey(&mut self, order: Order) {
+    fn obey(&mut self, order: Order, now: Timestamp) {
         match order {
-            Order::Allocate(grant) => self.allocate(Arc::from(grant)),
+            Order::Allocate(grant) => self.allocate(*grant),
             Order::LaunchBatch(launch) => {
                 let unstarted = |attempt: &&mut Attempt| {
                     attempt.history.terminating.is_none() && !attempt.history.tasks.contains_key(&Task::BATCH)
@@ -177,6 +198,9 @@ impl Machine {
                 if let Some(attempt) = self.attempts.get_mut(&launch.attempt).filter(unstarted) {
                     attempt.launch = Some(launch);
                 }
+            }
+            Order::Signal(SignalOrder { attempt, step: Some(step), .. }) => {
+                self.tell(attempt, &order, |task| task == Task::Step(step));
             }
             Order::Signal(signal) => self.tell(signal.attempt, &order, |task| match signal.scope {
                 SignalScope::Steps => task != Task::BATCH && task != Task::EXTERN,
@@ -193,17 +217,19 @@ impl Machine {
             }
             Order::Terminate(termination) => self.terminate(termination),
             Order::Forget(id) => self.forget(id),
-            Order::TerminateStep(_) | Order::RevokeStep(_) | Order::ForgetStep(_) => {}
+            Order::TerminateStep(termination) => self.terminate_step(termination, now),
+            Order::RevokeStep(step) => self.revoke(step, now),
+            Order::ForgetStep(step) => self.spend(step),
             Order::Welcome(_) | Order::Reconfigure | Order::Shutdown => {}
         }
     }
 
-    fn allocate(&mut self, grant: Arc<Grant>) {
+    /// The newest holds, but a prolog that was once asked for stays due.
+    fn allocate(&mut self, mut grant: Grant) {
         let history = &mut self.attempts.entry(grant.attempt).or_default().history;
-        let is_news = history.grant.as_ref().is_none_or(|held| grant.run_prolog && !held.run_prolog);
-        if is_news && history.terminating.is_none() {
-            history.grant = Some(grant.clone());
-            self.effects.push(Effect::SaveGrant(grant));
+        grant.run_prolog |= history.grant.as_ref().is_some_and(|held| held.run_prolog);
+        if history.grant.as_deref() != Some(&grant) && history.terminating.is_none() {
+            self.effects.push(Effect::SaveGrant(history.grant.insert(Arc::new(grant)).clone()));
         }
     }
 
@@ -275,6 +301,7 @@ impl Machine {
             self.allegiance = Some(next);
             self.effects.push(Effect::SaveAllegiance(next));
         }
+        self.answer_calls(now);
         std::mem::take(&mut self.effects)
     }
 
@@ -290,22 +317,28 @@ impl Machine {
     fn start_next(&mut self, now: Timestamp) -> bool {
         let due = self.attempts.iter().find_map(|(&id, attempt)| {
             let task = attempt.next_task(self.policy.contain).filter(|task| !self.must_wait(id, *task))?;
-            Some((id, task, attempt.history.grant.clone()?))
+            Some((id, task))
         });
-        let Some((id, task, grant)) = due else { return false };
-        if !self.has_work(task) {
-            self.end_task(id, task, TaskEnd::new(TaskEnd::SUCCESS, now));
-            return true;
+        let Some((id, task)) = due else { return false };
+        match self.has_work(task) {
+            true => self.start(id, task, None),
+            false => self.end_task(id, task, TaskEnd::new(TaskEnd::SUCCESS, now)),
         }
+        true
+    }
+
+    /// The attempt has its grant.
+    fn start(&mut self, id: AttemptId, task: Task, call: Option<CallId>) {
         let attempt = self.attempts.entry(id).or_default();
         attempt.history.tasks.insert(task, Progress::Running);
         let launch = attempt.launch.take_if(|_| task == Task::BATCH);
         let script_end = attempt.history.end_of(Task::BATCH).cloned();
-        self.effects.push(Effect::Start(Start { task, grant, launch, script_end }));
+        let start =
+            attempt.history.grant.clone().map(|grant| Start { task, grant, launch, call, script_end });
+        self.effects.extend(start.map(Effect::Start));
         if attempt.suspended && !task.is_hook() {
             self.effects.push(Effect::Tell(id, task, Order::Suspend(id)));
         }
-        true
     }
 
     fn has_work(&self, task: Task) -> bool {

@@ -28,6 +28,10 @@ fn tell(effects: Vec<Effect>) -> String {
         Effect::Start(start) => format!("start {} {}", start.task, start.grant.attempt),
         Effect::Tell(id, task, Order::Terminate(order)) => format!("stop {task} {id} {:?}", order.cause),
         Effect::Tell(id, task, _) => format!("tell {task} {id}"),
+        Effect::EraseStep(spent) => format!("erase {} {}", spent.step, spent.attempt),
+        Effect::Pass(_, id, task) => format!("pass {task} {id}"),
+        Effect::ReceiveFiles(_, grant) => format!("receive {}", grant.attempt),
+        Effect::Refuse(_, why) => format!("refuse: {why}"),
         Effect::Detach(_) => "detach".into(),
     };
     effects.into_iter().map(line).collect::<Vec<_>>().join(", ")
@@ -210,7 +214,10 @@ fn a_job_suspended_during_its_prolog_starts_suspended() {
 fn a_new_agent_finishes_what_the_last_one_began() {
     let held = |job, terminating, batch: Option<Progress>| {
         let tasks = batch.map(|progress| (Task::BATCH, progress)).into_iter().collect();
-        (attempt(job), History { grant: Some(Arc::new(grant(job))), terminating, tasks })
+        (
+            attempt(job),
+            History { grant: Some(Arc::new(grant(job))), terminating, tasks, ..History::default() },
+        )
     };
     let held = vec![
         held(1, None, Some(Progress::Ended(TaskEnd::new(TaskEnd::SUCCESS, Timestamp(0))))),

@@ -59,6 +59,13 @@ struct StoredEnd {
 }
 
 impl Record {
+    pub(super) fn task(&self) -> Option<Task> {
+        match self {
+            Self::Granted(_) | Self::Terminating(_) => None,
+            Self::Started(task) | Self::Ended(task, _) => Some(*task),
+        }
+    }
+
     fn frame(&self) -> Vec<u8> {
         let kind = match self {
             Self::Granted(grant) => Kind::Granted(Box::new(grant.to_wire())),

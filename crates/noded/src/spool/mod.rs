@@ -2,16 +2,21 @@
 //!
 //! ```text
 //! identity.json
-//! jobs/JOB-ATTEMPT/journal        only the agent's user may read or write these two
+//! jobs/JOB-ATTEMPT/slurm_script   only the job's user may read this, and only the agent's may write the rest
+//!                  journal
 //!                  TASK.control
-//!                  slurm_script   only the job's user may
+//!                  STEP.hatch
+//!                  STEP.journal   for a step of srun, until the controller has stored its end
+//!                  spent          and from then on, one bit
 //! ```
 
 mod control;
+mod hatch;
 mod identity;
 mod journal;
+mod spent;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
@@ -20,11 +25,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 use sluice_model::agent::{StepOutcome, Termination, TerminationCause};
-use sluice_model::ids::{AttemptId, JobId};
+use sluice_model::ids::{AttemptId, JobId, StepId};
 
 pub use self::control::{Inbox, Remote};
+pub use self::hatch::{Hatch, Introduction};
 pub use self::identity::Identity;
 pub use self::journal::{Journal, Record};
+pub use self::spent::Spent;
 use crate::machine::{History, Progress};
 use crate::task::{Task, TaskEnd};
 
@@ -116,6 +123,11 @@ fn claim(folder: &Path, new_mode: impl Fn(u32) -> u32) -> anyhow::Result<()> {
     Ok(())
 }
 
+fn or_default_if_missing<T: Default>(result: io::Result<T>) -> io::Result<T> {
+    result
+        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(T::default()) } else { Err(error) })
+}
+
 fn parse_attempt(name: &str) -> Option<AttemptId> {
     let (job, number) = name.split_once('-')?;
     Some(AttemptId { job: JobId(job.parse().ok()?), number: number.parse().ok()? })
@@ -125,8 +137,19 @@ fn parse_attempt(name: &str) -> Option<AttemptId> {
 pub struct AttemptFolder(PathBuf);
 
 impl AttemptFolder {
-    pub fn journal(&self) -> PathBuf {
-        self.0.join("journal")
+    /// With a task, the journal that has its records.
+    pub fn journal(&self, task: Option<Task>) -> PathBuf {
+        self.0.join(
+            task.filter(|task| task.is_linked()).map_or("journal".into(), |task| format!("{task}.journal")),
+        )
+    }
+
+    pub fn hatch(&self, task: Task) -> PathBuf {
+        self.0.join(format!("{task}.hatch"))
+    }
+
+    fn spent(&self) -> PathBuf {
+        self.0.join("spent")
     }
 
     pub fn control(&self, task: Task) -> PathBuf {
@@ -144,20 +167,31 @@ impl AttemptFolder {
     }
 
     pub fn append(&self, record: &Record) -> anyhow::Result<()> {
+        let path = self.journal(record.task());
         let append = || match DirBuilder::new().mode(FOLDER_MODE).create(&self.0) {
             Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
-            _ => Journal::open(&self.journal())?.append(record),
+            _ => Journal::open(&path)?.append(record),
         };
-        append().with_context(|| format!("cannot write {}", self.journal().display()))
+        append().with_context(|| format!("cannot write {}", path.display()))
     }
 
-    pub fn history(&self) -> io::Result<History> {
-        let records = match Journal::read(&self.journal()) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
-            read => read?,
-        };
+    fn history(&self) -> io::Result<History> {
+        let mut history = History { spent: Spent::read(&self.spent())?, ..History::default() };
+        self.replay(None, &mut history)?;
+        self.tasks_with(".journal")?
+            .into_iter()
+            .try_for_each(|task| self.replay(Some(task), &mut history))?;
+        Ok(history)
+    }
+
+    pub fn progress_of(&self, task: Task) -> io::Result<Option<Progress>> {
         let mut history = History::default();
-        for record in records {
+        self.replay(Some(task), &mut history)?;
+        Ok(history.tasks.remove(&task))
+    }
+
+    fn replay(&self, task: Option<Task>, history: &mut History) -> io::Result<()> {
+        for record in or_default_if_missing(Journal::read(&self.journal(task)))? {
             match record {
                 Record::Granted(grant) => history.grant = Some(grant),
                 Record::Terminating(termination) => history.terminating = Some(termination.cause),
@@ -165,17 +199,33 @@ impl AttemptFolder {
                 Record::Ended(task, end) => drop(history.tasks.insert(task, Progress::Ended(end))),
             }
         }
-        Ok(history)
+        Ok(())
+    }
+
+    /// Those that have a file of this kind.
+    fn tasks_with(&self, suffix: &str) -> io::Result<Vec<Task>> {
+        let mut tasks = Vec::new();
+        for entry in fs::read_dir(&self.0)? {
+            let name = entry?.file_name();
+            tasks.extend(name.to_str().and_then(|name| name.strip_suffix(suffix)?.parse::<Task>().ok()));
+        }
+        Ok(tasks)
     }
 
     fn alive(&self) -> io::Result<BTreeMap<Task, Remote>> {
-        let mut tasks = BTreeSet::new();
-        for entry in fs::read_dir(&self.0)? {
-            let name = entry?.file_name();
-            tasks.extend(name.to_str().and_then(|name| name.strip_suffix(".control")?.parse::<Task>().ok()));
-        }
         let open = |task| Remote::open(&self.control(task)).map(|remote| Some((task, remote?))).transpose();
-        tasks.into_iter().filter_map(open).collect()
+        self.tasks_with(".control")?.into_iter().filter_map(open).collect()
+    }
+
+    /// For a step of srun. Its permit is spent first, so that no kill in between revives it.
+    pub fn erase_step(&self, step: StepId) -> anyhow::Result<()> {
+        let task = Task::Step(step);
+        let erase = || {
+            Spent::insert_into(&self.spent(), step)?;
+            let files = [self.control(task), self.hatch(task), self.journal(Some(task))];
+            files.into_iter().try_for_each(|file| or_default_if_missing(fs::remove_file(file)))
+        };
+        erase().with_context(|| format!("cannot clear step {step} from {}", self.0.display()))
     }
 
     pub fn erase(&self) -> anyhow::Result<()> {
@@ -230,6 +280,24 @@ mod tests {
         let history = folder.history().unwrap();
         assert_eq!(history.end_of(Task::BATCH).unwrap().outcome, StepOutcome::Lost);
         assert_eq!(history.terminating, Some(TerminationCause::NodeFailure));
+    }
+
+    #[test]
+    fn a_step_that_is_forgotten_leaves_one_bit() {
+        let (_root, spool, folder) = spool_with_job();
+        let steps = || (0..100).step_by(2).map(StepId::Numbered).chain([StepId::Interactive]);
+        for (step, task) in steps().map(|step| (step, Task::Step(step))) {
+            Remote::create(&folder.control(task)).unwrap();
+            Hatch::create(&folder.hatch(task)).unwrap();
+            folder.append(&Record::Ended(task, TaskEnd::now(TaskEnd::SUCCESS))).unwrap();
+            assert!(folder.history().unwrap().end_of(task).is_some());
+            folder.erase_step(step).unwrap();
+        }
+        let history = spool.scan().unwrap().remove(0).history;
+        assert!(history.tasks.is_empty() && steps().all(|step| history.spent.contains(step)));
+        assert!(!history.spent.contains(StepId::Numbered(1)));
+        assert_eq!(fs::read_dir(&folder.0).unwrap().count(), 2);
+        assert_eq!(folder.spent().metadata().unwrap().len(), 13);
     }
 
     #[test]

@@ -3,36 +3,84 @@
 //! It has one thread, keeps the agent's privileges so that the job cannot touch it, and does
 //! everything that involves the user's files in a child that has become the user.
 
+mod batch;
+mod broadcast;
+mod channel;
+mod client;
+mod crew;
 mod hook;
 mod login;
+mod program;
 mod script;
-mod step;
+mod tasks;
 mod usage;
 mod user;
+mod visitors;
 
 use std::fs::File;
 use std::io::{Read, Seek};
 use std::os::fd::{BorrowedFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use sluice_model::signal::{ExitStatus, Signal};
 
 pub use self::user::{raise_own_limits, warn_of_locked_memory_limit};
-use crate::launch::plan::{Plan, Work};
-use crate::spool::{Inbox, Journal, Record};
+use crate::launch::plan::{Commission, Duty, Plan, Work};
+use crate::spool::{Hatch, Inbox, Journal, Record};
 use crate::task::{Task, TaskEnd};
 
+/// How agents reach a step's supervisor.
+struct Ears {
+    inbox: Inbox,
+    hatch: Hatch,
+}
+
+/// `sockets` are a step's hatch, and then the connection of the command that the work is for, if any.
 /// An error means that the journal has no result, and that processes may be left.
-pub fn run(plan: OwnedFd, control: BorrowedFd<'_>) -> anyhow::Result<()> {
+pub fn run(commission: OwnedFd, control: BorrowedFd<'_>, sockets: Vec<OwnedFd>) -> anyhow::Result<()> {
     nix::sys::prctl::set_name(c"sluice-step")?;
-    let bytes = read_whole(plan.into())?;
-    let (plan, script) = Plan::from_bytes(&bytes)?;
+    let bytes = read_whole(commission.into())?;
+    let mut sockets = sockets.into_iter();
+    let next_socket = move || sockets.next().context("the supervisor lacks a socket");
+    match Commission::from_bytes(&bytes)? {
+        (Commission::Task(plan), script) => run_task(&plan, script, control, next_socket),
+        (Commission::Broadcast(plan), _) => broadcast::run(&plan, control, { next_socket }()?.into()),
+    }
+}
+
+fn run_task(
+    plan: &Plan,
+    text: &[u8],
+    control: BorrowedFd<'_>,
+    mut next_socket: impl FnMut() -> anyhow::Result<OwnedFd>,
+) -> anyhow::Result<()> {
     let task: Task = plan.task.parse()?;
-    let mut journal = Journal::open(&plan.folder.journal())?;
+    let mut journal = Journal::open(&plan.folder.journal(Some(task)))?;
     journal.append(&Record::Started(task))?;
     let end = match &plan.work {
-        Work::Hook(hook) => hook::run(&plan, hook),
-        Work::Step(step) => step::run(&plan, step, script, Inbox::new(control.try_clone_to_owned()?)),
+        Work::Hook(hook) => hook::run(plan, hook),
+        Work::Step(step) => {
+            let ears =
+                Ears { inbox: Inbox::new(control.try_clone_to_owned()?), hatch: Hatch::new(next_socket()?) };
+            match &step.duty {
+                Duty::Hold => batch::run(plan, step, None, text, ears),
+                Duty::Script(script) => batch::run(plan, step, Some(script), text, ears),
+                Duty::Tasks(tasks) => tasks::run(plan, step, tasks, ears, next_socket()?.into()),
+            }
+        }
     };
     let end = end.unwrap_or_else(|error| TaskEnd::node_fault(&error));
     Ok(journal.append_patiently(&Record::Ended(task, end))?)
+}
+
+fn killed_by(signal: Signal) -> ExitStatus {
+    ExitStatus { code: 0, signal: signal.0 }
+}
+
+fn after(duration: Duration) -> Instant {
+    const FAR: Duration = Duration::from_secs(u32::MAX as u64);
+    Instant::now() + duration.min(FAR)
 }
 
 fn read_whole(mut file: File) -> std::io::Result<Vec<u8>> {

@@ -1,29 +1,58 @@
 //! Becoming the job's user, and what a supervisor's children do as that user.
 
+use std::ffi::OsStr;
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::Context;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::SigSet;
 use nix::sys::stat::Mode;
-use nix::unistd::{self, Gid, Uid};
+use nix::unistd::{self, Gid, Pid, Uid};
 use sluice_model::spec::LimitKind;
 
-use super::describe;
+use super::channel::Fault;
+use super::{after, describe};
 use crate::cgroup::StepCgroup;
-use crate::launch::plan::{Account, ScriptPlan};
-use crate::processes;
+use crate::launch::plan::{Account, ProcessPlan};
+use crate::{descriptors, processes};
 
 const FALLBACK_FOLDER: &str = "/tmp";
+/// How long a line for the job's error file may hold up the supervisor.
+const COMPLAINT_LIMIT: Duration = Duration::from_secs(2);
 
-/// Writes a line of the kind that users search their output for.
+/// A line of the kind that users search their output for.
+pub fn complaint(text: &str) -> String {
+    format!("[{}] error: {text}", jiff::ZonedDateTime::now().strftime("%Y-%m-%dT%H:%M:%S%.3f"))
+}
+
 pub fn complain(mut file: impl Write, text: &str) {
-    let time = jiff::ZonedDateTime::now().strftime("%Y-%m-%dT%H:%M:%S%.3f").to_string();
     // There is nowhere else to say that this failed.
-    let _ = file.write_all(format!("[{time}] error: {text}\n").as_bytes());
+    let _ = file.write_all((complaint(text) + "\n").as_bytes());
+}
+
+/// For the supervisor. A child writes the line, as the user: with root's rights a write could pass a
+/// quota, and it may hang.
+pub fn complain_as(account: &Account, file: &File, text: &str) {
+    let Ok((done, held)) = descriptors::pair() else { return };
+    let child = move || {
+        // SAFETY: the child never returns to the owners of the others.
+        unsafe { descriptors::close_all_but(&[file.as_fd(), held.as_fd()]) };
+        processes::expose_to_oom_killer();
+        i32::from(assume(account).map(|()| complain(file, text)).is_err())
+    };
+    if processes::fork(child).is_ok() {
+        descriptors::wait([done.as_fd()], Some(after(COMPLAINT_LIMIT)));
+    }
+}
+
+/// Makes a file, pipe or terminal the user's.
+pub fn give_to(account: &Account, file: impl AsFd) -> io::Result<()> {
+    std::os::unix::fs::fchown(file, Some(account.uid), unistd::geteuid().is_root().then_some(account.gid))
 }
 
 /// Gives up the agent's privileges for good. Without root, the job is the agent's own user's.
@@ -41,16 +70,31 @@ pub fn assume(account: &Account) -> io::Result<()> {
     Ok(SigSet::all().thread_unblock()?)
 }
 
-/// Makes this process one of the job's: confined, in a session of its own, and the user's.
-pub fn enter_job(script: &ScriptPlan, cgroup: Option<&StepCgroup>) -> anyhow::Result<()> {
+/// What a job's process is the first of.
+pub enum Leads {
+    Session,
+    /// A session's leader could not call `setpgrp`, as many programs do.
+    Group,
+}
+
+/// Makes this process one of the job's: confined, apart from the supervisor, and the user's.
+pub fn enter_job(
+    process: &ProcessPlan,
+    cpus: Option<&[u32]>,
+    cgroup: Option<&StepCgroup>,
+    leads: Leads,
+) -> anyhow::Result<()> {
     processes::expose_to_oom_killer();
-    unistd::setsid()?;
+    match leads {
+        Leads::Session => unistd::setsid().map(drop)?,
+        Leads::Group => unistd::setpgid(Pid::this(), Pid::this())?,
+    }
     cgroup.map_or(Ok(()), StepCgroup::enter).context("cannot enter the job's cgroup")?;
-    if let Some(cpus) = &script.cpus {
+    if let Some(cpus) = cpus {
         bind_to(cpus).context("cannot bind the job to its CPUs")?;
     }
-    assume(&script.account).with_context(|| format!("cannot become user {}", script.account.name))?;
-    nix::sys::stat::umask(Mode::from_bits_truncate(script.umask));
+    assume(&process.account).with_context(|| format!("cannot become user {}", process.account.name))?;
+    nix::sys::stat::umask(Mode::from_bits_truncate(process.umask));
     Ok(())
 }
 
@@ -65,22 +109,45 @@ fn bind_to(cpus: &[u32]) -> io::Result<()> {
 }
 
 /// Makes the folders that the path lacks. Writes always append, so that no writer overwrites another.
-pub fn open_output(path: &str, append: bool) -> io::Result<File> {
+pub fn open_output(path: &Path, append: bool) -> Result<File, Fault> {
     let flags = libc::O_NOCTTY | if append { 0 } else { libc::O_TRUNC };
     let open = || OpenOptions::new().append(true).create(true).custom_flags(flags).open(path);
-    match (open(), Path::new(path).parent()) {
+    match (open(), path.parent()) {
         (Err(error), Some(folder)) if error.kind() == io::ErrorKind::NotFound => {
             fs::create_dir_all(folder).and_then(|()| open())
         }
         (opened, _) => opened,
     }
+    .map_err(|cause| cannot_open(path, &cause))
+}
+
+pub fn open_input(path: &Path) -> Result<File, Fault> {
+    OpenOptions::new()
+        .read(true)
+        .custom_flags(libc::O_NOCTTY)
+        .open(path)
+        .map_err(|cause| cannot_open(path, &cause))
+}
+
+fn cannot_open(path: &Path, cause: &io::Error) -> Fault {
+    Fault::Job(format!("cannot open {}: {}", path.display(), describe(cause)))
+}
+
+/// Replaces those of standard input, output and error that are given.
+pub fn connect([input, output, error]: [Option<BorrowedFd<'_>>; 3]) -> Result<(), Fault> {
+    let connected = input.map_or(Ok(()), unistd::dup2_stdin);
+    let connected = connected
+        .and(output.map_or(Ok(()), unistd::dup2_stdout))
+        .and(error.map_or(Ok(()), unistd::dup2_stderr));
+    Ok(connected.context("cannot connect the standard streams")?)
 }
 
 /// Moves to the job's folder, or says why it went elsewhere.
-pub fn change_folder(work_dir: &str) -> Result<(), String> {
+pub fn change_folder(work_dir: &OsStr) -> Result<(), String> {
     std::env::set_current_dir(work_dir).map_err(|error| {
         // Without even that, the job stays in `/`.
         let _ = std::env::set_current_dir(FALLBACK_FOLDER);
+        let work_dir = work_dir.display();
         format!("couldn't chdir to `{work_dir}': {}: going to {FALLBACK_FOLDER} instead", describe(&error))
     })
 }
@@ -107,12 +174,12 @@ pub fn temporary_folder(chosen: Option<&Path>) -> &Path {
 }
 
 /// Sets the soft limits, each as far as the node's hard limit allows.
-pub fn apply_limits(script: &ScriptPlan) {
+pub fn apply_limits(process: &ProcessPlan) {
     let mut granted = Vec::new();
-    for (name, wanted) in &script.limits {
+    for (name, wanted) in &process.limits {
         let Ok(resource) = name.parse().map(resource_of) else { continue };
         let Ok((_, hard)) = getrlimit(resource) else { continue };
-        if *wanted > hard && script.limits_requested {
+        if *wanted > hard && process.limits_requested {
             complain(
                 io::stderr(),
                 &format!("cannot propagate RLIMIT_{name}: this node allows at most {hard}"),

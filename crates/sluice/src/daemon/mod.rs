@@ -80,6 +80,9 @@ struct Noded {
     /// The node to run as [default: this host]. A name that is no node in slurm.conf is a login host
     #[arg(long, short = 'N', value_name = "NAME")]
     node: Option<String>,
+    /// Standard input is the listening TCP socket, in place of the node's Port
+    #[arg(long)]
+    listen_on_stdin: bool,
 }
 
 pub fn ctld() -> ExitCode {
@@ -113,7 +116,13 @@ pub fn noded() -> ExitCode {
         if nix::unistd::geteuid().is_root() {
             share_sockets(&source, &config)?;
         }
-        sluice_noded::run(source, config, &node.name)
+        let given = options.listen_on_stdin.then(take_stdin).transpose();
+        let given = given.context("standard input is not a TCP socket")?;
+        let listen_as = move |node: &NodeSpec| match &given {
+            Some(listener) => listener.try_clone(),
+            None => bind(None, &node.address, u16::try_from(node.port).map_err(io::Error::other)?),
+        };
+        sluice_noded::run(source, config, &node.name, Box::new(listen_as))
     })
 }
 
@@ -208,33 +217,36 @@ impl Common {
 
 impl Listening {
     fn listener(&self, chosen: Option<SocketAddr>, endpoint: &Endpoint) -> Result<TcpListener> {
-        let listener = match self.listen_on_stdin {
-            true => take_stdin().context("standard input is not a TCP socket")?,
-            false => {
-                bind(chosen, endpoint).with_context(|| format!("cannot listen on port {}", endpoint.port))?
-            }
-        };
-        // After a restart every node connects at once.
-        listen(&listener, Backlog::MAXCONN)?;
-        Ok(listener)
+        let Endpoint { address, port, .. } = endpoint;
+        match self.listen_on_stdin {
+            true => take_stdin().context("standard input is not a TCP socket"),
+            false => bind(chosen, address, *port).with_context(|| format!("cannot listen on port {port}")),
+        }
     }
+}
+
+/// After a restart every node connects at once, and so may a job's steps.
+fn with_long_queue(listener: TcpListener) -> io::Result<TcpListener> {
+    listen(&listener, Backlog::MAXCONN)?;
+    Ok(listener)
 }
 
 /// Moves the socket off standard input, so that the programs this daemon runs do not inherit it.
 fn take_stdin() -> io::Result<TcpListener> {
     let listener = TcpListener::from(io::stdin().as_fd().try_clone_to_owned()?);
     nix::unistd::dup2_stdin(File::open("/dev/null")?)?;
-    listener.local_addr().map(|_| listener)
+    listener.local_addr().and_then(|_| with_long_queue(listener))
 }
 
 /// Listens on every address, unless the daemon is only ever reached on loopback.
-fn bind(chosen: Option<SocketAddr>, endpoint: &Endpoint) -> io::Result<TcpListener> {
-    let at = |ip: IpAddr| SocketAddr::new(ip, endpoint.port);
-    let loopback = endpoint.address.parse().ok().filter(IpAddr::is_loopback).map(at);
+fn bind(chosen: Option<SocketAddr>, address: &str, port: u16) -> io::Result<TcpListener> {
+    let at = |ip: IpAddr| SocketAddr::new(ip, port);
+    let loopback = address.parse().ok().filter(IpAddr::is_loopback).map(at);
     match chosen.or(loopback) {
         Some(address) => TcpListener::bind(address),
         None => TcpListener::bind(&[at(Ipv6Addr::UNSPECIFIED.into()), at(Ipv4Addr::UNSPECIFIED.into())][..]),
     }
+    .and_then(with_long_queue)
 }
 
 /// The node that was asked for, or else this host's. Any other name is a login host, with no resources.

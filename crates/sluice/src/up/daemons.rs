@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
+use std::net::TcpListener;
 use std::os::fd::OwnedFd;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -16,7 +17,7 @@ use sluice_model::access::Role;
 use sluice_rpc::local;
 
 use super::process;
-use super::site::Site;
+use super::site::{Site, loopback_listener};
 use crate::daemon::files;
 use crate::tell;
 
@@ -55,6 +56,8 @@ struct Process {
     failures: u32,
     /// Its node has left the configuration.
     is_retired: bool,
+    /// An agent's. Held here, so that the node keeps its port across a restart and no other cluster takes it.
+    listener: Option<TcpListener>,
 }
 
 /// A daemon could not start.
@@ -96,7 +99,7 @@ impl<'a> Daemons<'a> {
         for (daemon, process) in &mut self.processes {
             if process.pid.is_none() && process.start.is_none_or(|due| due <= now) {
                 process.start = Some(now);
-                match start(self.site, daemon) {
+                match start(self.site, daemon, &mut process.listener) {
                     Ok(pid) => process.pid = Some(pid),
                     Err(error) => failures.push(process.failed(format!("{}: {error:#}", daemon.name()))),
                 }
@@ -196,15 +199,14 @@ fn ask_to_stop(pid: Pid) {
     let _ = kill(pid, Signal::SIGTERM).and_then(|()| kill(pid, Signal::SIGCONT));
 }
 
-fn start(site: &Site, daemon: &Daemon) -> Result<Pid> {
-    let listening =
-        |listener: &std::net::TcpListener| listener.try_clone().map(OwnedFd::from).map(Stdio::from);
-    let (program, argument, stdin) = match daemon {
-        Daemon::Controller => ("ctld", "--listen-on-stdin".into(), listening(&site.controller_listener)?),
-        Daemon::Accounting => ("dbd", "--listen-on-stdin".into(), listening(&site.accounting_listener)?),
+fn start(site: &Site, daemon: &Daemon, own_listener: &mut Option<TcpListener>) -> Result<Pid> {
+    let (program, node, listener) = match daemon {
+        Daemon::Controller => ("ctld", None, &site.controller_listener),
+        Daemon::Accounting => ("dbd", None, &site.accounting_listener),
         Daemon::Agent(node) => {
             site.authority.issue(Role::Compute, node)?;
-            ("noded", format!("--node={node}"), Stdio::null())
+            let listener = own_listener.take().map_or_else(loopback_listener, Ok)?;
+            ("noded", Some(format!("--node={node}")), &*own_listener.insert(listener))
         }
     };
     let log = site.state.log_of(&daemon.name());
@@ -214,12 +216,13 @@ fn start(site: &Site, daemon: &Daemon) -> Result<Pid> {
     let mut command = Command::new(site.programs.join(program));
     site.entrance.admit(&mut command);
     command
-        .arg(argument)
+        .args(node)
+        .arg("--listen-on-stdin")
         .args([Path::new("--config"), &site.entrance.conf_file, Path::new("--state"), &site.state.path])
         .arg(format!("--controller-address={}", site.controller_listener.local_addr()?))
         .arg(format!("--accounting-address={}", site.accounting_listener.local_addr()?))
         .current_dir("/")
-        .stdin(stdin)
+        .stdin(OwnedFd::from(listener.try_clone()?))
         .stdout(log.try_clone()?)
         .stderr(log);
     process::spawn(&mut command, Signal::SIGTERM).with_context(|| format!("cannot run {program}"))

@@ -138,7 +138,7 @@ impl State {
     }
 }
 
-fn loopback_listener() -> Result<TcpListener> {
+pub fn loopback_listener() -> Result<TcpListener> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).context("cannot listen on 127.0.0.1")?;
     listen(&listener, Backlog::MAXCONN)?;
     Ok(listener)

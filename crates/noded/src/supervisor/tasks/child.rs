@@ -1,0 +1,152 @@
+//! A task's process, from the fork to the exec.
+
+use std::ffi::{CString, OsStr};
+use std::io::{self, PipeReader, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use bytes::Bytes;
+use nix::sys::signal::SigSet;
+use nix::unistd::{self, AccessFlags, Pid};
+use sluice_model::signal::{ExitStatus, Signal};
+
+use super::streams::Wiring;
+use super::{cannot_start, terminal};
+use crate::cgroup::StepCgroup;
+use crate::launch::plan::{Environment, ProcessPlan, arguments};
+use crate::launch::tasks::TaskSetup;
+use crate::mpi::TaskPort;
+use crate::processes::Reaped;
+use crate::supervisor::channel::{Fault, Voice};
+use crate::supervisor::user::{self, Leads};
+use crate::supervisor::{describe, program};
+use crate::{descriptors, processes};
+
+pub struct Child<'a> {
+    pub index: usize,
+    pub process: &'a ProcessPlan,
+    pub setup: &'a TaskSetup,
+    pub command: &'a [Bytes],
+    pub wiring: &'a Wiring,
+    pub mpi: Option<TaskPort>,
+    pub cgroup: Option<&'a StepCgroup>,
+    pub voice: &'a Voice,
+    /// Ends once every task has opened its files, so that none truncates what another has written.
+    pub start_line: &'a PipeReader,
+}
+
+impl Child<'_> {
+    pub fn start(&self, waits_for_children: bool) -> io::Result<Pid> {
+        processes::fork(|| {
+            let ends = self.wiring.wires.iter().flat_map(|wire| &wire.end).map(AsFd::as_fd);
+            let others = [self.voice.as_fd(), self.start_line.as_fd()];
+            let kept: Vec<_> = ends.chain(others).chain(self.mpi.as_ref().map(AsFd::as_fd)).collect();
+            // SAFETY: the child never returns to the owners of the others.
+            unsafe { descriptors::close_all_but(&kept) };
+            let run = || self.run().unwrap_or_else(|fault| self.fail(fault));
+            match waits_for_children {
+                true => shepherd(run).unwrap_or_else(|error| self.fail(cannot_start(error))),
+                false => run(),
+            }
+        })
+    }
+
+    fn fail(&self, fault: Fault) -> i32 {
+        self.voice.failed(fault);
+        1
+    }
+
+    /// Returns only if the program does not start, with the exit code that Slurm gives that.
+    fn run(&self) -> Result<i32, Fault> {
+        let leads = if self.wiring.has_terminal { Leads::Session } else { Leads::Group };
+        user::enter_job(self.process, self.setup.cpus.as_deref(), self.cgroup, leads)?;
+        if let Some(Err(error)) = self.setup.memory.as_ref().map(|policy| policy.apply()) {
+            return Err(Fault::Job(format!(
+                "cannot bind task {} to its memory: {}",
+                self.setup.rank,
+                describe(&error)
+            )));
+        }
+        let moved = user::change_folder(&self.process.work_dir);
+        self.connect_streams()?;
+        // Nothing is ever written to it.
+        let _ = (&mut &*self.start_line).read_exact(&mut [0]);
+        if let Err(why) = moved {
+            user::complain(io::stderr(), &why);
+        }
+        // A stream that takes no more is for the program to find.
+        let _ = io::stderr().write_all(self.setup.report(std::process::id()).as_bytes());
+        let mut env = self.setup.environment.clone();
+        match self.mpi.as_ref().map_or(Ok(Vec::new()), TaskPort::open) {
+            Ok(variables) => variables.into_iter().for_each(|(name, value)| env.set(&name, value)),
+            Err(error) => {
+                user::complain(io::stderr(), &format!("{error:#}"));
+                return Ok(1);
+            }
+        }
+        Ok(program::prepare(self.process, env)?.map_or_else(|code| code, |env| self.execute(&env)))
+    }
+
+    /// The supervisor is sent the files of output and error, in that order.
+    fn connect_streams(&self) -> Result<(), Fault> {
+        let [input, output, error] = self.wiring.wires.each_ref().map(|wire| wire.file.as_deref());
+        let open =
+            |path: Option<&Path>| path.map(|path| user::open_output(path, self.process.append)).transpose();
+        let files = [input.map(user::open_input).transpose()?, open(output)?, open(error)?];
+        let stream = |at: usize| {
+            self.wiring.wires[at].end.as_ref().map(AsFd::as_fd).or(files[at].as_ref().map(AsFd::as_fd))
+        };
+        user::connect([0, 1, 2].map(stream))?;
+        for end in self.wiring.wires.iter().flat_map(|wire| &wire.end) {
+            descriptors::close_on_exec(end).context("cannot prepare a stream")?;
+        }
+        if self.wiring.has_terminal {
+            terminal::take_control().context("cannot take the terminal")?;
+        }
+        self.voice.prepared(self.index, &files[1..].iter().flatten().map(AsFd::as_fd).collect::<Vec<_>>())
+    }
+
+    fn execute(&self, env: &Environment) -> i32 {
+        let mut arguments = arguments(self.command);
+        let name = arguments.first().map_or(&[][..], |name| name.as_bytes());
+        let path = find_program(Path::new(OsStr::from_bytes(name)), env.get("PATH"));
+        let program = CString::new(path.as_os_str().as_bytes()).unwrap_or_default();
+        arguments.iter_mut().take(1).for_each(|first| first.clone_from(&program));
+        let entries = env.entries();
+        user::apply_limits(self.process);
+        let Err(error) = unistd::execve(&program, &arguments, &entries);
+        user::complain(io::stderr(), &format!("execve(): {}: {}", path.display(), error.desc()));
+        error as i32
+    }
+}
+
+/// Runs `task` in a copy of this process, waits for all its descendants, and then ends as it did.
+fn shepherd(task: impl FnOnce() -> i32) -> io::Result<i32> {
+    nix::sys::prctl::set_child_subreaper(true)?;
+    let (first, mut exit) = (processes::fork(task)?, ExitStatus::SUCCESS);
+    // SAFETY: from here this process only waits and exits.
+    unsafe { descriptors::close_all_but(&[]) };
+    while let Reaped::Child(pid, status, _) = processes::await_child() {
+        exit = if pid == first { status } else { exit };
+    }
+    // A core file would hold the node's key.
+    if exit.signal != 0
+        && nix::sys::prctl::set_dumpable(false).and_then(|()| SigSet::all().thread_unblock()).is_ok()
+    {
+        processes::signal([Pid::this()], Signal(exit.signal));
+    }
+    Ok(if exit.signal == 0 { exit.code as i32 } else { 1 })
+}
+
+/// A bare name that is not in `PATH` is left to be tried in the work folder, as in Slurm.
+fn find_program(name: &Path, search_path: Option<&OsStr>) -> PathBuf {
+    if name.as_os_str().as_bytes().contains(&b'/') {
+        return std::env::current_dir().unwrap_or_default().join(name);
+    }
+    let mut candidates =
+        search_path.into_iter().flat_map(std::env::split_paths).map(|folder| folder.join(name));
+    let can_run = |path: &PathBuf| path.is_file() && unistd::access(path, AccessFlags::X_OK).is_ok();
+    candidates.find(can_run).unwrap_or_else(|| name.to_owned())
+}
