@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 mod allocation;
+mod console;
 mod format;
 mod input;
 pub mod json;
@@ -12,6 +13,7 @@ mod links;
 pub mod options;
 mod sacct;
 mod salloc;
+mod sattach;
 mod sbatch;
 mod sbcast;
 mod scancel;
@@ -21,6 +23,7 @@ mod session;
 mod show;
 mod sinfo;
 mod squeue;
+mod srun;
 mod sstat;
 
 /// One of Slurm's commands.
@@ -35,6 +38,7 @@ pub struct Command {
 pub const COMMANDS: &[Command] = &[
     Command { name: "sacct", main: sacct::main, options: sacct::OPTIONS },
     Command { name: "salloc", main: salloc::main, options: salloc::OPTIONS },
+    Command { name: "sattach", main: sattach::main, options: sattach::OPTIONS },
     Command { name: "sbatch", main: sbatch::main, options: sbatch::OPTIONS },
     Command { name: "sbcast", main: sbcast::main, options: sbcast::OPTIONS },
     Command { name: "scancel", main: scancel::main, options: scancel::OPTIONS },
@@ -42,5 +46,6 @@ pub const COMMANDS: &[Command] = &[
     Command { name: "sdiag", main: sdiag::main, options: sdiag::OPTIONS },
     Command { name: "sinfo", main: sinfo::main, options: sinfo::OPTIONS },
     Command { name: "squeue", main: squeue::main, options: squeue::OPTIONS },
+    Command { name: "srun", main: srun::main, options: srun::OPTIONS },
     Command { name: "sstat", main: sstat::main, options: sstat::OPTIONS },
 ];

@@ -12,6 +12,7 @@ use std::fmt::Display;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Instant;
 
 use bytes::Bytes;
 use nix::sys::signal::Signal;
@@ -54,6 +55,7 @@ pub struct Console {
     tasks: u32,
     /// Pieces that the sinks have not written yet.
     unwritten: usize,
+    last_written: Instant,
     progress: Mailbox<Progress>,
     /// With the peer that has the other end.
     terminal: Option<(UserTerminal, u32)>,
@@ -73,12 +75,19 @@ impl Console {
             peers: vec![Wiring::default(); links.peers().len()],
             tasks: links.permit().task_count(),
             unwritten: 0,
+            last_written: Instant::now(),
             progress,
             terminal: None,
         })
     }
 
-    pub fn connect_output(&mut self, peers: &[u32], output: File, error: File, is_labelled: bool) -> io::Result<()> {
+    pub fn connect_output(
+        &mut self,
+        peers: &[u32],
+        output: File,
+        error: File,
+        is_labelled: bool,
+    ) -> io::Result<()> {
         let (output, error) = (self.sink_for(output)?, self.sink_for(error)?);
         for peer in peers {
             let wiring = &mut self.peers[*peer as usize];
@@ -154,7 +163,9 @@ impl Console {
             links.is_closed(*peer) || fits && links.is_flushed(*peer)
         };
         for source in self.sources.iter_mut().filter(|source| !source.is_busy) {
-            if source.readers.iter().all(has_room) && !source.readers.iter().all(|peer| links.is_closed(*peer)) {
+            if source.readers.iter().all(has_room)
+                && !source.readers.iter().all(|peer| links.is_closed(*peer))
+            {
                 source.request();
             }
         }
@@ -166,8 +177,10 @@ impl Console {
         for progress in self.progress.take() {
             match progress {
                 Progress::Written(receipt, outcome) => {
-                    self.unwritten -= 1;
-                    receipt.into_iter().for_each(|(peer, count)| links.send(peer, &ToNode::OutputTaken(count)));
+                    (self.unwritten, self.last_written) = (self.unwritten - 1, Instant::now());
+                    receipt
+                        .into_iter()
+                        .for_each(|(peer, count)| links.send(peer, &ToNode::OutputTaken(count)));
                     // A message of our own that fails must not cause another.
                     troubles.extend(outcome.err().filter(|_| receipt.is_some()).map(Trouble::Writing));
                 }
@@ -196,6 +209,11 @@ impl Console {
             self.unwritten += 1;
             sink.write(Bytes::new(), None);
         }
+    }
+
+    /// When something was last written, if more is waiting to be.
+    pub fn stalled_since(&self) -> Option<Instant> {
+        (!self.is_drained()).then_some(self.last_written)
     }
 
     pub fn is_drained(&self) -> bool {

@@ -9,8 +9,8 @@ use nix::sys::signalfd::{SfdFlags, SignalFd};
 
 /// Those that would end or stop a process with its terminal raw, and those about the terminal.
 const CAUGHT: [Signal; 16] = [
-    SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU, SIGVTALRM, SIGPROF, SIGIO, SIGPWR, SIGTSTP,
-    SIGTTIN, SIGCONT, SIGWINCH,
+    SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU, SIGVTALRM, SIGPROF, SIGIO, SIGPWR,
+    SIGTSTP, SIGTTIN, SIGCONT, SIGWINCH,
 ];
 
 /// Make it before any thread, so that each inherits the mask.
@@ -26,7 +26,10 @@ impl Signals {
         }
         let caught: SigSet = CAUGHT.into_iter().chain(&ignored).collect();
         caught.thread_block()?;
-        Ok(Self { descriptor: SignalFd::with_flags(&caught, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?, ignored })
+        Ok(Self {
+            descriptor: SignalFd::with_flags(&caught, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?,
+            ignored,
+        })
     }
 
     /// What has come, without waiting.
@@ -34,6 +37,15 @@ impl Signals {
         let arrived = std::iter::from_fn(|| self.descriptor.read_signal().ok().flatten());
         let signals = arrived.filter_map(|info| Signal::try_from(info.ssi_signo as i32).ok());
         signals.filter(|signal| !self.ignored.contains(*signal)).collect()
+    }
+}
+
+/// The signals that end a command do so again, but for those that have come already.
+impl Drop for Signals {
+    fn drop(&mut self) {
+        self.take();
+        let fatal = CAUGHT.into_iter().filter(|signal| is_fatal(*signal) && !self.ignored.contains(*signal));
+        let _ = fatal.collect::<SigSet>().thread_unblock();
     }
 }
 

@@ -58,7 +58,8 @@ impl Sink {
 
     /// A line that another rank breaks into is ended, and its rest gets a label of its own.
     pub fn write_labelled(&mut self, data: &[u8], rank: u32, tasks: u32, receipt: Receipt) {
-        let (mut labelled, mut mid_line) = (Vec::new(), self.open_line.take_if(|open| *open == rank).is_some());
+        let (mut labelled, mut mid_line) =
+            (Vec::new(), self.open_line.take_if(|open| *open == rank).is_some());
         label(&mut labelled, data, rank, tasks, &mut mid_line);
         self.write(labelled.into(), receipt);
         self.open_line = mid_line.then_some(rank);

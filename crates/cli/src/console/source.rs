@@ -25,12 +25,18 @@ pub struct Source {
 
 impl Source {
     /// Each request is answered with [`Progress::Read`] and `number`.
-    pub fn new(mut file: File, readers: Vec<u32>, number: usize, progress: Poster<Progress>) -> io::Result<Self> {
+    pub fn new(
+        mut file: File,
+        readers: Vec<u32>,
+        number: usize,
+        progress: Poster<Progress>,
+    ) -> io::Result<Self> {
         let (requests, asked) = channel();
         std::thread::Builder::new().spawn(move || {
             let mut buffer = vec![0; CHUNK_BYTES];
             for () in asked {
-                let chunk = read(&mut file, &mut buffer).map(|count| Bytes::copy_from_slice(&buffer[..count]));
+                let chunk =
+                    read(&mut file, &mut buffer).map(|count| Bytes::copy_from_slice(&buffer[..count]));
                 progress.post(Progress::Read(number, chunk));
             }
         })?;
@@ -48,7 +54,9 @@ fn read(file: &mut File, buffer: &mut [u8]) -> io::Result<usize> {
     loop {
         match file.read(buffer) {
             Err(error) if error.kind() == ErrorKind::Interrupted => {}
-            Err(error) if error.kind() == ErrorKind::WouldBlock => drop(wait_readable(&[file.as_fd()], None)?),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                drop(wait_readable(&[file.as_fd()], None)?)
+            }
             // With SIGTTIN blocked, a read from the background fails where it would have stopped srun.
             Err(error) if error.raw_os_error() == Some(libc::EIO) && terminal::is_in_background(&*file) => {
                 std::thread::sleep(FOREGROUND_CHECK);

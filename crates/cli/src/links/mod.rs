@@ -19,7 +19,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use sluice_model::launch_settings::LaunchSettings;
 use sluice_model::link::{FromNode, ToNode};
-use sluice_model::step::{Permit, Ticket};
+use sluice_model::step::Permit;
 use sluice_rpc::link::{ClientLink, Dialer};
 
 pub use self::mailbox::{Mailbox, Poster};
@@ -125,10 +125,6 @@ impl Links {
             lookups: Mailbox::new()?,
             _limit: RaisedLimit::new()?,
         })
-    }
-
-    pub fn ticket(&self) -> &Ticket {
-        self.dialer.ticket()
     }
 
     pub fn permit(&self) -> &Permit {

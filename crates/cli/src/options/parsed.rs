@@ -91,6 +91,10 @@ impl Options {
         self.given.retain(|given| !longs.contains(&given.spec.long));
     }
 
+    pub fn retain(&mut self, is_kept: impl FnMut(&Given) -> bool) {
+        self.given.retain(is_kept);
+    }
+
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = &Given> {
         self.given.iter()
     }

@@ -25,6 +25,7 @@ use crate::session::{self, Cluster};
 /// Enough for a node's agent to restart, or for a busy disk to catch up.
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(60);
 
+#[derive(Clone)]
 pub struct Transfer {
     pub source: PathBuf,
     /// Absolute.

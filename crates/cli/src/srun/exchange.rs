@@ -84,7 +84,9 @@ impl Exchange {
             return Err(Stuck::Ended { peer });
         }
         // Each peer joins the rounds in order, so only the first can be complete.
-        let Some(round) = rounds.pop_front_if(|round| round.missing.is_empty()) else { return Ok(Vec::new()) };
+        let Some(round) = rounds.pop_front_if(|round| round.missing.is_empty()) else {
+            return Ok(Vec::new());
+        };
         if rounds.is_empty() {
             self.open.remove(&series);
         }

@@ -26,12 +26,15 @@ impl Hook {
             Self::Epilog => ("epilog", &settings.srun_epilog),
         };
         let program = options.value(name).or(configured.as_deref());
-        let Some(program) = program.filter(|path| !path.is_empty() && !path.eq_ignore_ascii_case("none")) else {
+        let Some(program) = program.filter(|path| !path.is_empty() && !path.eq_ignore_ascii_case("none"))
+        else {
             return Ok(());
         };
         let of_step = environment.iter().filter(|(name, _)| name.starts_with(b"SLURM_"));
         let mut command = Command::new(program);
-        command.args(&options.operands).envs(of_step.map(|(name, value)| (OsStr::from_bytes(name), OsStr::from_bytes(value))));
+        command
+            .args(&options.operands)
+            .envs(of_step.map(|(name, value)| (OsStr::from_bytes(name), OsStr::from_bytes(value))));
         command.env("SLURM_SCRIPT_CONTEXT", format!("{name}_srun"));
         // SAFETY: changing the signal mask is safe between fork and exec.
         unsafe { command.pre_exec(|| Ok(SigSet::empty().thread_set_mask()?)) };

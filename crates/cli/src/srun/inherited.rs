@@ -4,6 +4,7 @@ use std::ffi::OsString;
 
 use anyhow::{Context, Result, bail, ensure};
 use sluice_model::environment::describes_job;
+use sluice_model::gres::Gres;
 use sluice_model::ids::JobRef;
 use sluice_model::index_set::IndexSet;
 use sluice_model::interactive::RunningJob;
@@ -37,6 +38,15 @@ pub fn drop_variable(options: &mut Options, name: &'static str) {
     options.retain(|given| given.origin != Origin::Environment(name));
 }
 
+/// `--gres=none`, or a count of zero.
+pub fn wants_no_gres(options: &Options) -> bool {
+    let is_zero = |list: Result<Vec<Gres>, _>| list.is_ok_and(|list| list.iter().all(|gres| gres.count == 0));
+    options.last_of(&["gres", "gpus", "gpus-per-node"]).is_some_and(|given| match given.spec.long {
+        "gres" => given.text().eq_ignore_ascii_case("none") || is_zero(Gres::parse_list(given.text())),
+        _ => is_zero(Gres::parse_gpu_list(given.text())),
+    })
+}
+
 /// Adds options as if they had been typed last.
 pub fn imply(options: &mut Options, words: &[&str]) -> Result<()> {
     options.extend(SYNTAX.parse(words)?);
@@ -64,8 +74,15 @@ pub fn place(parts: Vec<Options>, job: &JobRef, components: &[RunningJob]) -> Re
         let default = job.component.filter(|_| position == 0).unwrap_or(position);
         for group in named.unwrap_or_else(|| [default].into_iter().collect()).iter() {
             let count = components.len();
-            ensure!((group as usize) < count, "Attempt to run a job step with het group value of {group}, but the job allocation has maximum value of {}", count - 1);
-            ensure!(placed.iter().all(|(job, _)| job.component != Some(group)), "Duplicate het groups in single srun not supported");
+            ensure!(
+                (group as usize) < count,
+                "Attempt to run a job step with het group value of {group}, but the job allocation has maximum value of {}",
+                count - 1
+            );
+            ensure!(
+                placed.iter().all(|(job, _)| job.component != Some(group)),
+                "Duplicate het groups in single srun not supported"
+            );
             let leader = components[0].attempt.job;
             let job = JobRef { id: leader, tasks: None, step: None, component: Some(group) };
             placed.push((job, for_component(options.clone(), group, |name| std::env::var_os(name))?));
@@ -76,9 +93,14 @@ pub fn place(parts: Vec<Options>, job: &JobRef, components: &[RunningJob]) -> Re
 }
 
 /// The plain variables describe the first component, and those of the others carry their number.
-fn for_component(mut options: Options, group: u32, variable: impl Fn(&str) -> Option<OsString>) -> Result<Options> {
+fn for_component(
+    mut options: Options,
+    group: u32,
+    variable: impl Fn(&str) -> Option<OsString>,
+) -> Result<Options> {
     let is_of_first = |name: &str| {
-        let prefixes = ["SLURM_NNODES", "SLURM_GPU", "SLURM_NTASKS", "SLURM_CPUS_", "SLURM_MEM_PER", "SLURM_TRES_"];
+        let prefixes =
+            ["SLURM_NNODES", "SLURM_GPU", "SLURM_NTASKS", "SLURM_CPUS_", "SLURM_MEM_PER", "SLURM_TRES_"];
         describes_job(name.as_bytes()) || prefixes.iter().any(|prefix| name.starts_with(prefix))
     };
     let own = |name: &str| {
@@ -96,7 +118,7 @@ pub fn settle(options: &mut Options, is_in_job: bool) -> Result<()> {
         if is_typed(options, "gpus") {
             drop_inherited(options, &["gpus-per-node"]);
         }
-        if options.value("gres").is_some_and(|gres| gres.eq_ignore_ascii_case("none")) {
+        if wants_no_gres(options) {
             drop_inherited(options, &GPU_REQUESTS);
             drop_inherited(options, &["gpu-bind"]);
             drop_variable(options, "SLURM_TRES_PER_TASK");
@@ -109,7 +131,10 @@ pub fn settle(options: &mut Options, is_in_job: bool) -> Result<()> {
     }
     if is_in_job && options.last_of(&["external-launcher", "interactive"]).is_some() {
         options.remove(&[&SIZES[..], &GPU_REQUESTS].concat());
-        drop_inherited(options, &["ntasks-per-node", "distribution", "nodefile", "nodelist", "mpi", "exclusive", "label"]);
+        drop_inherited(
+            options,
+            &["ntasks-per-node", "distribution", "nodefile", "nodelist", "mpi", "exclusive", "label"],
+        );
     }
     if options.has("interactive") {
         options.remove(&["ntasks-per-node"]);
@@ -135,13 +160,19 @@ fn settle_hosts(options: &mut Options) -> Result<()> {
     if hosts == Some(Origin::Environment("SLURM_HOSTFILE")) {
         imply(options, &["--distribution=arbitrary"])?;
     }
-    if options.value("distribution").is_some_and(|method| method.to_ascii_lowercase().starts_with("arbitrary")) {
+    if options
+        .value("distribution")
+        .is_some_and(|method| method.to_ascii_lowercase().starts_with("arbitrary"))
+    {
         drop_inherited(options, &["nodes", "ntasks-per-node"]);
     } else {
         drop_inherited(options, &["nodelist"]);
     }
     let has_hosts = options.last_of(&["nodelist", "nodefile", "exclude"]).is_some();
-    ensure!(!(has_hosts && options.has("relative")), "-r,--relative not allowed with -w,--nodelist or -x,--exclude.");
+    ensure!(
+        !(has_hosts && options.has("relative")),
+        "-r,--relative not allowed with -w,--nodelist or -x,--exclude."
+    );
     Ok(())
 }
 
@@ -151,7 +182,9 @@ fn settle_sharing(options: &mut Options) -> Result<()> {
             drop_inherited(options, &[rival]);
         }
     }
-    let Some(value) = options.last("exclusive").map(|given| given.text().to_ascii_lowercase()) else { return Ok(()) };
+    let Some(value) = options.last("exclusive").map(|given| given.text().to_ascii_lowercase()) else {
+        return Ok(());
+    };
     match value.as_str() {
         "" | "exclusive" => {
             ensure!(!options.has("overlap"), "--exclusive and --overlap are mutually exclusive");
@@ -179,11 +212,14 @@ mod tests {
     use super::*;
 
     fn lookup(variables: &str) -> impl Fn(&str) -> Option<OsString> {
-        move |name| variables.split(' ').find_map(|entry| entry.strip_prefix(name)?.strip_prefix('=').map(Into::into))
+        move |name| {
+            variables.split(' ').find_map(|entry| entry.strip_prefix(name)?.strip_prefix('=').map(Into::into))
+        }
     }
 
     fn settled(variables: &str, typed: &str) -> Result<Options> {
-        let mut options = SYNTAX.parse(typed.split_whitespace())?.over(SYNTAX.environment(lookup(variables))?);
+        let mut options =
+            SYNTAX.parse(typed.split_whitespace())?.over(SYNTAX.environment(lookup(variables))?);
         settle(&mut options, true).map(|()| options)
     }
 
@@ -203,7 +239,10 @@ mod tests {
     fn exclusive_is_exact_and_cannot_overlap() {
         assert!(settled("", "--exclusive").unwrap().has("exact"));
         assert!(!settled("", "--exclusive=allocation").unwrap().has("exact"));
-        assert!(settled("SLURM_OVERLAP=1", "--exclusive").is_ok() && settled("", "--exclusive --overlap").is_err());
+        assert!(
+            settled("SLURM_OVERLAP=1", "--exclusive").is_ok()
+                && settled("", "--exclusive --overlap").is_err()
+        );
     }
 
     #[test]

@@ -30,7 +30,8 @@ impl Programs {
     pub fn load(path: &Path) -> Result<Self> {
         let bytes = File::open(path).and_then(|file| input::read_limited(file, MAX_FILE_BYTES));
         let text = bytes.map_err(anyhow::Error::from).and_then(|bytes| Ok(String::from_utf8(bytes)?));
-        text.and_then(|text| Self::parse(&text)).with_context(|| format!("multi-prog file {}", path.display()))
+        text.and_then(|text| Self::parse(&text))
+            .with_context(|| format!("multi-prog file {}", path.display()))
     }
 
     fn parse(text: &str) -> Result<Self> {
@@ -60,7 +61,8 @@ impl Programs {
     pub fn commands(&self, ranks: impl Iterator<Item = u32>, extra: &[Bytes]) -> Result<Vec<RankCommand>> {
         let command = |rank| {
             let found = self.lines.iter().find_map(|line| Some((line, line.offset(rank)?)));
-            let (line, offset) = found.with_context(|| format!("Configuration file invalid, no record for task id {rank}"))?;
+            let (line, offset) =
+                found.with_context(|| format!("Configuration file invalid, no record for task id {rank}"))?;
             let words = line.words.iter().map(|word| expand(word, rank, offset).into());
             Ok(RankCommand { rank, arguments: words.chain(extra.iter().cloned()).collect() })
         };
@@ -70,8 +72,10 @@ impl Programs {
 
 impl Line {
     fn parse(text: &str, taken: &mut IndexSet) -> Result<Self> {
-        let (ranks, command) = text.split_once(char::is_whitespace).context("no program follows the ranks")?;
-        let ranges: Option<Vec<_>> = (ranks != "*").then(|| ranks.split(',').map(range).collect()).transpose()?;
+        let (ranks, command) =
+            text.split_once(char::is_whitespace).context("no program follows the ranks")?;
+        let ranges: Option<Vec<_>> =
+            (ranks != "*").then(|| ranks.split(',').map(range).collect()).transpose()?;
         if let Some(own) = ranges.clone().and_then(IndexSet::from_bounds) {
             let twice = own.intersection(taken);
             ensure!(twice.is_empty(), "duplicate record for task {twice}");
@@ -83,14 +87,16 @@ impl Line {
     fn offset(&self, rank: u32) -> Option<u32> {
         let Some(ranges) = &self.ranges else { return Some(rank) };
         let place = ranges.iter().position(|(first, last)| (*first..=*last).contains(&rank))?;
-        let before = ranges[..place].iter().fold(0u32, |sum, (first, last)| sum.saturating_add(last - first + 1));
+        let before =
+            ranges[..place].iter().fold(0u32, |sum, (first, last)| sum.saturating_add(last - first + 1));
         Some(before.saturating_add(rank - ranges[place].0))
     }
 }
 
 fn range(text: &str) -> Result<(u32, u32)> {
     let (first, last) = text.split_once('-').unwrap_or((text, text));
-    let bounds = first.parse().ok().zip(last.parse().ok()).filter(|(first, last)| first <= last && *last < MAX_TASKS);
+    let bounds =
+        first.parse().ok().zip(last.parse().ok()).filter(|(first, last)| first <= last && *last < MAX_TASKS);
     bounds.with_context(|| format!("\"{text}\" is no rank or range of ranks"))
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
-use sluice_model::binding::GpuBind;
+use sluice_model::binding::{CpuBind, CpuBindKind, GpuBind};
 use sluice_model::distribution::{Distribution, NodeOrder};
 use sluice_model::hostlist::sort_key;
 use sluice_model::ids::JobRef;
@@ -19,6 +19,7 @@ use sluice_model::step::{StepAsk, StepKind, StepShape};
 
 use super::inherited;
 use super::multi_prog::Programs;
+use super::program::{self, Broadcast};
 use crate::allocation::{environment, job, resources};
 use crate::input;
 use crate::options::Options;
@@ -29,12 +30,14 @@ pub struct Part {
     /// Without what depends on the step's layout: variables, streams and each rank's program.
     pub launch: TaskLaunch,
     pub programs: Option<Programs>,
+    pub broadcast: Option<Broadcast>,
 }
 
 impl Part {
     /// Reads settled options. What it had to adjust is added to `warnings`.
     pub fn read(options: Options, settings: &LaunchSettings, warnings: &mut Vec<String>) -> Result<Self> {
-        let programs = options.has("multi-prog").then(|| Programs::load(Path::new(&options.operands[0]))).transpose()?;
+        let programs =
+            options.has("multi-prog").then(|| Programs::load(Path::new(&options.operands[0]))).transpose()?;
         let mut shape = shape(&options, warnings)?;
         let asked = Arc::make_mut(&mut shape.resources);
         if asked.tasks.or(asked.tasks_per_node).is_none() {
@@ -43,8 +46,9 @@ impl Part {
         if let Some((programs, tasks)) = programs.as_ref().zip(asked.tasks) {
             programs.commands(0..tasks, &[])?;
         }
-        let launch = launch(&options, &shape.resources, settings)?;
-        Ok(Self { options, shape, launch, programs })
+        let launch = launch(&options, &shape.resources, settings, warnings)?;
+        let broadcast = program::prepare(&options, &launch, settings)?;
+        Ok(Self { options, shape, launch, programs, broadcast })
     }
 
     fn name(&self) -> String {
@@ -67,7 +71,13 @@ impl Part {
 
     /// For an allocation that srun was run in.
     pub fn ask_in(&self, job: JobRef) -> Result<StepAsk> {
-        let ports = |text: &str| if text.is_empty() { Ok(Some(0)) } else { text.parse().map(|count| Some(count).filter(|count| *count > 0)) };
+        let ports = |text: &str| {
+            if text.is_empty() {
+                Ok(Some(0))
+            } else {
+                text.parse().map(|count| Some(count).filter(|count| *count > 0))
+            }
+        };
         Ok(StepAsk {
             job,
             name: self.name(),
@@ -92,7 +102,8 @@ impl Part {
 
 fn shape(options: &Options, warnings: &mut Vec<String>) -> Result<StepShape> {
     let plane_size = std::env::var("SLURM_DIST_PLANESIZE").ok();
-    let distribution = options.read("distribution", |text| Distribution::parse_with_plane(text, plane_size.as_deref()))?;
+    let distribution =
+        options.read("distribution", |text| Distribution::parse_with_plane(text, plane_size.as_deref()))?;
     let distribution = distribution.unwrap_or_default();
     let mut asked = Resources { sharing: Sharing::Default, ..resources::read(options, warnings)? };
     if let (Some(tasks), Some(per_node), Some(nodes)) = (asked.tasks, asked.tasks_per_node, asked.max_nodes)
@@ -104,14 +115,24 @@ fn shape(options: &Options, warnings: &mut Vec<String>) -> Result<StepShape> {
         ));
         asked.tasks_per_node = None;
     }
+    if distribution.pack == Some(true) && !inherited::is_typed(options, "nodes") {
+        asked.min_nodes = asked.min_nodes.map(|_| 1);
+    }
     let is_arbitrary = distribution.nodes == Some(NodeOrder::Arbitrary);
     let task_nodes = if is_arbitrary { task_nodes(options, &mut asked)? } else { Vec::new() };
-    let kinds = [("interactive", StepKind::Interactive), ("external-launcher", StepKind::ExternalLauncher), ("overlap", StepKind::Overlapping)];
+    let kinds = [
+        ("interactive", StepKind::Interactive),
+        ("external-launcher", StepKind::ExternalLauncher),
+        ("overlap", StepKind::Overlapping),
+    ];
     Ok(StepShape {
         resources: asked.into(),
-        without_gres: options.value("gres").is_some_and(|gres| gres.eq_ignore_ascii_case("none")),
+        without_gres: inherited::wants_no_gres(options),
         exact: options.has("exact"),
-        kind: kinds.into_iter().find(|(long, _)| options.has(long)).map_or(StepKind::Ordinary, |(_, kind)| kind),
+        kind: kinds
+            .into_iter()
+            .find(|(long, _)| options.has(long))
+            .map_or(StepKind::Ordinary, |(_, kind)| kind),
         first_node: options.parse("relative")?,
         distribution,
         task_nodes,
@@ -122,7 +143,11 @@ fn shape(options: &Options, warnings: &mut Vec<String>) -> Result<StepShape> {
 fn task_nodes(options: &Options, asked: &mut Resources) -> Result<Vec<String>> {
     let mut nodes = resources::listed_nodes(options)?;
     let tasks = asked.tasks.map_or(nodes.len(), |tasks| tasks as usize);
-    ensure!(tasks <= nodes.len(), "the arbitrary distribution needs a node for each of {tasks} tasks, and {} are listed", nodes.len());
+    ensure!(
+        tasks <= nodes.len(),
+        "the arbitrary distribution needs a node for each of {tasks} tasks, and {} are listed",
+        nodes.len()
+    );
     nodes.truncate(tasks);
     asked.required_nodes.clone_from(&nodes);
     asked.required_nodes.sort_by(|a, b| sort_key(a).cmp(&sort_key(b)));
@@ -130,7 +155,12 @@ fn task_nodes(options: &Options, asked: &mut Resources) -> Result<Vec<String>> {
     Ok(nodes)
 }
 
-fn launch(options: &Options, asked: &Resources, settings: &LaunchSettings) -> Result<TaskLaunch> {
+fn launch(
+    options: &Options,
+    asked: &Resources,
+    settings: &LaunchSettings,
+    warnings: &mut Vec<String>,
+) -> Result<TaskLaunch> {
     let context = ProcessContext {
         arguments: options.operands.iter().map(|word| Bytes::copy_from_slice(word.as_bytes())).collect(),
         umask: environment::file_mask()?,
@@ -139,14 +169,17 @@ fn launch(options: &Options, asked: &Resources, settings: &LaunchSettings) -> Re
         ..ProcessContext::default()
     };
     let work_dir = std::path::absolute(options.value("chdir").filter(|path| !path.is_empty()).unwrap_or("."));
-    let hook = |long| options.value(long).filter(|path| !path.is_empty() && *path != "none").map(str::to_owned);
+    let hook =
+        |long| options.value(long).filter(|path| !path.is_empty() && *path != "none").map(str::to_owned);
     Ok(TaskLaunch {
         context,
-        work_dir: Bytes::copy_from_slice(work_dir.context("cannot find the current directory")?.as_os_str().as_bytes()),
+        work_dir: Bytes::copy_from_slice(
+            work_dir.context("cannot find the current directory")?.as_os_str().as_bytes(),
+        ),
         open_mode: options.read("open-mode", job::open_mode)?,
         label: options.has("label"),
         unbuffered: options.has("unbuffered"),
-        cpu_bind: options.parse("cpu-bind")?.unwrap_or_default(),
+        cpu_bind: cpu_bind(options, asked, warnings)?,
         gpu_bind: gpu_bind(options, asked)?,
         memory_bind: options.parse("mem-bind")?.unwrap_or_default(),
         task_prolog: hook("task-prolog"),
@@ -156,6 +189,20 @@ fn launch(options: &Options, asked: &Resources, settings: &LaunchSettings) -> Re
         wait_for_children: options.has("wait-for-children"),
         ..TaskLaunch::default()
     })
+}
+
+fn cpu_bind(options: &Options, asked: &Resources, warnings: &mut Vec<String>) -> Result<CpuBind> {
+    let mut binding: CpuBind = options.parse("cpu-bind")?.unwrap_or_default();
+    if binding.kind.take_if(|kind| *kind == CpuBindKind::Rank).is_some() {
+        warnings.push("Ignoring --cpu-bind=rank. Rank binding is obsolete.".into());
+    }
+    let hint = options.value("hint").map(str::to_ascii_lowercase);
+    let implied = match (hint, asked.threads_per_core, asked.tasks_per_core) {
+        (Some(hint), ..) if hint.ends_with("_bound") => Some(CpuBindKind::Cores),
+        (Some(_), ..) | (_, Some(_), _) | (.., Some(2..)) => Some(CpuBindKind::Threads),
+        (.., per_core) => per_core.map(|_| CpuBindKind::Cores),
+    };
+    Ok(CpuBind { kind: binding.kind.or(implied), ..binding })
 }
 
 fn gpu_bind(options: &Options, asked: &Resources) -> Result<GpuBind> {
@@ -172,7 +219,7 @@ fn gpu_bind(options: &Options, asked: &Resources) -> Result<GpuBind> {
     if options.has("torch") && binding.kind.is_none() {
         return Ok(binding);
     }
-    Ok(binding.completed(asked)?)
+    Ok(binding.completed(asked))
 }
 
 fn mpi(options: &Options, settings: &LaunchSettings) -> Result<Mpi> {

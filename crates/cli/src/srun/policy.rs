@@ -36,7 +36,8 @@ pub struct Policy {
 
 impl Policy {
     pub fn read(options: &Options, mut settings: LaunchSettings) -> Result<Self> {
-        let width = |text: &str| if text.eq_ignore_ascii_case("off") { Ok(u32::MAX) } else { input::count(text) };
+        let width =
+            |text: &str| if text.eq_ignore_ascii_case("off") { Ok(u32::MAX) } else { input::count(text) };
         let widths = [options.read("treewidth", width)?, options.read("threads", input::count)?];
         settings.width = widths.into_iter().flatten().min().unwrap_or(settings.width);
         if let Some(seconds) = options.read("msg-timeout", input::count)? {
@@ -56,7 +57,8 @@ impl Policy {
                 (false, false) => Interrupt::ListTasks,
             },
             ignored: options.read("ignore-signals", signals)?.unwrap_or_else(SigSet::empty),
-            is_terse: std::env::var("SLURM_SRUN_REDUCE_TASK_EXIT_MSG").is_ok_and(|value| !["", "0"].contains(&&*value)),
+            is_terse: std::env::var("SLURM_SRUN_REDUCE_TASK_EXIT_MSG")
+                .is_ok_and(|value| !["", "0"].contains(&&*value)),
             settings,
         })
     }
@@ -64,7 +66,11 @@ impl Policy {
 
 /// On without a value, and with any number but zero.
 pub fn switch(text: &str) -> Result<bool> {
-    if text.is_empty() { Ok(true) } else { text.parse::<i64>().map(|number| number != 0).or_else(|_| input::yes_or_no(text)) }
+    if text.is_empty() {
+        Ok(true)
+    } else {
+        text.parse::<i64>().map(|number| number != 0).or_else(|_| input::yes_or_no(text))
+    }
 }
 
 fn signals(text: &str) -> Result<SigSet> {

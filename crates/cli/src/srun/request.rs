@@ -1,12 +1,14 @@
 //! Asks the controller for a step, and waits until the job has room for it.
 
 use std::os::fd::AsFd;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
-use sluice_model::step::{StepAsk, StepNews, StepOrigin, StepRequest, Ticket};
+use sluice_model::ids::StepId;
+use sluice_model::step::{StepAsk, StepNews, StepOrigin, StepRequest};
 use sluice_rpc::client::Steps;
-use sluice_rpc::link::{StepKey, read_permit};
+use sluice_rpc::link::{Dialer, StepKey};
 use sluice_rpc::{ToWire, pb};
 use tonic::{Response, Status, Streaming};
 
@@ -26,36 +28,45 @@ const QUIET_WAIT: Duration = Duration::from_secs(10);
 pub struct Busy(String);
 
 pub struct Granted {
-    pub key: StepKey,
-    pub ticket: Ticket,
+    pub dialer: Dialer,
     /// The step lives only as long as this call is open.
     pub news: Feed<StepNews>,
     pub has_waited: bool,
 }
 
-struct Request(StepRequest);
+struct Request {
+    request: StepRequest,
+    granted: Arc<OnceLock<StepId>>,
+}
 
 impl Followed for Request {
     type Wire = pb::StepNews;
     type News = StepNews;
 
     async fn call(&self, mut steps: Steps) -> Result<Response<Streaming<pb::StepNews>>, Status> {
-        steps.run_step(ToWire::<pb::StepRequest>::to_wire(&self.0)).await
+        let request: pb::StepRequest =
+            StepRequest { resumed: self.granted.get().copied(), ..self.request.clone() }.to_wire();
+        steps.run_step(request).await
     }
 
     fn hear(&mut self, news: &StepNews) -> bool {
-        if let StepNews::Created(ticket) = news {
-            self.0.resumed = read_permit(&ticket.credential).ok().and_then(|permit| Some(permit.parts.first()?.step));
-        }
         *news == StepNews::Ended
     }
 }
 
-pub fn request(parts: Vec<StepAsk>, submit_line: String, patience: Option<Duration>, quiet: bool, signals: &Signals) -> Result<Granted> {
+pub fn request(
+    parts: Vec<StepAsk>,
+    submit_line: String,
+    patience: Option<Duration>,
+    quiet: bool,
+    signals: &Signals,
+) -> Result<Granted> {
     let (key, job) = (StepKey::generate()?, parts[0].job.id);
     let origin = StepOrigin { host: job::short_host_name()?, pid: std::process::id(), submit_line };
-    let request = StepRequest { request: session::request_id()?, parts, key: key.public(), origin, resumed: None };
-    let news = Feed::follow(NAME, Request(request))?;
+    let request =
+        StepRequest { request: session::request_id()?, parts, key: key.public(), origin, resumed: None };
+    let granted = Arc::default();
+    let news = Feed::follow(NAME, Request { request, granted: Arc::clone(&granted) })?;
     let give_up_at = patience.map(|patience| Instant::now() + patience);
     let mut mention_at = (!quiet).then(|| Instant::now() + QUIET_WAIT);
     let mut hindrance = None;
@@ -75,11 +86,17 @@ pub fn request(parts: Vec<StepAsk>, submit_line: String, patience: Option<Durati
                 StepNews::Waiting(why) => hindrance = Some(why),
                 StepNews::Created(ticket) => {
                     news.put_back(arrived);
-                    return Ok(Granted { key, ticket: *ticket, news, has_waited: hindrance.is_some() });
+                    let dialer = Dialer::new(key, *ticket)?;
+                    dialer.permit().parts.first().map(|part| granted.set(part.step));
+                    return Ok(Granted { dialer, news, has_waited: hindrance.is_some() });
                 }
                 StepNews::Message(text) => session::note(format_args!("{NAME}: {text}")),
                 StepNews::NodeLost(_) | StepNews::Terminating(_) => {}
-                StepNews::Ended => return Err(anyhow!("Unable to create step for job {job}: it ended before it could start")),
+                StepNews::Ended => {
+                    return Err(anyhow!(
+                        "Unable to create step for job {job}: it ended before it could start"
+                    ));
+                }
             }
         }
         let Some(why) = &hindrance else { continue };
@@ -87,7 +104,9 @@ pub fn request(parts: Vec<StepAsk>, submit_line: String, patience: Option<Durati
             return Err(Busy(job.to_string()).into());
         }
         if mention_at.take_if(|when| *when <= Instant::now()).is_some() {
-            session::note(format_args!("{NAME}: Job {job} step creation temporarily disabled, retrying ({why})"));
+            session::note(format_args!(
+                "{NAME}: Job {job} step creation temporarily disabled, retrying ({why})"
+            ));
         }
     }
 }

@@ -69,12 +69,16 @@ impl Placed<'_> {
         (launch.output, output) = self.route(options.value("output"));
         (launch.error, error) = self.route(options.value("error").or(options.value("output")));
         let input = match (input, &launch.input) {
-            (Some(path), _) => Some(File::open(&path).map_err(|why| anyhow!("Could not open stdin file {path}: {why}"))?),
+            (Some(path), _) => {
+                Some(File::open(&path).map_err(|why| anyhow!("Could not open stdin file {path}: {why}"))?)
+            }
             (None, Route::Client | Route::Rank(_)) => Some(duplicate(io::stdin())?),
             (None, _) => None,
         };
         let append = launch.open_mode == Some(OpenMode::Append);
-        let open = |path: &str, stream| create(Path::new(path), append).with_context(|| format!("Could not open {stream} file {path}"));
+        let open = |path: &str, stream| {
+            create(Path::new(path), append).with_context(|| format!("Could not open {stream} file {path}"))
+        };
         Ok(Ends {
             input,
             output: output.map_or_else(|| Ok(duplicate(io::stdout())?), |path| open(&path, "stdout"))?,
@@ -84,7 +88,9 @@ impl Placed<'_> {
 
     /// With the file that stands in for srun's own stream, if one does.
     fn route(&self, text: Option<&str>) -> (Route, Option<String>) {
-        let Some(text) = text.filter(|text| !text.is_empty() && *text != "-" && !text.eq_ignore_ascii_case("all")) else {
+        let Some(text) =
+            text.filter(|text| !text.is_empty() && *text != "-" && !text.eq_ignore_ascii_case("all"))
+        else {
             return (Route::Client, None);
         };
         match text.parse::<u32>() {

@@ -90,7 +90,8 @@ pub fn name(ranks: &IndexSet) -> String {
 
 impl Tasks {
     pub fn new(ranks: Vec<IndexSet>) -> Self {
-        let states: BTreeMap<_, _> = ranks.iter().flat_map(IndexSet::iter).map(|rank| (rank, State::Starting)).collect();
+        let states: BTreeMap<_, _> =
+            ranks.iter().flat_map(IndexSet::iter).map(|rank| (rank, State::Starting)).collect();
         Self { ranks, unfinished: states.len(), states, worst: Fate::SUCCESS, untold: Vec::new() }
     }
 
@@ -101,14 +102,18 @@ impl Tasks {
     /// Whether the task was still to end. A node can speak only for its own.
     fn enter(&mut self, peer: u32, rank: u32, state: State) -> bool {
         let is_its_own = self.ranks(peer).contains(rank);
-        let Some(old) = self.states.get_mut(&rank).filter(|old| is_its_own && **old <= State::Running) else { return false };
+        let Some(old) = self.states.get_mut(&rank).filter(|old| is_its_own && **old <= State::Running) else {
+            return false;
+        };
         *old = state;
         self.unfinished -= usize::from(state > State::Running);
         true
     }
 
     pub fn started(&mut self, peer: u32) {
-        self.ranks(peer).clone().iter().for_each(|rank| drop(self.enter(peer, rank, State::Running)));
+        for rank in self.ranks(peer).clone().iter() {
+            self.enter(peer, rank, State::Running);
+        }
     }
 
     pub fn has_started(&self, peer: u32) -> bool {
@@ -117,16 +122,18 @@ impl Tasks {
 
     pub fn ended(&mut self, peer: u32, ended: &TaskEnded) -> Option<Fate> {
         let fate = Fate::of(ended);
-        self.enter(peer, ended.rank, if fate == Fate::SUCCESS { State::Succeeded } else { State::Failed }).then(|| {
-            self.worst = self.worst.max(fate);
-            self.untold.push((peer, fate, ended.rank));
-            fate
-        })
+        self.enter(peer, ended.rank, if fate == Fate::SUCCESS { State::Succeeded } else { State::Failed })
+            .then(|| {
+                self.worst = self.worst.max(fate);
+                self.untold.push((peer, fate, ended.rank));
+                fate
+            })
     }
 
     /// Gives up the peer's tasks that have not ended, and says which they were.
     pub fn lose(&mut self, peer: u32) -> IndexSet {
-        let lost: IndexSet = self.ranks(peer).clone().iter().filter(|rank| self.enter(peer, *rank, State::Lost)).collect();
+        let lost: IndexSet =
+            self.ranks(peer).clone().iter().filter(|rank| self.enter(peer, *rank, State::Lost)).collect();
         if !lost.is_empty() {
             self.worst = self.worst.max(Fate::FAILURE);
         }
@@ -150,7 +157,10 @@ impl Tasks {
         }
         let mut groups: Vec<_> = groups.into_iter().collect();
         groups.sort_by_key(|(_, (place, _))| *place);
-        groups.into_iter().map(|((peer, fate), (_, ranks))| (peer, fate, ranks.into_iter().collect())).collect()
+        groups
+            .into_iter()
+            .map(|((peer, fate), (_, ranks))| (peer, fate, ranks.into_iter().collect()))
+            .collect()
     }
 
     /// A line such as `tasks 0-3: running` for each state that a task is in.
@@ -163,7 +173,8 @@ impl Tasks {
             (State::Succeeded, "exited"),
         ];
         let line = |(wanted, title)| {
-            let ranks: IndexSet = self.states.iter().filter(|(_, state)| **state == wanted).map(|(rank, _)| *rank).collect();
+            let ranks: IndexSet =
+                self.states.iter().filter(|(_, state)| **state == wanted).map(|(rank, _)| *rank).collect();
             (!ranks.is_empty()).then(|| format!("{}: {title}", name(&ranks)))
         };
         titles.into_iter().filter_map(line).collect()
@@ -198,7 +209,11 @@ mod tests {
         for (peer, rank, code) in [(1, 4, 3), (0, 2, 9), (0, 0, 9)] {
             end(&mut tasks, peer, rank, code, 0);
         }
-        let told: Vec<_> = tasks.take_untold(None).iter().map(|(_, fate, ranks)| format!("{}: {fate}", name(ranks))).collect();
+        let told: Vec<_> = tasks
+            .take_untold(None)
+            .iter()
+            .map(|(_, fate, ranks)| format!("{}: {fate}", name(ranks)))
+            .collect();
         assert_eq!(told, ["task 4: Exited with exit code 3", "tasks 0,2: Exited with exit code 9"]);
         assert!(tasks.take_untold(None).is_empty());
     }
@@ -207,7 +222,10 @@ mod tests {
     fn a_task_ends_once_and_only_on_its_own_node() {
         let mut tasks = two_nodes();
         tasks.started(0);
-        assert_eq!([end(&mut tasks, 0, 0, 0, 0), end(&mut tasks, 0, 0, 1, 0), end(&mut tasks, 0, 3, 1, 0)], [Some(Fate::SUCCESS), None, None]);
+        assert_eq!(
+            [end(&mut tasks, 0, 0, 0, 0), end(&mut tasks, 0, 0, 1, 0), end(&mut tasks, 0, 3, 1, 0)],
+            [Some(Fate::SUCCESS), None, None]
+        );
         assert_eq!(tasks.lose(1).to_string(), "3-4");
         assert_eq!(tasks.listing(), ["tasks 1-2: running", "tasks 3-4: unknown", "task 0: exited"]);
         assert_eq!((tasks.worst(), tasks.all_ended()), (Fate::FAILURE, false));

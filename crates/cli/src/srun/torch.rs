@@ -42,7 +42,10 @@ pub fn count_tasks(options: &mut Options, job: Option<&RunningJob>) -> Result<()
 /// Points the tasks at rank 0's node. An inherited address or port may be another step's, so only those that
 /// `--export` names are kept. Says whether a port must still be found.
 pub fn set_master(environment: &mut Environment, options: &Options, permit: &Permit) -> bool {
-    let named = environment::export(&options.value("export").unwrap_or_default().replace("ALL", "NIL"), environment.clone());
+    let named = environment::export(
+        &options.value("export").unwrap_or_default().replace("ALL", "NIL"),
+        environment.clone(),
+    );
     let is_named = |name: &str| named.environment.contains_key(name.as_bytes());
     if !is_named(ADDRESS_VARIABLE) {
         let master = permit.peers().find(|(_, share)| share.ranks.contains(0));

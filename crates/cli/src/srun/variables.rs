@@ -28,7 +28,10 @@ pub fn for_tasks(part: &Part, permit: &Permit, jobs: &[RunningJob], is_own_job: 
     }
     let mut environment = environment::export(options.value("export").unwrap_or("ALL"), ours).environment;
     let mut defaults = LAUNCHER_DEFAULTS.map(|(name, value)| (name, value.to_owned())).to_vec();
-    let origin = [("SLURM_SUBMIT_DIR", input::absolute(".").unwrap_or_default()), ("SLURM_SUBMIT_HOST", job::short_host_name()?)];
+    let origin = [
+        ("SLURM_SUBMIT_DIR", input::absolute(".").unwrap_or_default()),
+        ("SLURM_SUBMIT_HOST", job::short_host_name()?),
+    ];
     if is_own_job {
         set(&mut environment, of_allocation(jobs));
         set(&mut environment, origin);
@@ -43,7 +46,11 @@ pub fn for_tasks(part: &Part, permit: &Permit, jobs: &[RunningJob], is_own_job: 
         "SLURM_JOB_NAME" => !environment.contains_key(name.as_bytes()),
         name => !(options.has("preserve-env") && COUNTS.contains(&name)),
     });
-    let spec = JobSpec { resources: part.shape.resources.clone(), open_mode: part.launch.open_mode, ..JobSpec::default() };
+    let spec = JobSpec {
+        resources: part.shape.resources.clone(),
+        open_mode: part.launch.open_mode,
+        ..JobSpec::default()
+    };
     set(&mut environment, step_defaults::variables(options, &spec)?);
     set(&mut environment, of_options(&part.shape.resources));
     set(&mut environment, of_step);
@@ -53,17 +60,24 @@ pub fn for_tasks(part: &Part, permit: &Permit, jobs: &[RunningJob], is_own_job: 
 
 fn of_command(part: &Part, permit: &Permit) -> Vec<(&'static str, String)> {
     let (options, launch) = (&part.options, &part.launch);
-    let address = permit.peers().next().and_then(|(_, share)| own_address(share)).map(|address| address.to_string());
+    let address =
+        permit.peers().next().and_then(|(_, share)| own_address(share)).map(|address| address.to_string());
     let level = if options.has("quiet") { 2 } else { 3 + options.all("verbose").count() };
     let variables = [
-        ("SLURM_JOB_NAME", options.value("job-name").filter(|_| is_typed(options, "job-name")).map(str::to_owned)),
+        (
+            "SLURM_JOB_NAME",
+            options.value("job-name").filter(|_| is_typed(options, "job-name")).map(str::to_owned),
+        ),
         ("SLURM_PRIO_PROCESS", Some(environment::niceness().to_string())),
         ("SLURM_UMASK", (!options.has("interactive")).then(|| format!("{:04o}", launch.context.umask))),
         ("SLURM_LAUNCH_NODE_IPADDR", address.clone()),
         ("SLURM_SRUN_COMM_HOST", address),
         ("SLURM_LABELIO", launch.label.then(|| "1".into())),
         ("SLURM_MPI_TYPE", (launch.mpi != Mpi::None).then(|| launch.mpi.to_string())),
-        ("SLURM_OOM_KILL_STEP", options.last("oom-kill-step").map(|given| given.value.clone().unwrap_or("1".into()))),
+        (
+            "SLURM_OOM_KILL_STEP",
+            options.last("oom-kill-step").map(|given| given.value.clone().unwrap_or("1".into())),
+        ),
         ("SRUN_DEBUG", Some(level.to_string())),
     ];
     variables.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
@@ -77,13 +91,18 @@ fn own_address(share: &StepShare) -> Option<IpAddr> {
 }
 
 pub fn set<N: Into<String>>(environment: &mut Environment, variables: impl IntoIterator<Item = (N, String)>) {
-    environment.extend(variables.into_iter().map(|(name, value)| (name.into().into_bytes(), value.into_bytes())));
+    environment
+        .extend(variables.into_iter().map(|(name, value)| (name.into().into_bytes(), value.into_bytes())));
 }
 
 /// As `NAME=value`.
 pub fn entries(environment: &Environment, arguments: &[Bytes]) -> Result<Vec<Bytes>> {
-    let entries: Vec<Bytes> = environment.iter().map(|(name, value)| [&name[..], value].join(&b'=').into()).collect();
+    let entries: Vec<Bytes> =
+        environment.iter().map(|(name, value)| [&name[..], value].join(&b'=').into()).collect();
     let size: usize = entries.iter().chain(arguments).map(|entry| entry.len() + 1).sum();
-    ensure!(size <= MAX_ENVIRONMENT_BYTES, "the environment and arguments hold {size} bytes; the limit is {MAX_ENVIRONMENT_BYTES}");
+    ensure!(
+        size <= MAX_ENVIRONMENT_BYTES,
+        "the environment and arguments hold {size} bytes; the limit is {MAX_ENVIRONMENT_BYTES}"
+    );
     Ok(entries)
 }
