@@ -106,6 +106,9 @@ pub struct JobDetail {
     pub derived_exit: ExitStatus,
     /// When it last shrank.
     pub resized: Option<Timestamp>,
+    /// As [`JobView::state`], but how it ended for a job that is completing.
+    pub attempt_state: JobState,
+    pub failed_node: Option<String>,
 }
 
 /// Part of the answer to a [`JobQuery`]. Jobs come in id order.

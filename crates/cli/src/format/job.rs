@@ -5,7 +5,8 @@ use std::sync::LazyLock;
 use sluice_model::file_pattern::{PatternValues, StandardFiles};
 use sluice_model::ids::JobRef;
 use sluice_model::index_set::IndexSet;
-use sluice_model::job::{ArrayPart, ArrayTasks, JobState};
+use sluice_model::job::{ArrayPart, ArrayTasks, HetPart, JobState};
+use sluice_model::reason::Reason;
 use sluice_model::resources::{Memory, MemoryUnit, Resources, Sharing};
 use sluice_model::spec::JobSpec;
 use sluice_model::time::Timestamp;
@@ -75,6 +76,18 @@ pub fn last_considered(job: &JobView) -> Timestamp {
     job.start.filter(|_| !is_waiting(job)).unwrap_or(job.submitted)
 }
 
+/// The most that a waiting job may get. No job has more nodes than tasks. A held job is taken to have as many as its size implies.
+pub fn most_nodes(job: &JobView, resources: &Resources) -> Option<u32> {
+    let is_held = matches!(job.reason, Reason::JobHeldUser | Reason::JobHeldAdmin);
+    let for_tasks = resources.tasks.map(|tasks| tasks.div_ceil(resources.tasks_per_node.unwrap_or(1).max(1)));
+    resources.max_nodes.or(for_tasks).or(is_held.then_some(job.node_count)).filter(|_| is_waiting(job))
+}
+
+/// `7-9`
+pub fn component_ids(part: HetPart) -> String {
+    format!("{}-{}", part.leader, part.components().last().unwrap_or(part.leader))
+}
+
 pub fn batch_host(detail: &JobDetail) -> Option<&str> {
     detail.allocation.nodes().next()
 }
@@ -138,6 +151,12 @@ pub fn tres_per_task(resources: &Resources) -> Value<'static> {
         None => format!("gres/{}={}", gres.name, gres.count),
     });
     joined(resources.cpus_per_task.map(|cpus| format!("cpu={cpus}")).into_iter().chain(gres)).into()
+}
+
+/// The binding that `--gpus-per-task` implies.
+pub fn tres_binding(asked: &Resources) -> Value<'static> {
+    joined(asked.gres_per_task.iter().map(|gres| format!("gres/{}:per_task:{}", gres.name, gres.count)))
+        .into()
 }
 
 pub fn cpus_per_tres(resources: &Resources) -> Value<'static> {

@@ -5,6 +5,7 @@ use std::num::NonZeroU32;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use sluice_model::rejection::{Rejection, RejectionKind};
 
 use super::{Fields, Layout, buffered_stdout, date_line, now};
 use crate::options::{Given, OptionSpec, Options, Origin};
@@ -101,4 +102,9 @@ pub fn typed_format(options: &Options) -> Result<Option<&Given>> {
     let clashes = typed.is_some_and(|given| given.spec.long == "format") && options.has("long");
     ensure!(!clashes, "Options -o(--format) and -l(--long) are mutually exclusive");
     Ok(typed)
+}
+
+/// Whether a query failed because the one job that it names is not known.
+pub fn is_unknown_job(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<Rejection>().is_some_and(|rejection| rejection.kind == RejectionKind::InvalidJobId)
 }

@@ -1,10 +1,13 @@
 //! Tables and the text of values, shared by the commands that print.
 
+pub mod census;
+pub mod gres;
 pub mod job;
 mod layout;
 pub mod listing;
 mod names;
 pub mod node;
+pub mod partition;
 pub mod record;
 #[cfg(test)]
 pub mod samples;

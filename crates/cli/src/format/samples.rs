@@ -96,6 +96,8 @@ fn detail() -> JobDetail {
         planned_nodes: String::new(),
         system_comment: None,
         derived_exit: Default::default(),
+        attempt_state: JobState::Pending,
+        failed_node: None,
         resized: None,
     }
 }

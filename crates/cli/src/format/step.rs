@@ -2,8 +2,7 @@
 
 use sluice_model::accounting::StepRecord;
 use sluice_model::distribution::{CpuOrder, NodeOrder};
-use sluice_model::ids::StepId;
-use sluice_model::resources::Resources;
+use sluice_model::ids::{JobRef, StepId};
 use sluice_model::step::StepView;
 use sluice_model::tres::Tres;
 
@@ -75,8 +74,14 @@ pub fn tres_per_step(step: &StepView) -> Value<'static> {
     joined(cpus.into_iter().chain(gres)).into()
 }
 
-/// The binding that `--gpus-per-task` implies.
-pub fn tres_binding(asked: &Resources) -> Value<'static> {
-    joined(asked.gres_per_task.iter().map(|gres| format!("gres/{}:per_task:{}", gres.name, gres.count)))
-        .into()
+/// Whether `named` means this step, or its job. A component goes by its own id, or by its leader's and its offset.
+pub fn is_named(step: &StepView, named: &JobRef) -> bool {
+    let is_job = match (&named.tasks, named.component) {
+        (_, Some(offset)) => step.het.is_some_and(|part| (part.leader, part.offset) == (named.id, offset)),
+        (None, _) if named.id == step.record.attempt.job => true,
+        (tasks, _) => step.array.as_ref().is_some_and(|part| {
+            part.array == named.id && tasks.as_ref().is_none_or(|tasks| tasks.contains(part.first_index()))
+        }),
+    };
+    is_job && named.step.is_none_or(|id| id == step.record.step)
 }

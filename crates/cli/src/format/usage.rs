@@ -67,7 +67,7 @@ impl StepUsage<'_> {
         summary: Summary,
         disk: fn(Units, u64) -> String,
     ) -> Option<String> {
-        let spread = self.spread(measure)?;
+        let spread = spread(&self.statistics, measure)?;
         let node = |position: u32| hostlist::expand(self.node_list).ok()?.into_iter().nth(position as usize);
         let amount = match summary {
             Summary::Total => spread.total,
@@ -86,19 +86,20 @@ impl StepUsage<'_> {
             Measure::Memory | Measure::VirtualMemory => self.units.bytes(amount),
         })
     }
+}
 
-    fn spread(&self, measure: Measure) -> Option<Spread> {
-        let all = Some(&self.statistics).filter(|all| all.tasks > 0)?;
-        Some(match measure {
-            Measure::Cpu => all.cpu_us,
-            Measure::DiskRead => all.read_bytes,
-            Measure::DiskWrite => all.written_bytes,
-            Measure::Pages => all.major_faults,
-            Measure::Memory => all.resident_bytes,
-            // No process has none, so zero is a step that ended before it was sampled.
-            Measure::VirtualMemory => Some(all.virtual_bytes).filter(|spread| spread.total > 0)?,
-        })
-    }
+/// `None` if it was not measured.
+pub fn spread(statistics: &TaskStatistics, measure: Measure) -> Option<Spread> {
+    let all = Some(statistics).filter(|all| all.tasks > 0)?;
+    Some(match measure {
+        Measure::Cpu => all.cpu_us,
+        Measure::DiskRead => all.read_bytes,
+        Measure::DiskWrite => all.written_bytes,
+        Measure::Pages => all.major_faults,
+        Measure::Memory => all.resident_bytes,
+        // No process has none, so zero is a step that ended before it was sampled.
+        Measure::VirtualMemory => Some(all.virtual_bytes).filter(|spread| spread.total > 0)?,
+    })
 }
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! sacct: lists jobs and their steps from the accounting daemon.
 
+mod entries;
 mod fields;
 mod line;
 mod listing;
@@ -12,20 +13,20 @@ mod usage;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use sluice_config::{Config, Source};
-use sluice_model::accounting::{HistoryEntry, HistoryPage, HistoryQuery};
+use sluice_model::accounting::HistoryQuery;
 use sluice_model::time::Timestamp;
-use sluice_rpc::client::Patience;
-use sluice_rpc::{FromWire, ToWire, pb};
 
+use self::entries::Entries;
 use self::line::Display;
 use self::listing::Listing;
 pub use self::options::OPTIONS;
 use crate::format::units::Units;
+use crate::json::{self, HistoryScene};
+use crate::json_option::{self, Printer};
 use crate::options::{Options, Syntax};
-use crate::session::{self, Cluster};
-use crate::{format, input};
+use crate::{format, input, session};
 
 const SYNTAX: Syntax = Syntax {
     after_help: "Examples:
@@ -35,14 +36,11 @@ const SYNTAX: Syntax = Syntax {
     ..Syntax::new("sacct", "List past and present jobs and their steps", OPTIONS)
 };
 
-/// Nothing is printed until this many pages are in, so that a short answer can be asked for again if
-/// dbd restarts. A longer one is printed as it comes.
-const PAGES_HELD_BACK: usize = 8;
-
 pub fn main(arguments: Vec<OsString>) -> ExitCode {
     session::run(&SYNTAX, arguments, |options| {
         match options.has("helpformat") {
             true => session::print(listing::field_names())?,
+            false if json_option::lists_versions(&options)? => {}
             false => list(&options)?,
         }
         Ok(ExitCode::SUCCESS)
@@ -58,9 +56,6 @@ fn list(options: &Options) -> Result<()> {
     let mut query = query::read(options, &context)?;
     let tracked_gres = config.as_ref().map(|config| config.accounting.tracked_gres.clone());
     let display = Display { tracked_gres, ..display(options, &query, context.now)? };
-    let mut listing = Listing::new(format::buffered_stdout(), options, display, &query)?;
-    query.steps |= listing.needs_steps();
-
     if options.has("verbose") {
         let (from, until) = window(&query, context.now);
         session::note(format_args!(
@@ -69,8 +64,23 @@ fn list(options: &Options) -> Result<()> {
             format::date_line(until)
         ));
     }
-    fetch(&query, |entry| Ok(listing.add(entry)?))?;
-    listing.finish()?;
+    if options.has("json") {
+        let scene = HistoryScene {
+            now: display.now,
+            cut_to: display.cut_to,
+            tracked_gres: display.tracked_gres.as_deref(),
+            with_steps: std::mem::replace(&mut query.steps, true),
+        };
+        let entries = Entries::fetch(SYNTAX.name, &query)?;
+        Printer::of_files(SYNTAX.name, config.as_ref()).print(json::history(entries, &scene))?;
+    } else {
+        let mut listing = Listing::new(format::buffered_stdout(), options, display, &query)?;
+        query.steps |= listing.needs_steps();
+        for entry in Entries::fetch(SYNTAX.name, &query)? {
+            listing.add(&entry?)?;
+        }
+        listing.finish()?;
+    }
     if config.is_none() && query.clusters.is_empty() {
         session::note(
             "sacct: warning: jobs of every cluster are listed, as the configuration cannot be read; run `sluice check`",
@@ -93,31 +103,4 @@ fn display(options: &Options, query: &HistoryQuery, now: Timestamp) -> Result<Di
         expand_patterns: options.has("expand-patterns"),
         local_uids: options.has("use-local-uid"),
     })
-}
-
-fn fetch(query: &HistoryQuery, mut each: impl FnMut(&HistoryEntry) -> Result<()>) -> Result<()> {
-    let mut client = Cluster::new(SYNTAX.name)?.client;
-    let query: pb::HistoryQuery = query.to_wire();
-    let (first_pages, mut rest) = client.accounting(Patience::Restart, async |mut accounting| {
-        let (mut pages, mut stream) = (Vec::new(), accounting.history(query.clone()).await?.into_inner());
-        while pages.len() < PAGES_HELD_BACK {
-            let Some(page) = stream.message().await? else { return Ok((pages, None)) };
-            pages.push(page);
-        }
-        Ok((pages, Some(stream)))
-    })?;
-    let mut print = |page| HistoryPage::from_wire(page)?.entries.iter().try_for_each(&mut each);
-    first_pages.into_iter().try_for_each(&mut print)?;
-    while let Some(stream) = &mut rest {
-        // The failure is passed out as a value, since starting again would repeat lines.
-        let next = client.accounting(Patience::Restart, async |_| Ok(stream.message().await))?;
-        match next
-            .map_err(|status| anyhow::anyhow!("{}", status.message()))
-            .context("the listing is incomplete")?
-        {
-            Some(page) => print(page)?,
-            None => break,
-        }
-    }
-    Ok(())
 }

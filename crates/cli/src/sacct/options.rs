@@ -1,5 +1,6 @@
 //! sacct's options.
 
+use crate::json_option::JSON;
 use crate::options::OptionSpec;
 
 const NO_FEDERATION: &str = "clusters are not federated";
@@ -79,7 +80,7 @@ pub const OPTIONS: &[OptionSpec] = &[
     OptionSpec::flag("env-vars", "Print jobs' environments").unsupported(),
     OptionSpec::flag("completion", "Read the job completion log").short('c').unsupported(),
     OptionSpec::value("file", "FILE", "Read this job completion log").short('f').unsupported(),
-    OptionSpec::optional("json", "VERSION", "Print JSON").unsupported(),
+    JSON,
     OptionSpec::optional("yaml", "VERSION", "Print YAML").unsupported(),
 ];
 

@@ -21,7 +21,7 @@ const KILL_SCRIPT: JobAction =
     JobAction::Signal(SignalRequest { signal: Signal::KILL, scope: SignalScope::BatchShell });
 
 const SYNTAX: Syntax = Syntax {
-    operands: "[JOB[_INDEX][.STEP]...]",
+    operands: "[JOB[_INDEX|+COMPONENT][.STEP]...]",
     after_help: "A job must match every filter. Cancelling sends SIGTERM, and SIGKILL after KillWait seconds.\n\n\
                  Examples:\n  scancel 7 '8_[1-4]'\n  scancel --me --state=PENDING\n  scancel --batch --signal=USR1 7",
     ..Syntax::new(NAME, "Cancel jobs, or send them a signal", OPTIONS)
@@ -156,9 +156,10 @@ fn report(failures: &[JobFailure], options: &Options, action: &JobAction) -> Exi
         let is_whole_job = [JobAction::Cancel, KILL_SCRIPT].contains(action) && failure.job.step.is_none();
         let matters = !is_gone(failure) || !(is_whole_job || options.has("quiet"));
         if matters || options.has("verbose") {
+            let what = if failure.job.step.is_some() { "job step" } else { "job" };
             session::error(
                 NAME,
-                format_args!("Kill job error on job id {}: {}", failure.job, failure.rejection),
+                format_args!("Kill job error on {what} id {}: {}", failure.job, failure.rejection),
             );
         }
         if matters {
@@ -194,7 +195,10 @@ fn confirmed(cluster: &mut Cluster, filter: &JobFilter, action: &JobAction) -> R
 fn reference(view: &JobView) -> JobRef {
     match &view.array {
         Some(part) => JobRef { id: part.array, tasks: Some(part.indexes()), step: None, component: None },
-        None => view.id.into(),
+        None => match view.het {
+            Some(part) => JobRef { component: Some(part.offset), ..part.leader.into() },
+            None => view.id.into(),
+        },
     }
 }
 

@@ -5,7 +5,7 @@ use sluice_model::command::{JobAction, RequeueRequest};
 use sluice_model::ids::JobRef;
 use sluice_model::job::JobState;
 use sluice_model::rejection::RejectionKind;
-use sluice_model::view::JobFilter;
+use sluice_model::view::{JobFilter, JobQuery};
 use sluice_rpc::client::Patience;
 use sluice_rpc::{ToWire, pb};
 
@@ -75,6 +75,20 @@ pub fn requeue(control: &mut Control, words: &[String], hold: bool) -> Result<()
 
 pub fn notify(control: &mut Control, words: &[String]) -> Result<()> {
     act(control, &words[..1], JobAction::Notify(words[1..].join(" ")))
+}
+
+/// No node is ever started for a job, and a step waits for the prolog by itself, so there is nothing to wait for.
+pub fn wait(control: &mut Control, words: &[String]) -> Result<()> {
+    let [job] = words else { bail!("too many arguments for keyword: wait_job") };
+    let filter = JobFilter { jobs: references(job)?, ..JobFilter::default() };
+    let views = control.cluster.jobs(&JobQuery { filter, all_partitions: true, detail: false });
+    let views = views.with_context(|| format!("Problem running job {job}"))?;
+    let is_ready = |state| matches!(state, JobState::Running | JobState::Suspended);
+    ensure!(views.iter().any(|view| is_ready(view.state)), "Job {job} is not running");
+    if !control.quiet {
+        session::note(format_args!("{NAME}: Nodes are ready for job {job}"));
+    }
+    Ok(())
 }
 
 pub fn write(control: &mut Control, words: &[String]) -> Result<()> {

@@ -19,6 +19,7 @@ pub use table::OPTIONS;
 
 use self::table::SYNTAX;
 use crate::input;
+use crate::json_option::{self, Printer};
 use crate::options::Options;
 use crate::session::{self, Cluster};
 use crate::show::Style;
@@ -30,6 +31,7 @@ const MAX_LINE_BYTES: usize = 4 << 20;
 struct Control {
     cluster: Cluster,
     style: Style,
+    json: bool,
     all_partitions: bool,
     quiet: bool,
     verbose: bool,
@@ -62,6 +64,7 @@ const COMMANDS: &[(&str, Option<Command>)] = &[
     ("requeue", Some(With(1, |control, words| jobs::requeue(control, words, false)))),
     ("requeuehold", Some(With(1, |control, words| jobs::requeue(control, words, true)))),
     ("notify", Some(With(2, jobs::notify))),
+    ("wait_job", Some(With(1, jobs::wait))),
     ("write", Some(With(1, jobs::write))),
     ("update|u", Some(With(1, update::update))),
     ("create", Some(With(1, |control, words| update::create_or_delete(control, words, EditKind::Create)))),
@@ -81,7 +84,7 @@ const COMMANDS: &[(&str, Option<Command>)] = &[
     ("abort", None), ("cancel_reboot", None), ("cluster", None), ("errnumstr", None),
     ("fsdampeningfactor", None), ("getaddrs", None), ("listjobs", None), ("listpids", None),
     ("liststeps", None), ("pidinfo", None), ("power", None), ("reboot", None), ("schedloglevel", None),
-    ("setdebug", None), ("setdebugflags", None), ("takeover", None), ("token", None), ("wait_job", None),
+    ("setdebug", None), ("setdebugflags", None), ("takeover", None), ("token", None),
 ];
 
 pub fn main(arguments: Vec<OsString>) -> ExitCode {
@@ -89,10 +92,14 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
 }
 
 fn run(options: Options) -> Result<ExitCode> {
+    if json_option::lists_versions(&options)? {
+        return Ok(ExitCode::SUCCESS);
+    }
     let chosen = |longs: &[&str; 2]| options.last_of(longs).is_some_and(|given| given.spec.long == longs[0]);
     let mut control = Control {
         cluster: Cluster::new(NAME)?,
         style: Style { one_line: options.has("oneliner"), details: options.has("details") },
+        json: options.has("json"),
         all_partitions: chosen(&["all", "hide"]),
         quiet: chosen(&["quiet", "verbose"]),
         verbose: chosen(&["verbose", "quiet"]),
@@ -148,6 +155,10 @@ impl Control {
             }
         }
         Ok(())
+    }
+
+    fn printer(&mut self) -> Result<Printer> {
+        Ok(Printer::of_controller(NAME, &self.cluster.config()?))
     }
 
     /// Reports a failure after which the command goes on.

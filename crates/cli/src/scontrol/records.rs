@@ -6,12 +6,15 @@ use std::io::Write;
 
 use anyhow::{Context, Result, bail, ensure};
 use sluice_model::hostlist;
+use sluice_model::ids::JobRef;
 use sluice_model::job::JobState;
 use sluice_model::time::long_form;
 use sluice_model::view::{JobFilter, JobQuery};
 
-use super::{Control, daemons, jobs, keyword};
-use crate::format::listing::NO_RESERVATIONS;
+use super::{Control, NAME, daemons, jobs, keyword};
+use crate::format::listing::{NO_RESERVATIONS, is_unknown_job};
+use crate::json::{self, JobScene};
+use crate::json_option::Printer;
 use crate::{format, input, session, show};
 
 type Shower = fn(&mut Control, Option<&str>) -> Result<()>;
@@ -19,16 +22,17 @@ type Shower = fn(&mut Control, Option<&str>) -> Result<()>;
 #[rustfmt::skip]
 const ENTITIES: &[(&str, Option<Shower>)] = &[
     ("jobs|jobid", Some(show_jobs)),
+    ("steps|stepid", Some(show_steps)),
     ("nodes|nodename", Some(show_nodes)),
     ("partitions|partitionname", Some(show_partitions)),
     ("configuration", Some(show_config)),
     ("hostnames", Some(|_, list| show_host_names(list))),
     ("hostlist", Some(|_, list| show_host_list(list, false))),
     ("hostlistsorted", Some(|_, list| show_host_list(list, true))),
-    ("reservations|reservationname", Some(|control, name| show_none(control, "Reservation", name, NO_RESERVATIONS))),
-    ("licenses", Some(|control, name| show_none(control, "License", name, "No licenses configured in Slurm."))),
+    ("reservations|reservationname", Some(show_reservations)),
+    ("licenses", Some(show_licenses)),
     ("aliases", None), ("assoc_mgr", None), ("bbstat", None), ("burstbuffer", None), ("daemons", None),
-    ("dwstat", None), ("federation", None), ("slurmd", None), ("steps|stepid", None), ("topoconf", None), ("topology|topo", None),
+    ("dwstat", None), ("federation", None), ("slurmd", None), ("topoconf", None), ("topology|topo", None),
 ];
 
 /// `ENTITY`, `ENTITY NAME` or `ENTITY=NAME`.
@@ -64,13 +68,53 @@ fn show_none(control: &mut Control, what: &str, name: Option<&str>, notice: &str
     }
 }
 
+fn show_reservations(control: &mut Control, name: Option<&str>) -> Result<()> {
+    match control.json {
+        true => control.printer()?.print(json::reservations(format::now())),
+        false => show_none(control, "Reservation", name, NO_RESERVATIONS),
+    }
+}
+
+fn show_licenses(control: &mut Control, name: Option<&str>) -> Result<()> {
+    match control.json {
+        true => control.printer()?.print(json::licenses(format::now())),
+        false => show_none(control, "License", name, "No licenses configured in Slurm."),
+    }
+}
+
+/// In JSON, a job that is not known is an empty list.
+fn found<T>(control: &Control, answer: Result<Vec<T>>) -> Result<Vec<T>> {
+    answer.or_else(|error| if control.json && is_unknown_job(&error) { Ok(Vec::new()) } else { Err(error) })
+}
+
+fn show_steps(control: &mut Control, name: Option<&str>) -> Result<()> {
+    let named = name.map(jobs::references).transpose()?.unwrap_or_default();
+    let jobs = named.iter().map(|job| JobRef { step: None, ..job.clone() }).collect();
+    let all_partitions = control.all_partitions || name.is_some();
+    let query =
+        JobQuery { filter: JobFilter { jobs, ..JobFilter::default() }, all_partitions, detail: false };
+    let answer = control.cluster.steps(&query);
+    let mut views = found(control, answer).context("slurm_get_job_steps error")?;
+    views.retain(|view| named.is_empty() || named.iter().any(|named| format::step::is_named(view, named)));
+    match name {
+        _ if control.json => {
+            let printer = control.printer()?;
+            printer.print(json::steps(&views, printer.cluster(), format::now()))
+        }
+        _ if !views.is_empty() => print_all(views.iter().map(|view| show::step(view, control.style))),
+        Some(name) => not_found(control, "Job step", name),
+        None => control.notice("No job steps in the system"),
+    }
+}
+
 fn show_jobs(control: &mut Control, name: Option<&str>) -> Result<()> {
     let filter = JobFilter {
         jobs: name.map(jobs::references).transpose()?.unwrap_or_default(),
         ..JobFilter::default()
     };
     let query = JobQuery { filter, all_partitions: control.all_partitions || name.is_some(), detail: true };
-    let mut views = control.cluster.jobs(&query).context("slurm_load_jobs error")?;
+    let answer = control.cluster.jobs(&query);
+    let mut views = found(control, answer).context("slurm_load_jobs error")?;
     views.iter_mut().for_each(|view| format::job::unfold_chosen_task(view, &query.filter.jobs));
     if name.is_some() {
         // An array's own record comes first, and then its tasks from the newest.
@@ -80,6 +124,11 @@ fn show_jobs(control: &mut Control, name: Option<&str>) -> Result<()> {
         });
     }
     match name {
+        _ if control.json => {
+            let (cluster, settings) = (control.cluster.view()?, control.cluster.config()?);
+            let scene = JobScene::new(&cluster, &settings, format::now());
+            Printer::of_controller(NAME, &settings).print(json::jobs(&views, &scene))
+        }
         _ if !views.is_empty() => print_all(views.iter().map(|view| show::job(view, control.style))),
         Some(name) => bail!("Job {name} not found"),
         None => control.notice("No jobs in the system"),
@@ -89,16 +138,19 @@ fn show_jobs(control: &mut Control, name: Option<&str>) -> Result<()> {
 fn show_nodes(control: &mut Control, list: Option<&str>) -> Result<()> {
     let wanted = list.map(hostlist::expand).transpose()?;
     let (view, style) = (control.cluster.view().context("slurm_load_node error")?, control.style);
-    let record = |node| show::node(node, &view.partitions, style);
-    let Some(wanted) = wanted else {
-        if view.nodes.is_empty() {
-            return control.notice("No nodes in the system");
-        }
-        return print_all(view.nodes.iter().map(record));
-    };
     let by_name: HashMap<_, _> = view.nodes.iter().map(|node| (&node.spec.name, node)).collect();
-    print_all(wanted.iter().filter_map(|name| by_name.get(name).copied()).map(record))?;
-    let mut missing = wanted.iter().filter(|name| !by_name.contains_key(name));
+    let nodes = match &wanted {
+        Some(names) => Vec::from_iter(names.iter().filter_map(|name| by_name.get(name).copied())),
+        None => Vec::from_iter(&view.nodes),
+    };
+    if control.json {
+        return control.printer()?.print(json::nodes(&nodes, &view.partitions, format::now()));
+    }
+    if nodes.is_empty() && wanted.is_none() {
+        return control.notice("No nodes in the system");
+    }
+    print_all(nodes.iter().map(|node| show::node(node, &view.partitions, style)))?;
+    let mut missing = wanted.iter().flatten().filter(|name| !by_name.contains_key(name));
     missing.try_for_each(|name| not_found(control, "Node", name))
 }
 
@@ -108,6 +160,7 @@ fn show_partitions(control: &mut Control, name: Option<&str>) -> Result<()> {
         name.map_or(view.visible || control.all_partitions, |name| view.partition.name == name)
     });
     match name {
+        _ if control.json => control.printer()?.print(json::partitions(&views, format::now())),
         _ if !views.is_empty() => print_all(views.iter().map(|view| show::partition(view, control.style))),
         Some(name) => not_found(control, "Partition", name),
         None => control.notice("No partitions in the system"),
@@ -116,6 +169,9 @@ fn show_partitions(control: &mut Control, name: Option<&str>) -> Result<()> {
 
 fn show_config(control: &mut Control, key: Option<&str>) -> Result<()> {
     let mut config = control.cluster.config().context("slurm_load_ctl_conf error")?;
+    if control.json {
+        return Printer::of_controller(NAME, &config).print(json::config(&config));
+    }
     let Some(key) = key else {
         session::print(show::config(&config) + "\n")?;
         return daemons::ping(control);

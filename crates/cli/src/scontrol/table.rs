@@ -1,5 +1,6 @@
 //! scontrol's options and help.
 
+use crate::json_option::JSON;
 use crate::options::{OptionSpec, Syntax};
 
 pub const SYNTAX: Syntax = Syntax {
@@ -10,7 +11,7 @@ pub const SYNTAX: Syntax = Syntax {
 
 const COMMANDS: &str = "\
 Commands, which may be abbreviated and are read from standard input if none is given:
-  show job|node|partition [NAME]       Everything about it, or about all of them
+  show job|step|node|partition [NAME]  Everything about it, or about all of them
   show config                          The configuration in force
   show hostnames [HOSTS]               One name a line; by default the job's own nodes
   show hostlist|hostlistsorted HOSTS   Names folded into ranges
@@ -19,6 +20,7 @@ Commands, which may be abbreviated and are read from standard input if none is g
   suspend|resume JOBS                  Stop the processes of jobs, or let them go on
   top JOBS                             Put jobs ahead of their owner's others
   notify JOB MESSAGE                   Write a message to a job's output
+  wait_job JOB                         Succeed if the job's nodes are ready for steps
   write batch_script JOB [FILE|-]      Save a job's script
   update JobId=JOBS KEY=VALUE...       Change jobs: TimeLimit, Partition, NumNodes, Dependency...
   update NodeName=HOSTS KEY=VALUE...   Change nodes: State=DRAIN|DOWN|FAIL with Reason=TEXT,
@@ -50,7 +52,7 @@ pub const OPTIONS: &[OptionSpec] = &[
     O::flag("sibling", "Federated jobs' siblings").env(&["SCONTROL_SIBLING"]).not_needed("there are no federations"),
     O::flag("future", "Include FUTURE nodes").short('F').env(&["SCONTROL_FUTURE"]).unsupported(),
     O::value("uid", "USER", "Update a job as this user").short('u').unsupported(),
-    O::optional("json", "PARSER", "Print JSON").unsupported(),
+    JSON,
     O::optional("yaml", "PARSER", "Print YAML").unsupported(),
 ];
 

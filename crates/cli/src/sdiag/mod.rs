@@ -11,6 +11,8 @@ use sluice_model::diagnostics::{CallCount, Diagnostics};
 use sluice_rpc::client::Patience;
 use sluice_rpc::{FromWire, pb};
 
+use crate::json;
+use crate::json_option::{self, JSON, Printer};
 use crate::options::{OptionSpec, Options, Syntax};
 use crate::session::{self, Cluster};
 
@@ -27,7 +29,7 @@ pub const OPTIONS: &[OptionSpec] = &[
     O::flag("sort-by-time2", "List calls and users by average time").short('T'),
     O::value("cluster", "NAME", "This cluster's name").short('M').aliases(&["clusters"]).env(&["SLURM_CLUSTERS"]),
     O::flag("no-trunc", "Do not cut long lines").not_needed("no line is cut"),
-    O::optional("json", "PARSER", "Print JSON").unsupported(),
+    JSON,
     O::optional("yaml", "PARSER", "Print YAML").unsupported(),
 ];
 
@@ -36,6 +38,9 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
 }
 
 fn run(options: &Options) -> Result<()> {
+    if json_option::lists_versions(options)? {
+        return Ok(());
+    }
     let mut cluster = Cluster::new(SYNTAX.name)?;
     cluster.select(options.value("cluster"))?;
     if options.last_of(&["all", "reset"]).is_some_and(|given| given.spec.long == "reset") {
@@ -48,7 +53,10 @@ fn run(options: &Options) -> Result<()> {
         .call(Patience::Restart, async |mut controller| controller.show_diagnostics(pb::Empty {}).await);
     let mut counted = Diagnostics::from_wire(answer?)?;
     sort(&mut counted, options);
-    session::print(report::text(&counted))
+    match options.has("json") {
+        true => Printer::of_controller(SYNTAX.name, &cluster.config()?).print(json::diagnostics(&counted)),
+        false => session::print(report::text(&counted)),
+    }
 }
 
 fn sort(counted: &mut Diagnostics, options: &Options) {

@@ -1,12 +1,10 @@
 //! `scontrol show job`
 
 use sluice_model::allocation::{Allocation, NodeShare};
-use sluice_model::gres::Gres;
+use sluice_model::gres::{Gres, GresFlag};
 use sluice_model::hostlist;
 use sluice_model::index_set::IndexSet;
-use sluice_model::reason::Reason;
-use sluice_model::resources::{MemoryUnit, Resources};
-use sluice_model::signal::ExitStatus;
+use sluice_model::resources::MemoryUnit;
 use sluice_model::spec::MailEvent;
 use sluice_model::time::long_form;
 use sluice_model::tres::format_megabytes;
@@ -14,7 +12,7 @@ use sluice_model::view::{JobDetail, JobView};
 
 use super::{Record, Style, time_or};
 use crate::format::job::{self as text, or_any};
-use crate::format::{Value, joined, timestamp};
+use crate::format::{Value, gres, joined, timestamp};
 
 /// The order in which Slurm lists them.
 const MAIL_ORDER: [MailEvent; 11] = {
@@ -42,7 +40,11 @@ pub fn job(job: &JobView, style: Style) -> String {
         record.put("ArrayJobId", array.array).put("ArrayTaskId", text::task_list(array));
         record.put_some("ArrayTaskThrottle", array.throttle);
     }
+    if let Some(part) = job.het {
+        record.put("HetJobId", part.leader).put("HetJobOffset", part.offset);
+    }
     record.put("JobName", &job.name);
+    record.line().put_some("HetJobIdSet", job.het.map(text::component_ids));
     if let Some(detail) = &job.detail {
         for part in [standing, times, placement, size, requirements, script, requests] {
             part(&mut record, job, detail);
@@ -66,9 +68,9 @@ fn standing(record: &mut Record, job: &JobView, detail: &JobDetail) {
         .put("Reason", reason)
         .put("Dependency", text::dependency(detail));
     record.line().put("Requeue", Value::from(spec.requeue == Some(true))).put("Restarts", detail.restarts);
-    record.put("BatchFlag", 1).put("Reboot", 0).put("ExitCode", detail.exit);
+    record.put("BatchFlag", Value::from(spec.holder.is_none())).put("Reboot", 0).put("ExitCode", detail.exit);
     if record.style.details {
-        record.line().put("DerivedExitCode", ExitStatus::SUCCESS);
+        record.line().put("DerivedExitCode", detail.derived_exit);
     }
 }
 
@@ -78,6 +80,7 @@ fn times(record: &mut Record, job: &JobView, detail: &JobDetail) {
     let eligible = time_or(detail.eligible, "Unknown");
     record.line().put("SubmitTime", timestamp(job.submitted)).put("EligibleTime", &eligible);
     record.line().put("AccrueTime", eligible);
+    record.line().put_some("ResizeTime", detail.resized.map(timestamp));
     record.line().put("StartTime", time_or(job.start, "Unknown"));
     record
         .put("EndTime", time_or(text::end(job), "Unknown"))
@@ -99,7 +102,7 @@ fn placement(record: &mut Record, job: &JobView, detail: &JobDetail) {
 
 fn size(record: &mut Record, job: &JobView, detail: &JobDetail) {
     let resources = &detail.spec.resources;
-    let nodes = match most_nodes(job, resources).filter(|_| text::is_waiting(job)) {
+    let nodes = match text::most_nodes(job, resources) {
         Some(most) => format!("{}-{}", job.node_count, most.max(job.node_count)),
         None => job.node_count.to_string(),
     };
@@ -111,17 +114,11 @@ fn size(record: &mut Record, job: &JobView, detail: &JobDetail) {
     record.line().put("AllocTRES", Value::shown(&detail.allocated).or(Value::NULL));
     let (per_node, per_core) = (resources.tasks_per_node.unwrap_or(0), or_any(resources.tasks_per_core));
     record.line().put("Socks/Node", or_any(resources.min_sockets));
-    record.put("NtasksPerN:B:S:C", format_args!("{per_node}:0:*:{per_core}")).put("CoreSpec", "*");
+    let per_socket = or_any(resources.tasks_per_socket);
+    record.put("NtasksPerN:B:S:C", format_args!("{per_node}:0:{per_socket}:{per_core}")).put("CoreSpec", "*");
     if record.style.details && !detail.allocation.shares.is_empty() {
         shares(record, &detail.allocation);
     }
-}
-
-/// No job has more nodes than tasks. A held job is taken to have as many as its size implies.
-fn most_nodes(job: &JobView, resources: &Resources) -> Option<u32> {
-    let is_held = matches!(job.reason, Reason::JobHeldUser | Reason::JobHeldAdmin);
-    let for_tasks = resources.tasks.map(|tasks| tasks.div_ceil(resources.tasks_per_node.unwrap_or(1).max(1)));
-    resources.max_nodes.or(for_tasks).or(is_held.then_some(job.node_count))
 }
 
 /// A line for each run of nodes on which the job holds the same.
@@ -134,7 +131,7 @@ fn shares(record: &mut Record, allocation: &Allocation) {
         }
     }
     record.line().put("JOB_GRES", Value::from(joined(total)).or(Value::NULL));
-    let held = |share: &NodeShare| (cpu_ids(share), share.memory_mb, gpus(share));
+    let held = |share: &NodeShare| (cpu_ids(share), share.memory_mb, gres::of_share(share));
     for run in allocation.shares.chunk_by(|a, b| held(a) == held(b)) {
         let names: Vec<_> = run.iter().map(|share| &share.node).collect();
         let (cpus, memory, gpus) = held(&run[0]);
@@ -144,16 +141,7 @@ fn shares(record: &mut Record, allocation: &Allocation) {
 }
 
 fn cpu_ids(share: &NodeShare) -> IndexSet {
-    super::node::threads_of(&share.cores, share.cpus.checked_div(share.cores.len()).unwrap_or(1))
-}
-
-/// `gpu:h100:2(IDX:0-1)`
-fn gpus(share: &NodeShare) -> String {
-    let mut indexes = share.gpus.iter();
-    joined(share.gres.iter().map(|gres| {
-        let own: IndexSet = indexes.by_ref().take(gres.count as usize).collect();
-        format!("{gres}(IDX:{own})")
-    }))
+    crate::format::census::threads_of(&share.cores, share.cpus.checked_div(share.cores.len()).unwrap_or(1))
 }
 
 fn requirements(record: &mut Record, _: &JobView, detail: &JobDetail) {
@@ -191,6 +179,9 @@ fn script(record: &mut Record, job: &JobView, detail: &JobDetail) {
     for (key, comment) in comments {
         record.line().put_some(key, comment.as_ref().map(|comment| format!("{comment} ")));
     }
+    if spec.holder.is_some() {
+        return;
+    }
     let files = text::standard_files(job, detail, None, true);
     record
         .line()
@@ -204,12 +195,16 @@ fn script(record: &mut Record, job: &JobView, detail: &JobDetail) {
 fn requests(record: &mut Record, job: &JobView, detail: &JobDetail) {
     let (spec, resources) = (&detail.spec, &detail.spec.resources);
     let kills = spec.kill_on_invalid_dependency.map(|kills| if kills { "Yes" } else { "No" });
-    record.line().put_some("KillOnInvalidDependent", kills);
+    let binding = [(GresFlag::EnforceBinding, "Yes"), (GresFlag::DisableBinding, "No")];
+    let binding = binding.into_iter().find(|(flag, _)| resources.gres_flags.contains(flag));
+    record.line().put_some("GresEnforceBind", binding.map(|(_, word)| word));
+    record.put_some("KillOnInvalidDependent", kills);
     record.put_some("SpreadJob", resources.spread.then_some("Yes"));
     record.line().put_any("CpusPerTres", text::cpus_per_tres(resources));
     record.line().put_any("MemPerTres", text::memory_per_tres(resources));
     record.line().put_any("TresPerJob", text::gres_request(&resources.gres_per_job));
     record.line().put_any("TresPerNode", text::gres_request(&resources.gres_per_node));
+    record.line().put_any("TresPerSocket", text::gres_request(&resources.gres_per_socket));
     record.line().put_any("TresPerTask", text::tres_per_task(resources));
     if !spec.mail_events.is_empty() {
         record.line().put("MailUser", spec.mail_user.as_ref().unwrap_or(&job.user));

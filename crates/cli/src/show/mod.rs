@@ -4,6 +4,7 @@
 mod job;
 mod node;
 mod partition;
+mod step;
 
 use std::fmt::{Display, Write};
 
@@ -12,6 +13,7 @@ pub use node::node;
 pub use partition::partition;
 use sluice_model::time::Timestamp;
 use sluice_model::view::ConfigView;
+pub use step::step;
 
 use crate::format::{Value, push_printable, timestamp};
 

@@ -1,10 +1,9 @@
 //! `scontrol show node`
 
-use sluice_model::index_set::IndexSet;
 use sluice_model::view::{NodeView, PartitionView};
 
 use super::{Record, Style, time_or};
-use crate::format::{Value, joined, node as text, timestamp, user_name};
+use crate::format::{Value, census, joined, node as text, timestamp, user_name};
 
 /// Slurm's default `SlurmdPort`, which a record leaves out.
 const USUAL_PORT: u32 = 6818;
@@ -37,7 +36,7 @@ pub fn node(node: &NodeView, partitions: &[PartitionView], style: Style) -> Stri
 /// Some values end in a space, as they do in Slurm.
 fn hardware(record: &mut Record, node: &NodeView) {
     let (spec, hardware, agent) = (&node.spec, &node.spec.hardware, node.agent.as_ref());
-    let reserved_cpus = threads_of(&spec.reserved_cores, hardware.threads_per_core);
+    let reserved_cpus = census::reserved_cpus(spec);
     record.put("NodeName", &spec.name).put_some("Arch", agent.map(|agent| &agent.architecture));
     record.put("CoresPerSocket", format_args!("{} ", hardware.cores_per_socket));
     record.line().put("CPUAlloc", node.allocated.cpus);
@@ -61,12 +60,6 @@ fn hardware(record: &mut Record, node: &NodeView) {
     record.line().put_some("CoreSpecCount", Some(spec.reserved_cores.len()).filter(|count| *count > 0));
     record.put_any("CPUSpecList", reserved_cpus);
     record.put_some("MemSpecLimit", Some(spec.reserved_memory_mb).filter(|megabytes| *megabytes > 0));
-}
-
-/// The CPUs of these cores, numbered through one core after another.
-pub(super) fn threads_of(cores: &IndexSet, threads_per_core: u32) -> IndexSet {
-    let first = |core: u32| core.saturating_mul(threads_per_core);
-    cores.iter().flat_map(|core| first(core)..first(core + 1)).collect()
 }
 
 #[cfg(test)]

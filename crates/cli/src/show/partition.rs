@@ -1,12 +1,11 @@
 //! `scontrol show partition`
 
 use sluice_model::hostlist;
-use sluice_model::partition::{Partition, TresWeight};
 use sluice_model::resources::{Memory, MemoryUnit};
 use sluice_model::view::PartitionView;
 
 use super::{Record, Style};
-use crate::format::{Value, joined};
+use crate::format::{Value, joined, partition as text};
 
 const UNLIMITED: Value = Value::word("UNLIMITED");
 const NONE: Value = Value::word("NONE");
@@ -23,7 +22,7 @@ pub fn partition(view: &PartitionView, style: Style) -> String {
     record.line().put("DefaultTime", partition.default_time.map_or(NONE, Value::shown));
     record.put("DisableRootJobs", yes_or_no(partition.disable_root_jobs == Some(true)));
     record
-        .put("Exclusive", exclusive(partition))
+        .put("Exclusive", text::exclusive(partition))
         .put("GraceTime", 0)
         .put("Hidden", yes_or_no(partition.hidden));
     record.line().put("MaxNodes", partition.max_nodes.map_or(UNLIMITED, Value::from));
@@ -38,30 +37,16 @@ pub fn partition(view: &PartitionView, style: Style) -> String {
     record.line().put("OverTimeLimit", overrun.unwrap_or(NONE)).put("PreemptMode", "OFF");
     record.line().put("State", partition.state).put("TotalCPUs", view.total.cpus);
     record.put("TotalNodes", partition.nodes.len()).put("SelectTypeParameters", NONE);
-    record.line().put("JobDefaults", job_defaults(partition)).line();
+    record.line().put("JobDefaults", Value::from(text::job_defaults(partition)).or(Value::NULL)).line();
     put_memory(&mut record, "DefMemPer", partition.default_memory);
     put_memory(&mut record, "MaxMemPer", partition.max_memory);
     record.line().put("TRES", Value::shown(&view.total).or(Value::NULL));
-    record.line().put_any("TRESBillingWeights", joined(partition.billing_weights.iter().map(billing_weight)));
+    record.line().put_any("TRESBillingWeights", text::billing_weights(partition));
     record.finish()
 }
 
 fn yes_or_no(flag: bool) -> &'static str {
     if flag { "YES" } else { "NO" }
-}
-
-fn exclusive(partition: &Partition) -> &'static str {
-    match (partition.whole_nodes, partition.exclusive_user) {
-        (true, _) => "NODE",
-        (false, true) => "USER",
-        (false, false) => "NO",
-    }
-}
-
-fn job_defaults(partition: &Partition) -> Value<'static> {
-    let cpus = partition.default_cpus_per_gpu.map(|cpus| format!("DefCpuPerGPU={cpus}"));
-    let memory = partition.default_memory_per_gpu_mb.map(|megabytes| format!("DefMemPerGPU={megabytes}"));
-    Value::from(joined(cpus.into_iter().chain(memory))).or(Value::NULL)
 }
 
 fn put_memory(record: &mut Record, stem: &str, memory: Option<Memory>) {
@@ -70,16 +55,10 @@ fn put_memory(record: &mut Record, stem: &str, memory: Option<Memory>) {
     record.put(&format!("{stem}{unit}"), megabytes.map_or(UNLIMITED, Value::from));
 }
 
-/// Memory's weight is shown for a gigabyte, as it is usually written.
-fn billing_weight(term: &TresWeight) -> String {
-    match term.name.as_str() {
-        "mem" => format!("mem={}G", term.weight * 1024.0),
-        name => format!("{name}={}", term.weight),
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use sluice_model::partition::TresWeight;
+
     use super::*;
     use crate::format::samples;
 

@@ -8,6 +8,7 @@ use sluice_model::view::NodeView;
 
 use self::Get::{Fixed, Node, OfPartition, Range, Total};
 use super::state;
+use crate::format::census::{cpu_counts, node_counts};
 use crate::format::{Field, Fields, Value, joined, node as text, user_name};
 
 /// Nodes that share a line. There are none if the line stands for a partition with no node to show.
@@ -189,24 +190,6 @@ fn version(node: &NodeView) -> Value<'_> {
 /// `1/3/0/4`, sorted by the first.
 fn counts(counts: &[u64]) -> Value<'static> {
     Value::Ranked(counts[0], joined(counts).replace(',', "/").into())
-}
-
-/// Allocated, idle, other and total.
-fn node_counts(nodes: &[&NodeView]) -> [u64; 4] {
-    let mut counts = [0, 0, 0, nodes.len() as u64];
-    nodes.iter().for_each(|node| counts[state::class(node)] += 1);
-    counts
-}
-
-fn cpu_counts(nodes: &[&NodeView]) -> [u64; 4] {
-    let mut counts = [0; 4];
-    for node in nodes {
-        let total = u64::from(node.spec.hardware.cpus());
-        counts[0] += node.allocated.cpus;
-        counts[if state::is_withdrawn(node) { 2 } else { 1 }] += total.saturating_sub(node.allocated.cpus);
-        counts[3] += total;
-    }
-    counts
 }
 
 fn bounds(values: impl Iterator<Item = u64> + Clone) -> Option<(u64, u64)> {

@@ -18,8 +18,10 @@ use self::fields::FIELDS;
 use self::options::SYNTAX;
 use self::request::Request;
 use crate::format::listing::NO_RESERVATIONS;
+use crate::json_option::{self, Printer};
 use crate::options::Options;
 use crate::session::{self, Cluster};
+use crate::{format, json};
 
 pub fn main(arguments: Vec<OsString>) -> ExitCode {
     session::run(&SYNTAX, arguments, |options| run(&options).map(|()| ExitCode::SUCCESS))
@@ -29,15 +31,26 @@ fn run(options: &Options) -> Result<()> {
     if let Some(help) = FIELDS.help(options) {
         return session::print(help);
     }
+    if json_option::lists_versions(options)? {
+        return Ok(());
+    }
     let request = Request::read(options)?;
     let mut cluster = Cluster::new(SYNTAX.name)?;
     let name = cluster.select(options.value("clusters"))?;
+    let settings = options.has("json").then(|| cluster.config()).transpose()?;
+    let printer = settings.map(|settings| Printer::of_controller(SYNTAX.name, &settings));
     if options.has("reservation") {
-        return session::print(NO_RESERVATIONS.to_owned() + "\n");
+        return match printer {
+            Some(printer) => printer.print(json::reservations(format::now())),
+            None => session::print(NO_RESERVATIONS.to_owned() + "\n"),
+        };
     }
     loop {
         let view = cluster.view()?;
-        request.listing.print(name.as_deref(), |out| rows::write(out, &request, &view))?;
+        match &printer {
+            Some(printer) => rows::print_json(printer, &request, &view)?,
+            None => request.listing.print(name.as_deref(), |out| rows::write(out, &request, &view))?,
+        }
         if !request.listing.again() {
             return Ok(());
         }

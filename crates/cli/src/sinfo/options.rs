@@ -3,6 +3,7 @@
 use crate::format::listing::{
     CLUSTERS, HELP_LETTERS, HELP_NAMES, ITERATE, NO_FEDERATION, NO_HEADER, VERBOSE,
 };
+use crate::json_option::JSON;
 use crate::options::{OptionSpec, Syntax};
 
 pub const SYNTAX: Syntax = Syntax {
@@ -56,7 +57,7 @@ pub const OPTIONS: &[OptionSpec] = &[
     NO_HEADER,
     ITERATE,
     VERBOSE,
-    OptionSpec::optional("json", "PARSER", "Print JSON").unsupported(),
+    JSON,
     OptionSpec::optional("yaml", "PARSER", "Print YAML").unsupported(),
 ];
 

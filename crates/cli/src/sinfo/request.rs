@@ -9,9 +9,9 @@ use sluice_model::view::{NodeView, PartitionView};
 
 use super::fields::{FIELDS, Get};
 use super::options::SYNTAX;
-use super::state::{self, StateFilter};
+use super::state::StateFilter;
 use crate::format::listing::{Listing, typed_format};
-use crate::format::{Layout, SortKey};
+use crate::format::{Layout, SortKey, census};
 use crate::input;
 use crate::options::Options;
 
@@ -71,13 +71,13 @@ impl Request {
     }
 
     pub fn wants_node(&self, node: &NodeView) -> bool {
-        let is_dead = state::has(node, NodeFlag::NotResponding);
+        let is_dead = census::has(node, NodeFlag::NotResponding);
         self.nodes.as_ref().is_none_or(|names| names.contains(&node.spec.name))
             && self.states.as_ref().is_none_or(|states| states.passes(node))
             && (self.with_future || node.state != NodeBaseState::Future)
             && (!self.only_dead || is_dead)
             && (!self.only_responding || !is_dead)
-            && (!self.only_unavailable || state::is_withdrawn(node) || state::has(node, NodeFlag::Fail))
+            && (!self.only_unavailable || census::is_withdrawn(node) || census::has(node, NodeFlag::Fail))
     }
 }
 

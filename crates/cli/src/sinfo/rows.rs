@@ -6,23 +6,40 @@ use std::io::{self, Write};
 use sluice_model::hostlist;
 use sluice_model::view::{ClusterView, NodeView};
 
-use super::fields::{Get, Row};
+use super::fields::{FIELDS, Get, Row};
 use super::request::Request;
 use crate::format::{Field, Layout, Value, sorted};
+use crate::json::{self, NodeGroup};
+use crate::json_option::Printer;
+
+/// What JSON says once of a group, so that its nodes must agree in it.
+const SHARED_IN_JSON: &str =
+    "PartitionName,StateComplete,Gres,GresUsed,Features,features_act,Reason,Comment,Extra,AllocMem";
 
 pub fn write(out: impl Write, request: &Request, cluster: &ClusterView) -> io::Result<()> {
-    let rows = group(request, cluster);
+    let rows = group(request, &request.layout.fields, cluster);
     let mut layout = request.layout.clone();
     if request.fits_names {
         fit_names(&mut layout, &rows);
     }
     let mut table = layout.table(out, request.listing.header)?;
-    let in_order =
-        sorted(&rows, &request.sort, |row, key| match key.as_configured && is_partition(key.field) {
-            true => Value::from(row.position as u64),
-            false => key.field.sort_value().of(row),
-        });
-    in_order.into_iter().try_for_each(|row| table.row(layout.fields.iter().map(|field| field.value.of(row))))
+    in_order(&rows, request)
+        .try_for_each(|row| table.row(layout.fields.iter().map(|field| field.value.of(row))))
+}
+
+pub fn print_json(printer: &Printer, request: &Request, cluster: &ClusterView) -> anyhow::Result<()> {
+    let rows = group(request, &FIELDS.by_names(SHARED_IN_JSON)?.fields, cluster);
+    let groups = in_order(&rows, request)
+        .map(|row| NodeGroup { partition: &cluster.partitions[row.position], nodes: &row.nodes });
+    printer.print(json::node_groups(&Vec::from_iter(groups)))
+}
+
+fn in_order<'r, 'a>(rows: &'r [Row<'a>], request: &Request) -> impl Iterator<Item = &'r Row<'a>> {
+    sorted(rows, &request.sort, |row, key| match key.as_configured && is_partition(key.field) {
+        true => Value::from(row.position as u64),
+        false => key.field.sort_value().of(row),
+    })
+    .into_iter()
 }
 
 fn is_partition(field: &Field<Get>) -> bool {
@@ -30,8 +47,7 @@ fn is_partition(field: &Field<Get>) -> bool {
 }
 
 /// Nodes share a row unless a field that is shown tells them apart.
-fn group<'a>(request: &Request, cluster: &'a ClusterView) -> Vec<Row<'a>> {
-    let fields = &request.layout.fields;
+fn group<'a>(request: &Request, fields: &[&Field<Get>], cluster: &'a ClusterView) -> Vec<Row<'a>> {
     let wanted = cluster.nodes.iter().filter(|node| request.wants_node(node));
     let wanted: HashMap<_, _> = wanted.map(|node| (node.spec.name.as_str(), node)).collect();
     let lists_partitions = !request.each_node && fields.iter().any(|field| is_partition(field));

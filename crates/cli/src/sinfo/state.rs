@@ -4,33 +4,11 @@ use std::str::FromStr;
 
 use sluice_model::ParseError;
 use sluice_model::node::NodeBaseState::{self, Allocated, Down, Future, Idle, Mixed, Unknown};
-use sluice_model::node::NodeFlag::{self, Completing, Drain, Fail, InvalidRegistration, NotResponding};
+use sluice_model::node::NodeFlag::{Completing, Drain, Fail, InvalidRegistration, NotResponding};
 use sluice_model::view::NodeView;
 
 use crate::format::Value;
-
-pub fn has(node: &NodeView, flag: NodeFlag) -> bool {
-    node.flags.contains(&flag)
-}
-
-/// Whether a job, or what is left of one, is on the node.
-fn is_busy(node: &NodeView) -> bool {
-    matches!(node.state, Allocated | Mixed) || has(node, Completing)
-}
-
-/// Whether it takes no new jobs.
-pub fn is_withdrawn(node: &NodeView) -> bool {
-    node.state == Down || has(node, Drain)
-}
-
-/// Its place among allocated, idle and other.
-pub fn class(node: &NodeView) -> usize {
-    match node.state {
-        _ if is_busy(node) => 0,
-        Idle if !is_withdrawn(node) => 1,
-        _ => 2,
-    }
-}
+use crate::format::census::{has, is_busy};
 
 /// The long name and the short one.
 fn names(node: &NodeView) -> [&'static str; 2] {

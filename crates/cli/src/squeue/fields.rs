@@ -67,6 +67,9 @@ const IDENTITY: &[Field<Get>] = &[
     field("JobId", "JOBID", Job(|row| row.job.id.0.into())).letter('A'),
     field("ArrayJobId", "ARRAY_JOB_ID", Job(|row| array_id(row.job).into())).letter('F'),
     field("ArrayTaskId", "ARRAY_TASK_ID", Job(tasks)).letter('K'),
+    field("HetJobId", "HET_JOB_ID", Job(|row| row.job.het.map_or(NA, |part| part.leader.0.into()))),
+    field("HetJobIdSet", "HET_JOB_ID_SET", Job(|row| row.job.het.map_or(NA, |part| text::component_ids(part).into()))),
+    field("HetJobOffset", "HET_JOB_OFFSET", Job(|row| row.job.het.map_or(NA, |part| part.offset.into()))),
     field("Name", "NAME", Job(|row| row.job.name.as_str().into())).letter('j'),
     field("UserName", "USER", Job(|row| row.job.user.as_str().into())).letter('u'),
     field("UserId", "UID", Job(|row| row.job.uid.0.into())).letter('U'),
@@ -95,6 +98,7 @@ const STANDING: &[Field<Get>] = &[
     field("Requeue", "REQUEUE", Detail(|_, job| (job.spec.requeue == Some(true)).into())),
     field("RestartCnt", "RESTART_COUNT", Detail(|_, job| job.restarts.into())),
     field("exit_code", "EXIT_CODE", Detail(|_, job| Value::shown(job.exit))),
+    field("DerivedEC", "DERIVED_EC", Detail(|_, job| Value::shown(job.derived_exit))),
 ];
 
 #[rustfmt::skip]
@@ -105,6 +109,7 @@ const TIMES: &[Field<Get>] = &[
     field("LastSchedEval", "LAST_SCHED_EVAL", Job(|row| Value::time(Some(text::last_considered(row.job))))),
     field("StartTime", "START_TIME", Job(start)).letter('S'),
     field("EndTime", "END_TIME", Job(end)).letter('e'),
+    field("ResizeTime", "RESIZE_TIME", Detail(|_, job| Value::time(job.resized))),
     field("Deadline", "DEADLINE", Detail(|_, job| Value::time(job.spec.deadline))),
     field("PendingTime", "PENDING_TIME", Job(seconds_waited)),
     field("TimeUsed", "TIME", Job(|row| Value::Seconds(row.job.run_seconds))).letter('M').overflowing(),
@@ -116,7 +121,7 @@ const TIMES: &[Field<Get>] = &[
 #[rustfmt::skip]
 const NODES: &[Field<Get>] = &[
     field("NodeList", "NODELIST", Job(|row| row.job.node_list.as_str().into())).letter('N').order(Job(node_order)),
-    field("BatchHost", "EXEC_HOST", Detail(|_, job| text::batch_host(job).unwrap_or("n/a").into())).letter('B'),
+    field("BatchHost", "EXEC_HOST", Detail(executing_host)).letter('B'),
     field("SchedNodes", "SCHEDNODES", Detail(|_, job| Value::word(&job.planned_nodes).or(Value::NULL))).letter('Y'),
     field("ReqNodes", "REQ_NODES", Detail(|_, job| text::hosts(&asked(job).required_nodes))).letter('n'),
     field("ExcNodes", "EXC_NODES", Detail(|_, job| text::hosts(&asked(job).excluded_nodes))).letter('x'),
@@ -147,11 +152,13 @@ const REQUESTS: &[Field<Get>] = &[
     field("cpus-per-task", "CPUS_PER_TASK", Detail(|_, job| text::cpus_per_task(asked(job)).into())),
     field("NTPerCore", "NTASKS_PER_CORE", Detail(|_, job| asked(job).tasks_per_core.map_or(NA, Value::from))),
     field("NTPerNode", "NTASKS_PER_NODE", Detail(|_, job| asked(job).tasks_per_node.unwrap_or(0).into())),
+    field("NTPerSocket", "NTASKS_PER_SOCKET", Detail(|_, job| asked(job).tasks_per_socket.map_or(NA, Value::from))),
     field("cpus-per-tres", "CPUS_PER_TRES", Detail(|_, job| text::cpus_per_tres(asked(job)).or(NA))),
     field("mem-per-tres", "MEM_PER_TRES", Detail(|_, job| text::memory_per_tres(asked(job)).or(NA))),
     field("tres-per-job", "TRES_PER_JOB", Detail(|_, job| text::gres_request(&asked(job).gres_per_job).or(NA))),
     field("tres-per-node", "TRES_PER_NODE", Detail(|_, job| text::gres_request(&asked(job).gres_per_node).or(NA)))
         .letter('b').alias("gres"),
+    field("tres-per-socket", "TRES_PER_SOCKET", Detail(|_, job| text::gres_request(&asked(job).gres_per_socket).or(NA))),
     field("tres-per-task", "TRES_PER_TASK", Detail(|_, job| text::tres_per_task(asked(job)).or(NA))),
 ];
 
@@ -159,12 +166,12 @@ const REQUESTS: &[Field<Get>] = &[
 const SCRIPT: &[Field<Get>] = &[
     field("Command", "COMMAND", Detail(|_, job| (&job.spec.command).into())).letter('o'),
     field("WorkDir", "WORK_DIR", Detail(|_, job| job.spec.work_dir.as_str().into())).letter('Z'),
-    field("StdIn", "STDIN", Detail(|row, job| files(row, job).input.into())),
-    field("StdOut", "STDOUT", Detail(|row, job| files(row, job).output.into())),
+    field("StdIn", "STDIN", Detail(|row, job| Value::from(files(row, job).input).or(Value::NULL))),
+    field("StdOut", "STDOUT", Detail(|row, job| Value::from(files(row, job).output).or(Value::NULL))),
     field("StdErr", "STDERR", Detail(|row, job| Value::from(files(row, job).error).or(Value::NULL))),
     field("AllocNodes", "ALLOC_NODES", Detail(|_, job| job.spec.submit_host.as_str().into())),
     field("AllocSID", "ALLOC_SID", Detail(|_, job| job.spec.submit_session.into())),
-    field("BatchFlag", "BATCH_FLAG", Fixed("1")),
+    field("BatchFlag", "BATCH_FLAG", Detail(|_, job| job.spec.holder.is_none().into())),
 ];
 
 const UNUSED: &[Field<Get>] = &[
@@ -179,16 +186,11 @@ const UNUSED: &[Field<Get>] = &[
     field("CoreSpec", "CORE_SPEC", Fixed("N/A")).letter('X'),
     field("CronJob", "CRON_JOB", Fixed("No")),
     field("DelayBoot", "DELAY_BOOT", Fixed("0:00")),
-    field("DerivedEC", "DERIVED_EC", Fixed("0:0")),
-    field("HetJobId", "HET_JOB_ID", Fixed("N/A")),
-    field("HetJobIdSet", "HET_JOB_ID_SET", Fixed("N/A")),
-    field("HetJobOffset", "HET_JOB_OFFSET", Fixed("N/A")),
     field("Licenses", "LICENSES", NULL).letter('W'),
     field("LicensesAlloc", "LICENSES_ALLOC", NULL),
     field("MCSLabel", "MCSLABEL", NULL),
     field("Network", "NETWORK", NULL),
     field("NTPerBoard", "NTASKS_PER_BOARD", Fixed("0")),
-    field("NTPerSocket", "NTASKS_PER_SOCKET", Fixed("N/A")),
     field("Origin", "ORIGIN", Fixed("NA")),
     field("OriginRaw", "ORIGIN_RAW", Fixed("NA")),
     field("PreemptTime", "PREEMPT_TIME", Fixed("N/A")),
@@ -196,7 +198,6 @@ const UNUSED: &[Field<Get>] = &[
     field("Reboot", "REBOOT", Fixed("0")),
     field("ReqSwitch", "REQ_SWITCH", Fixed("0")),
     field("Reservation", "RESERVATION", NULL).letter('v'),
-    field("ResizeTime", "RESIZE_TIME", Fixed("N/A")),
     field("SegmentSize", "SEGMENT_SIZE", Fixed("N/A")),
     field("SiblingsActive", "ACTIVE_SIBLINGS", Fixed("NA")),
     field("SiblingsActiveRaw", "ACTIVE_SIBLINGS_RAW", Fixed("NA")),
@@ -206,7 +207,6 @@ const UNUSED: &[Field<Get>] = &[
     field("SPerBoard", "SOCKETS_PER_BOARD", Fixed("0")),
     field("tres-bind", "TRES_BIND", Fixed("N/A")),
     field("tres-freq", "TRES_FREQ", Fixed("N/A")),
-    field("tres-per-socket", "TRES_PER_SOCKET", Fixed("N/A")),
     field("Wait4Switch", "WAIT4SWITCH", Fixed("0:00")),
 ];
 
@@ -218,9 +218,9 @@ fn array_id(job: &JobView) -> u32 {
     job.array.as_ref().map_or(job.id, |array| array.array).0
 }
 
-/// `7`, `7_3` or `7_[1-4%2]`.
+/// `7`, `7+1`, `7_3` or `7_[1-4%2]`.
 fn full_id(row: Row<'_>) -> Value<'_> {
-    let Some(array) = &row.job.array else { return row.job.id.0.into() };
+    let Some(array) = &row.job.array else { return row.job.het.map_or(row.job.id.0.into(), Value::shown) };
     match row.task.or(array.index()) {
         Some(index) => format!("{}_{index}", array.array).into(),
         None => format!("{}_[{}]", array.array, text::task_list(array)).into(),
@@ -256,6 +256,12 @@ fn nodes_or_reason(row: Row<'_>) -> Value<'_> {
     } else {
         job.node_list.as_str().into()
     }
+}
+
+/// Where the script, or the command that holds the allocation, runs.
+fn executing_host<'a>(_: Row<'a>, detail: &'a JobDetail) -> Value<'a> {
+    let holder = detail.spec.holder.map(|_| detail.spec.submit_host.as_str());
+    holder.or(text::batch_host(detail)).unwrap_or("n/a").into()
 }
 
 fn node_order(row: Row<'_>) -> Value<'_> {

@@ -3,10 +3,11 @@
 use crate::format::listing::{
     CLUSTERS, HELP_LETTERS, HELP_NAMES, ITERATE, NO_FEDERATION, NO_HEADER, VERBOSE,
 };
+use crate::json_option::JSON;
 use crate::options::{OptionSpec, Syntax};
 
 pub const SYNTAX: Syntax = Syntax {
-    operands: "[-j JOBS]",
+    operands: "[-j JOBS | -s STEPS]",
     after_help: "Examples:\n  squeue --me\n  squeue --start -p training\n  \
                  squeue -t all -S -i -o '%.10i %.20j %T %b'\n  squeue -O JobID:10,Name:30,tres-alloc:",
     ..Syntax::new("squeue", "List the jobs that are waiting or running", OPTIONS)
@@ -47,7 +48,8 @@ pub const OPTIONS: &[OptionSpec] = &[
         .env(&["SQUEUE_LICENSES"]),
     OptionSpec::value("reservation", "NAME", "Jobs in this reservation: none, as Sluice has no reservations")
         .short('R'),
-    OptionSpec::optional("steps", "STEPS", "List steps instead of jobs").short('s').unsupported(),
+    OptionSpec::optional("steps", "STEPS", "List running steps instead of jobs: all, or these, such as 7.0")
+        .short('s'),
     CLUSTERS,
     OptionSpec::flag("local", "This cluster alone").env(&["SQUEUE_LOCAL"]).not_needed(NO_FEDERATION),
     OptionSpec::flag("federation", "The whole federation")
@@ -80,7 +82,7 @@ pub const OPTIONS: &[OptionSpec] = &[
     NO_HEADER,
     ITERATE,
     VERBOSE,
-    OptionSpec::optional("json", "PARSER", "Print JSON").unsupported(),
+    JSON,
     OptionSpec::optional("yaml", "PARSER", "Print YAML").unsupported(),
 ];
 

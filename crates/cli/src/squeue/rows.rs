@@ -21,7 +21,7 @@ pub fn write(
     cluster: &ClusterView,
     now: Timestamp,
 ) -> io::Result<()> {
-    jobs.retain(|job| ran_as_long_as_asked(request, job));
+    narrow(&mut jobs, request);
     if !request.each_task {
         fold_waiting_tasks(&mut jobs);
     }
@@ -48,9 +48,9 @@ pub fn write(
     Ok(())
 }
 
-fn ran_as_long_as_asked(request: &Request, job: &JobView) -> bool {
-    request.running_over.is_none_or(|least| !is_waiting(job) && job.run_seconds > least)
-        && request.running_under.is_none_or(|most| !is_waiting(job) && job.run_seconds < most)
+/// Applies the filters that the controller does not.
+pub fn narrow(jobs: &mut Vec<JobView>, request: &Request) {
+    jobs.retain(|job| request.ran_as_long_as_asked((!is_waiting(job)).then_some(job.run_seconds)));
 }
 
 fn folded(job: &JobView) -> Option<&IndexSet> {

@@ -131,6 +131,7 @@ impl Work {
             let wait = after.outlook.wait(&standing, &job.spec.resources, &job.size, &run.partition);
             if matches!(wait, Some(Wait::Priority { .. })) {
                 self.jobs.backfilled += 1;
+                self.jobs.backfilled_components += u64::from(job.het.is_some());
                 self.backfilled_since_boot += 1;
             }
         }

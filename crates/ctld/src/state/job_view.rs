@@ -147,6 +147,8 @@ impl Snapshot {
             planned_nodes: planned.map(|planned| planned.nodes.clone()).unwrap_or_default(),
             system_comment: job.note.clone(),
             derived_exit: job.derived_exit(),
+            attempt_state: job.attempt_state(),
+            failed_node: job.ending.as_ref().and_then(|ending| ending.failed_node.clone()),
             resized: None,
         }
     }

@@ -1,0 +1,31 @@
+//! The parts of a partition that scontrol's record and JSON word alike.
+
+use sluice_model::partition::{Partition, TresWeight};
+
+use super::joined;
+
+pub fn exclusive(partition: &Partition) -> &'static str {
+    match (partition.whole_nodes, partition.exclusive_user) {
+        (true, _) => "NODE",
+        (false, true) => "USER",
+        (false, false) => "NO",
+    }
+}
+
+pub fn job_defaults(partition: &Partition) -> String {
+    let cpus = partition.default_cpus_per_gpu.map(|cpus| format!("DefCpuPerGPU={cpus}"));
+    let memory = partition.default_memory_per_gpu_mb.map(|megabytes| format!("DefMemPerGPU={megabytes}"));
+    joined(cpus.into_iter().chain(memory))
+}
+
+pub fn billing_weights(partition: &Partition) -> String {
+    joined(partition.billing_weights.iter().map(billing_weight))
+}
+
+/// Memory's weight is shown for a gigabyte, as it is usually written.
+fn billing_weight(term: &TresWeight) -> String {
+    match term.name.as_str() {
+        "mem" => format!("mem={}G", term.weight * 1024.0),
+        name => format!("{name}={}", term.weight),
+    }
+}
