@@ -2,16 +2,82 @@
 
 use std::path::PathBuf;
 
-use sluice_model::gres::{GPU, MAX_GPUS_PER_NODE};
+use sluice_model::gres::{GPU, MAX_DEVICES_PER_GRES, MAX_GPUS_PER_NODE, is_shared, parse_count};
+use sluice_model::index_set::IndexSet;
 
 use crate::fields::Fields;
+use crate::keys;
 use crate::node_names::NameBudget;
-use crate::problems::{Place, Report, excerpt};
+use crate::problems::{Place, Report};
 use crate::syntax::Line;
 use crate::values::{self, Parsed};
-use crate::{AutoDetect, GpuEnvironment, GpuLine, GresLine, keys};
 
 const MAX_FILES_PER_GPU: usize = 16;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum AutoDetect {
+    Off,
+    Nvml,
+}
+
+/// Which variables list a job's GPUs: gres.conf's `Flags`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct GpuEnvironment {
+    pub nvidia: bool,
+    pub amd: bool,
+    pub intel: bool,
+    pub opencl: bool,
+    /// List UUIDs instead of numbers.
+    pub uuid: bool,
+}
+
+/// A line of gres.conf that sets `AutoDetect`, describes a resource, or both.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct GresLine {
+    /// `None` is every node.
+    pub nodes: Option<Vec<String>>,
+    pub autodetect: Option<AutoDetect>,
+    pub gpus: Option<GpuLine>,
+    pub other: Option<ResourceLine>,
+    /// `Flags=explicit`
+    pub explicit: bool,
+}
+
+impl GresLine {
+    pub(crate) fn name(&self) -> Option<&str> {
+        self.gpus.as_ref().map(|_| GPU).or(self.other.as_ref().map(|other| other.name.as_str()))
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct GpuLine {
+    pub kind: Option<String>,
+    /// Each GPU's device files: one from `File`, several from `MultipleFiles`, none with `Count` alone.
+    pub devices: Vec<Vec<PathBuf>>,
+    pub cores: IndexSet,
+    /// `None` if `Flags` names no variable.
+    pub environment: Option<GpuEnvironment>,
+    pub links: Option<Links>,
+}
+
+/// One GPU's connections, with the GPUs numbered in the order of the PCI bus.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Links {
+    pub own_number: usize,
+    pub to_each: Vec<u32>,
+}
+
+/// Shards, MPS or a resource that has nothing to do with GPUs.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ResourceLine {
+    pub name: String,
+    pub kind: Option<String>,
+    pub count: Option<u64>,
+    /// Each device's files. For shards and MPS they are those of the GPUs that `count` is spread over.
+    pub devices: Vec<Vec<PathBuf>>,
+    /// `Flags=one_sharing`, or else `all_sharing`.
+    pub one_sharing: Option<bool>,
+}
 
 pub(crate) struct Located {
     pub line: GresLine,
@@ -19,32 +85,30 @@ pub(crate) struct Located {
 }
 
 pub(crate) fn read(lines: Vec<Line>, budget: &NameBudget, report: &Report) -> Vec<Located> {
-    lines.into_iter().filter_map(|line| read_line(line, budget, report)).collect()
+    lines.into_iter().map(|line| read_line(line, budget, report)).collect()
 }
 
-fn read_line(line: Line, budget: &NameBudget, report: &Report) -> Option<Located> {
+fn read_line(line: Line, budget: &NameBudget, report: &Report) -> Located {
     let place = line[0].place.clone();
-    let other = line.iter().find(|entry| entry.is("Name") && !entry.value.eq_ignore_ascii_case(GPU));
-    if let Some(name) = other {
-        report.warn(
-            &name.place,
-            format!("Name={} is not supported: {}", excerpt(&name.value), keys::ONLY_GPUS),
-        );
-        return None;
-    }
     let has = |key: &str| line.iter().any(|entry| entry.is(key));
     if !has("Name") && (!has("AutoDetect") || line.len() > 1 + usize::from(has("NodeName"))) {
-        report.error(&place, "this line needs Name=gpu, unless it has only AutoDetect and NodeName");
+        report.error(
+            &place,
+            "this line needs Name=gpu or another name, unless it has only AutoDetect and NodeName",
+        );
     }
     let fields = Fields::new(&keys::GRES, line, report);
+    let name = fields.given("Name", values::gres_name);
     let line = GresLine {
         nodes: fields.has("NodeName").then(|| fields.value("NodeName", |text| budget.expand(text))),
         autodetect: fields
             .text("AutoDetect")
             .map(|word| if word == "nvml" { AutoDetect::Nvml } else { AutoDetect::Off }),
-        gpus: fields.has("Name").then(|| gpus(&fields, budget)),
+        gpus: (name.as_deref() == Some(GPU)).then(|| gpus(&fields, budget)),
+        other: name.filter(|name| name != GPU).map(|name| other(name, &fields, budget)),
+        explicit: fields.words("Flags").has("explicit"),
     };
-    Some(Located { line, place })
+    Located { line, place }
 }
 
 fn gpus(fields: &Fields, budget: &NameBudget) -> GpuLine {
@@ -74,11 +138,55 @@ fn gpus(fields: &Fields, budget: &NameBudget) -> GpuLine {
     }
     GpuLine {
         kind: fields.given("Type", values::name),
+        links: links(fields, devices.len()),
         devices,
         cores: fields
             .value("Cores", |text| values::parsed(text.trim_start_matches('[').trim_end_matches(']'))),
         environment: environment(fields),
     }
+}
+
+/// A list that makes no sense only costs the GPUs their preference for each other.
+fn links(fields: &Fields, gpus: usize) -> Option<Links> {
+    let counts: Vec<i32> =
+        fields.given("Links", |text| values::items(text).map(values::within(-1..=1023)).collect())?;
+    let own: Vec<_> = (0..counts.len()).filter(|at| counts[*at] < 0).collect();
+    let ([own_number], 1, ..=MAX_GPUS_PER_NODE) = (own.as_slice(), gpus, counts.len()) else {
+        fields.warn(
+            "Links",
+            "Links has no effect: it needs a line for one GPU, and -1 in that GPU's own place",
+        );
+        return None;
+    };
+    Some(Links {
+        own_number: *own_number,
+        to_each: counts.iter().map(|count| (*count).max(0) as u32).collect(),
+    })
+}
+
+fn other(name: String, fields: &Fields, budget: &NameBudget) -> ResourceLine {
+    let single = fields.given("File", |text| device_files(text, MAX_DEVICES_PER_GRES, budget));
+    let multiple = fields.given("MultipleFiles", |text| device_files(text, MAX_FILES_PER_GPU, budget));
+    if single.is_some() && multiple.is_some() {
+        fields.error("File", "File cannot be combined with MultipleFiles");
+    }
+    let devices: Vec<_> = single.into_iter().flatten().map(|file| vec![file]).chain(multiple).collect();
+    let count =
+        fields.given("Count", |text| parse_count(text).ok_or("expected a number like 100 or 4G".into()));
+    if !is_shared(&name) && !devices.is_empty() && count.is_some_and(|count| count != devices.len() as u64) {
+        fields.error("Count", format!("Count differs from the number of files, {}", devices.len()));
+    }
+    for key in ["Cores", "Links"].into_iter().filter(|_| !is_shared(&name)) {
+        fields
+            .warn(key, format!("{key} is not supported for {name}: only GPUs are chosen by where they lie"));
+    }
+    let flags = fields.words("Flags");
+    let (one, all) = (flags.has("one_sharing"), flags.has("all_sharing"));
+    if one && all {
+        fields.error("Flags", "one_sharing cannot be combined with all_sharing");
+    }
+    let kind = fields.given("Type", values::name);
+    ResourceLine { name, kind, count, devices, one_sharing: (one || all).then_some(one) }
 }
 
 fn device_files(text: &str, most: usize, budget: &NameBudget) -> Parsed<Vec<PathBuf>> {

@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use sluice_model::gres::{Gres, MAX_GPUS_PER_NODE};
+use sluice_model::gres::{GPU, Gres, MAX_GPUS_PER_NODE};
 use sluice_model::hostlist;
 use sluice_model::node::NodeSpec;
 
@@ -54,7 +54,7 @@ pub(crate) fn match_nodes(nodes: &mut [Defined], lines: &[Located], report: &Rep
     let mut findings: BTreeMap<Finding, Vec<String>> = BTreeMap::new();
     for node in nodes {
         let own = by_node.remove(node.spec.name.as_str()).unwrap_or_default();
-        if node.spec.gres.is_empty() && own.gpus.is_empty() {
+        if node.spec.gres.iter().all(|gres| gres.name != GPU) && own.gpus.is_empty() {
             continue;
         }
         let gpus = [everywhere.gpus.as_slice(), &own.gpus].concat();
@@ -78,7 +78,7 @@ fn listed(lines: &[(&GpuLine, &Place)]) -> Vec<Gres> {
 
 fn check_lines(node: &NodeSpec, lines: &[(&GpuLine, &Place)]) -> Option<Finding> {
     let (_, last) = lines.last()?;
-    if let Err(why) = nodes::check_gpu_limits(&listed(lines)) {
+    if let Err(why) = nodes::gres::check_gpu_limits(&listed(lines)) {
         return Some((Severity::Error, (*last).clone(), format!("gres.conf lists too many: {why}")));
     }
     let mut seen = HashSet::new();
@@ -99,24 +99,25 @@ fn check_lines(node: &NodeSpec, lines: &[(&GpuLine, &Place)]) -> Option<Finding>
 
 fn match_counts(node: &mut NodeSpec, lines: &[(&GpuLine, &Place)]) -> Option<String> {
     let listed = listed(lines);
+    let (configured, others): (Vec<_>, Vec<_>) = node.gres.iter().cloned().partition(|gres| gres.name == GPU);
     let total = |gpus: &[Gres]| gpus.iter().map(|gres| gres.count).sum::<u64>();
     let show = |gpus: &[Gres]| gpus.iter().map(Gres::to_string).collect::<Vec<_>>().join(",");
-    let (wanted, has) = (show(&node.gres), show(&listed));
+    let (wanted, has) = (show(&configured), show(&listed));
     let has_type =
         |gres: &Gres| listed.iter().any(|other| other.kind == gres.kind && other.count >= gres.count);
-    if node.gres.is_empty() {
+    if configured.is_empty() {
         (!listed.is_empty()).then(|| format!("gres.conf lists {has}, but without Gres= no job can use them"))
     } else if listed.is_empty() {
         Some(format!("Gres={wanted} needs AutoDetect=nvml or File= in gres.conf"))
-    } else if total(&listed) < total(&node.gres)
-        || !node.gres.iter().all(|gres| gres.kind.is_none() || has_type(gres))
+    } else if total(&listed) < total(&configured)
+        || !configured.iter().all(|gres| gres.kind.is_none() || has_type(gres))
     {
         Some(format!("Gres={wanted} is more than gres.conf lists, {has}: such a node is drained"))
-    } else if total(&listed) > total(&node.gres) {
+    } else if total(&listed) > total(&configured) {
         Some(format!("Gres={wanted} is less than gres.conf lists, {has}"))
     } else {
-        if node.gres.iter().any(|gres| gres.kind.is_none()) {
-            node.gres = listed;
+        if configured.iter().any(|gres| gres.kind.is_none()) {
+            node.gres = [listed, others].concat();
         }
         None
     }

@@ -12,6 +12,7 @@ mod daemons;
 mod fields;
 mod gres;
 mod gres_check;
+mod gres_rules;
 pub mod keys;
 mod load;
 mod node_names;
@@ -27,6 +28,7 @@ mod syntax;
 mod text_file;
 mod values;
 
+pub use gres::{AutoDetect, GpuEnvironment, GpuLine, GresLine, Links, ResourceLine};
 pub use load::Loaded;
 pub use problems::{Place, Problem, Problems, Severity};
 pub use settings::*;

@@ -10,7 +10,8 @@ use crate::problems::{Place, Problem, Problems, Report};
 use crate::syntax::{Entry, Line, Reader};
 use crate::{Config, Source};
 use crate::{
-    cgroup, daemons, gres, gres_check, keys, nodes, partitions, policy, shown, sluice_toml, text_file, values,
+    cgroup, daemons, gres, gres_check, gres_rules, keys, nodes, partitions, policy, shown, sluice_toml,
+    text_file, values,
 };
 
 /// A usable configuration, and what in its files is unsupported or doubtful.
@@ -130,6 +131,7 @@ fn build(files: Files, source: &Source, report: &Report) -> Result<Loaded, Probl
     let gres_lines = gres::read(files.gres, &budget, report);
     gres_check::match_nodes(&mut defined, &gres_lines, report);
     let mut nodes: Vec<_> = defined.into_iter().map(|node| node.spec).collect();
+    let gres = gres_rules::settle(&global, &mut nodes, &gres_lines, &Place::file(&source.file));
     let node_sets = nodes::read_sets(lines.node_sets, &nodes, &budget, report);
     let names = NodeNames::new(&nodes, &node_sets, &budget);
     let (partitions, features) = partitions::read(lines.partitions, &names, report);
@@ -149,12 +151,13 @@ fn build(files: Files, source: &Source, report: &Report) -> Result<Loaded, Probl
         accounting: daemons.accounting(),
         cgroup: cgroup::read(files.cgroup, &agent, &global, report),
         agent,
-        jobs: policy::jobs(&global, &nodes, &Place::file(&source.file)),
+        jobs: policy::jobs(&global),
         scheduling: policy::scheduling(&global, &nodes),
         priority: policy::priority(&global),
         nodes,
         node_sets,
         partitions,
+        gres,
         gres_lines: gres_lines.into_iter().map(|located| located.line).collect(),
         shown: Vec::new(),
     };

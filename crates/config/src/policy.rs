@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use sluice_model::gres::GPU;
 use sluice_model::ids::JobId;
 use sluice_model::index_set::{IndexSet, MAX_INDEX};
 use sluice_model::node::NodeSpec;
@@ -11,15 +10,15 @@ use sluice_model::resources::{Memory, MemoryUnit};
 use sluice_model::time::TimeLimit;
 
 use crate::fields::Fields;
-use crate::problems::{Place, excerpt};
+use crate::problems::excerpt;
 use crate::values::{self, Parsed, number, or_unlimited, positive, within, yes_or_no};
-use crate::{EnforcePartitionLimits, JobSettings, PrioritySettings, SchedulingSettings, keys};
+use crate::{EnforcePartitionLimits, JobSettings, PrioritySettings, SchedulingSettings};
 
 const MAX_JOB_ID: u32 = (1 << 26) - 1;
 const MAX_SCRIPT_BYTES: usize = 512 << 20;
 const MAX_WEIGHTS: usize = 64;
 
-pub(crate) fn jobs(global: &Fields, nodes: &[NodeSpec], file: &Place) -> JobSettings {
+pub(crate) fn jobs(global: &Fields) -> JobSettings {
     let scheduler = global.words("SchedulerParameters");
     let job_defaults = global.words("JobDefaults");
     let with = |key: &str| if global.has(key) { global } else { &job_defaults };
@@ -55,7 +54,6 @@ pub(crate) fn jobs(global: &Fields, nodes: &[NodeSpec], file: &Place) -> JobSett
         max_memory: memory(global, "MaxMem").flatten(),
         default_cpus_per_gpu: with("DefCpuPerGPU").value("DefCpuPerGPU", cpus_per_gpu),
         default_memory_per_gpu_mb: with("DefMemPerGPU").value("DefMemPerGPU", values::memory_limit),
-        gres_types: gres_types(global, nodes, file),
     }
 }
 
@@ -96,26 +94,6 @@ pub(crate) fn memory(fields: &Fields, prefix: &str) -> Option<Option<Memory>> {
         (Some(None) | None, per_cpu @ Some(_)) => per_cpu,
         (per_node, _) => per_node,
     }
-}
-
-fn gres_types(global: &Fields, nodes: &[NodeSpec], file: &Place) -> Vec<String> {
-    let mut is_declared = false;
-    for name in values::items(global.text("GresTypes").unwrap_or_default()) {
-        if name.eq_ignore_ascii_case(GPU) {
-            is_declared = true;
-        } else {
-            global.warn(
-                "GresTypes",
-                format!("GresTypes={} is not supported: {}", excerpt(name), keys::ONLY_GPUS),
-            );
-        }
-    }
-    let is_used = nodes.iter().any(|node| !node.gres.is_empty());
-    if is_used && !is_declared {
-        let place = global.entry("GresTypes").map_or(file, |entry| &entry.place);
-        global.report.warn(place, "nodes have GPUs, so GresTypes=gpu is assumed");
-    }
-    if is_declared || is_used { vec![GPU.into()] } else { Vec::new() }
 }
 
 pub(crate) fn scheduling(global: &Fields, nodes: &[NodeSpec]) -> SchedulingSettings {
@@ -181,9 +159,9 @@ pub(crate) fn tres_weights(fields: &Fields, key: &str) -> Option<Vec<TresWeight>
             let (written, weight) =
                 item.split_once('=').ok_or("expected a list like CPU=1,Mem=0.25G,GRES/gpu=10")?;
             let (written, weight) = (written.trim(), weight.trim());
-            let name = values::gpu_tres(written).unwrap_or_else(|| written.to_ascii_lowercase());
+            let name = values::gres_tres(written).unwrap_or_else(|| written.to_ascii_lowercase());
             let weight = weight_per_unit(weight, name == "mem")?;
-            if ["cpu", "mem", "node"].contains(&name.as_str()) || values::gpu_tres(written).is_some() {
+            if ["cpu", "mem", "node"].contains(&name.as_str()) || values::gres_tres(written).is_some() {
                 weights.push(TresWeight { name, weight });
             } else if name.contains('/') || crate::daemons::BUILT_IN_TRES.contains(&name.as_str()) {
                 fields

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use sluice_model::gres::GresPolicy;
 use sluice_model::ids::{JobId, Uid};
 use sluice_model::index_set::IndexSet;
 use sluice_model::launch_settings::LaunchSettings;
@@ -13,6 +14,8 @@ use sluice_model::resources::Memory;
 use sluice_model::spec::LimitKind;
 use sluice_model::time::TimeLimit;
 use sluice_model::view::Setting;
+
+use crate::GresLine;
 
 /// Where a daemon finds its configuration, and what `sluice up` overrides in it.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -48,6 +51,7 @@ pub struct Config {
     pub nodes: Vec<NodeSpec>,
     pub node_sets: Vec<NodeSet>,
     pub partitions: Vec<Partition>,
+    pub gres: GresPolicy,
     pub gres_lines: Vec<GresLine>,
     /// What `scontrol show config` prints.
     pub shown: Vec<Setting>,
@@ -238,8 +242,6 @@ pub struct JobSettings {
     pub max_memory: Option<Memory>,
     pub default_cpus_per_gpu: Option<u32>,
     pub default_memory_per_gpu_mb: Option<u64>,
-    /// `GresTypes`
-    pub gres_types: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -300,40 +302,4 @@ pub struct PrioritySettings {
 pub struct NodeSet {
     pub name: String,
     pub nodes: Vec<String>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum AutoDetect {
-    Off,
-    Nvml,
-}
-
-/// Which variables list a job's GPUs: gres.conf's `Flags`.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct GpuEnvironment {
-    pub nvidia: bool,
-    pub amd: bool,
-    pub intel: bool,
-    pub opencl: bool,
-    /// List UUIDs instead of numbers.
-    pub uuid: bool,
-}
-
-/// A line of gres.conf that sets `AutoDetect`, describes GPUs, or both.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct GresLine {
-    /// `None` is every node.
-    pub nodes: Option<Vec<String>>,
-    pub autodetect: Option<AutoDetect>,
-    pub gpus: Option<GpuLine>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct GpuLine {
-    pub kind: Option<String>,
-    /// Each GPU's device files: one from `File`, several from `MultipleFiles`, none with `Count` alone.
-    pub devices: Vec<Vec<PathBuf>>,
-    pub cores: IndexSet,
-    /// `None` if `Flags` names no variable.
-    pub environment: Option<GpuEnvironment>,
 }

@@ -98,7 +98,7 @@ fn derived(key: &str, config: &Config, global: &Fields) -> Option<String> {
             EnforcePartitionLimits::Any => "ANY".into(),
             EnforcePartitionLimits::All => "ALL".into(),
         },
-        "GresTypes" => list(jobs.gres_types.iter().cloned().map(Some)),
+        "GresTypes" => list(config.gres.names.iter().cloned().map(Some)),
         "JobDefaults" => list([
             jobs.default_cpus_per_gpu.map(|cpus| format!("DefCpuPerGPU={cpus}")),
             jobs.default_memory_per_gpu_mb.map(|megabytes| format!("DefMemPerGPU={megabytes}")),

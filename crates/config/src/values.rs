@@ -8,6 +8,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use sluice_model::ParseError;
+use sluice_model::gres::{GPU, MPS, SHARD};
 use sluice_model::time::TimeLimit;
 use sluice_model::tres::parse_megabytes;
 
@@ -127,8 +128,21 @@ pub(crate) fn absolute_path(text: &str) -> Parsed<PathBuf> {
     if text.starts_with('/') { Ok(text.into()) } else { Err("expected an absolute path".into()) }
 }
 
-/// The TRES name of `[gres/]gpu[:TYPE]`, or `None` for any other resource.
-pub(crate) fn gpu_tres(text: &str) -> Option<String> {
-    let kind = strip_prefix_in_any_case(strip_prefix_in_any_case(text, "gres/").unwrap_or(text), "gpu")?;
-    (kind.is_empty() || kind.starts_with(':')).then(|| format!("{}{kind}", sluice_model::tres::GPU))
+/// The name of a generic resource. Those that Sluice knows are read in any case.
+pub(crate) fn gres_name(text: &str) -> Parsed<String> {
+    match [GPU, SHARD, MPS].into_iter().find(|known| known.eq_ignore_ascii_case(text)) {
+        Some(known) => Ok(known.into()),
+        None if text.contains([':', '=', '/']) => Err("expected a name like gpu".into()),
+        None => name(text),
+    }
+}
+
+/// The TRES name of `gres/NAME[:TYPE]` or `gpu[:TYPE]`, or `None` for any other resource.
+pub(crate) fn gres_tres(text: &str) -> Option<String> {
+    let prefixed = strip_prefix_in_any_case(text, "gres/");
+    let bare = prefixed.unwrap_or(text);
+    let (name, kind) = bare.split_at(bare.find(':').unwrap_or(bare.len()));
+    let name = gres_name(name).ok().filter(|name| prefixed.is_some() || name == GPU)?;
+    // These two are measurements, not resources.
+    (!is_any_of(&name, &["gpuutil", "gpumem"])).then(|| format!("gres/{name}{kind}"))
 }

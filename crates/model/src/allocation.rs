@@ -59,6 +59,11 @@ impl NodeShare {
         self.gpus.iter().chain(shared.map(|portion| portion.device)).collect()
     }
 
+    /// Its generic resources that are neither GPUs nor parts of them.
+    pub fn counted(&self) -> impl Iterator<Item = &Gres> {
+        self.gres.iter().filter(|gres| gres.is_counted())
+    }
+
     /// The type of one of its whole GPUs.
     pub fn gpu_kind(&self, gpu: u32) -> Option<&str> {
         let by_kind = self.gres.iter().filter(|gres| gres.name == GPU);

@@ -17,10 +17,19 @@ pub const MAX_GPUS_PER_NODE: usize = 128;
 pub const MAX_GPU_KINDS_PER_NODE: usize = 8;
 /// The most resources other than GPUs on one node, counting each type of each.
 pub const MAX_OTHER_GRES_PER_NODE: usize = 32;
+/// The most devices of one such resource on one node.
+pub const MAX_DEVICES_PER_GRES: usize = 1024;
 
 /// Whether the resource of this name is a part of a GPU.
 pub fn is_shared(name: &str) -> bool {
     name == SHARD || name == MPS
+}
+
+/// Whether a resource of the type `found` serves a request for `wanted`. One for no type takes any.
+pub fn is_of_kind(wanted: &Option<String>, found: &Option<String>) -> bool {
+    wanted
+        .as_ref()
+        .is_none_or(|wanted| found.as_ref().is_some_and(|found| wanted.eq_ignore_ascii_case(found)))
 }
 
 word_enum!(
@@ -37,6 +46,19 @@ word_enum!(
     /// Prefer the nodes on which the job's GPUs would be best linked.
     TopologyFit = "topology_fit" | "topology-fit",
 });
+
+/// The cluster's rules for generic resources: `GresTypes`, and words of `SelectTypeParameters`.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct GresPolicy {
+    pub names: Vec<String>,
+    /// These two are for jobs whose flags do not say.
+    pub enforce_binding: bool,
+    pub one_task_per_sharing: bool,
+    /// A job's shards or MPS on one node may be of several GPUs.
+    pub multiple_sharing: bool,
+    /// Shards and MPS are taken from the least loaded GPU.
+    pub least_loaded_sharing: bool,
+}
 
 /// So many of a resource, from one device.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -73,6 +95,16 @@ pub struct Gres {
 impl Gres {
     pub fn gpus(kind: Option<&str>, count: u64) -> Self {
         Self { name: GPU.into(), kind: kind.map(Into::into), count }
+    }
+
+    /// `gpu:h100`, or `gpu` without a type.
+    pub fn label(&self) -> String {
+        self.kind.as_ref().map_or_else(|| self.name.clone(), |kind| format!("{}:{kind}", self.name))
+    }
+
+    /// Whether it is neither GPUs nor parts of them.
+    pub fn is_counted(&self) -> bool {
+        self.name != GPU && !is_shared(&self.name)
     }
 
     /// Counts GPUs by type, in order of first appearance.
@@ -123,12 +155,20 @@ impl Gres {
     }
 }
 
+const SUFFIXES: [&str; 6] = ["", "K", "M", "G", "T", "P"];
+
 /// Reads a count that may end in K, M, G, T or P.
 pub fn parse_count(text: &str) -> Option<u64> {
     let number = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
     let unit = text[number.len()..].to_ascii_uppercase();
-    let power = ["", "K", "M", "G", "T", "P"].iter().position(|known| *known == unit)?;
+    let power = SUFFIXES.iter().position(|known| *known == unit)?;
     digits::<u64>(number)?.checked_mul(1 << (10 * power))
+}
+
+/// Writes a count with the largest suffix that is exact.
+pub fn format_count(count: u64) -> String {
+    let power = (count.trailing_zeros() as usize / 10).min(SUFFIXES.len() - 1) * usize::from(count > 0);
+    format!("{}{}", count >> (10 * power), SUFFIXES[power])
 }
 
 /// Reads `[gres/]NAME[:TYPE][:COUNT]`; the count is 1 if left out and may end in K, M, G, T or P.
@@ -152,10 +192,7 @@ impl FromStr for Gres {
 
 impl fmt::Display for Gres {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.kind {
-            Some(kind) => write!(f, "{}:{kind}:{}", self.name, self.count),
-            None => write!(f, "{}:{}", self.name, self.count),
-        }
+        write!(f, "{}:{}", self.label(), self.count)
     }
 }
 

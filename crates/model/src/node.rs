@@ -1,6 +1,6 @@
 //! Nodes: how they are configured, and what is found on them.
 
-use crate::gres::{GPU, Gres, GresRule, MPS, SHARD};
+use crate::gres::{GPU, Gres, GresRule, MPS, SHARD, is_of_kind, is_shared};
 use crate::ids::Uid;
 use crate::index_set::IndexSet;
 use crate::time::Timestamp;
@@ -53,6 +53,7 @@ pub struct NodeSpec {
     pub reserved_cores: IndexSet,
     /// Kept from jobs: `MemSpecLimit`.
     pub reserved_memory_mb: u64,
+    /// Those of one name are next to each other.
     pub gres: Vec<Gres>,
     pub gres_rules: Vec<GresRule>,
     pub features: Vec<String>,
@@ -62,11 +63,23 @@ pub struct NodeSpec {
 }
 
 impl NodeSpec {
-    /// Its `Gres=`, with the GPUs counted by the types that these have.
+    /// Its `Gres=`, with GPUs and their parts counted by the types that these have.
     pub fn gres_with(&self, gpus: &[Gpu]) -> Vec<Gres> {
-        let mut gres = Gres::count_gpus(gpus.iter().map(|gpu| gpu.kind.as_deref()));
-        gres.extend(self.gres.iter().filter(|gres| gres.name != GPU).cloned());
-        gres
+        let of_name = |same: &[Gres]| match same[0].name.as_str() {
+            GPU => Gres::count_gpus(gpus.iter().map(|gpu| gpu.kind.as_deref())),
+            name if is_shared(name) => Gpu::count_shared(gpus, name),
+            _ => same.to_vec(),
+        };
+        self.gres.chunk_by(|a, b| a.name == b.name).flat_map(of_name).collect()
+    }
+
+    /// Its GPUs as `Gres=` alone describes them.
+    pub fn configured_gpus(&self) -> Vec<Gpu> {
+        let of_kind =
+            |gres: &Gres| vec![Gpu { kind: gres.kind.clone(), ..Gpu::default() }; gres.count as usize];
+        let mut gpus: Vec<_> = self.gres.iter().filter(|gres| gres.name == GPU).flat_map(of_kind).collect();
+        self.gres.iter().for_each(|gres| Gpu::divide_by_kind(&mut gpus, gres));
+        gpus
     }
 
     pub fn gres_rule(&self, name: &str) -> Option<&GresRule> {
@@ -96,6 +109,33 @@ impl Gpu {
             MPS => self.mps,
             _ => 0,
         }
+    }
+
+    /// The shards or MPS of these GPUs, by type.
+    pub fn count_shared(gpus: &[Self], name: &str) -> Vec<Gres> {
+        let of_gpu =
+            |gpu: &Self| Gres { name: name.into(), kind: gpu.kind.clone(), count: gpu.capacity(name).into() };
+        Gres::sum(&gpus.iter().map(of_gpu).filter(|gres| gres.count > 0).collect::<Vec<_>>())
+    }
+
+    /// Spreads shards or MPS evenly over GPUs. As in Slurm, the last get any that are left over.
+    pub fn divide(gpus: Vec<&mut Self>, name: &str, mut count: u64) {
+        for (others, gpu) in (0..gpus.len() as u64).rev().zip(gpus) {
+            let own = count / (others + 1);
+            count -= own;
+            let capacity = match name {
+                SHARD => &mut gpu.shards,
+                MPS => &mut gpu.mps,
+                _ => return,
+            };
+            *capacity = capacity.saturating_add(own.try_into().unwrap_or(u32::MAX));
+        }
+    }
+
+    /// Spreads them over the GPUs of their type, or over all if they have none.
+    pub fn divide_by_kind<'a>(gpus: impl IntoIterator<Item = &'a mut Self>, shared: &Gres) {
+        let of_kind = gpus.into_iter().filter(|gpu| is_of_kind(&shared.kind, &gpu.kind));
+        Self::divide(of_kind.collect(), &shared.name, shared.count);
     }
 }
 

@@ -38,7 +38,7 @@ impl Node {
             Ok(gpus) => (gpus, None),
             Err(error) => (Inventory::default(), Some(format!("{error:#}"))),
         };
-        let problem = cgroups.clone().err().or(gpu_problem);
+        let problem = cgroups.clone().err().or(gpu_problem).or(gpus.shortfall());
         let mut node = Self { config, spec, hardware, gpus, cgroups, problem, cores };
         if node.problem.is_none() && node.confines_devices() {
             node.problem = node

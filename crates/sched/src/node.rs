@@ -1,7 +1,6 @@
 //! One node: what it has, and who holds what of it.
 
-use sluice_model::allocation::NodeShare;
-use sluice_model::gres::{Gres, MAX_GPU_KINDS_PER_NODE, MAX_GPUS_PER_NODE};
+use sluice_model::gres::{Gres, GresRule, MAX_GPU_KINDS_PER_NODE, MAX_GPUS_PER_NODE, MPS, Portion, SHARD};
 use sluice_model::ids::{AttemptId, Uid};
 use sluice_model::index_set::IndexSet;
 use sluice_model::node::{Gpu, Hardware};
@@ -9,6 +8,7 @@ use sluice_model::time::Timestamp;
 use sluice_model::tres::Tres;
 
 use crate::amount::Amount;
+use crate::offer::{shared_gpus, united};
 
 /// A node's position in the list that the scheduler was made with.
 pub type NodeIndex = usize;
@@ -20,6 +20,9 @@ pub struct NodeSetup {
     pub reserved_cores: IndexSet,
     pub reserved_memory_mb: u64,
     pub gpus: Vec<Gpu>,
+    /// Its generic resources that are neither GPUs nor parts of them.
+    pub counted: Vec<Gres>,
+    pub gres_rules: Vec<GresRule>,
     pub features: Vec<String>,
     pub weight: u32,
 }
@@ -42,6 +45,8 @@ pub struct Holding {
     pub exclusive_user: bool,
     pub cores: IndexSet,
     pub gpus: IndexSet,
+    pub counted: Vec<Gres>,
+    pub portions: Vec<Portion>,
     pub memory_mb: u64,
     /// When it is expected to end. It lasts until it is released.
     pub until: Timestamp,
@@ -53,11 +58,15 @@ pub struct Node {
     pub availability: Availability,
     /// The GPU types, in the order that an [`Amount`] counts them.
     pub kinds: Vec<Option<String>>,
-    gpus_by_kind: Vec<IndexSet>,
+    pub gpus_by_kind: Vec<IndexSet>,
+    /// Whether some GPU is nearer to some cores, and whether some GPUs are better linked than others.
+    pub has_locality: bool,
+    pub has_uneven_links: bool,
     pub total: Amount,
     pub free: Amount,
-    free_cores: IndexSet,
-    free_gpus: IndexSet,
+    pub free_cores: IndexSet,
+    /// Those that no job has, whole or in part.
+    pub free_gpus: IndexSet,
     pub holdings: Vec<Holding>,
 }
 
@@ -71,6 +80,8 @@ impl Node {
         let mut node = Self {
             gpus_by_kind: kinds.iter().map(of_kind).collect(),
             kinds,
+            has_locality: gpus.iter().any(|gpu| !gpu.cores.is_empty()),
+            has_uneven_links: has_uneven_links(gpus),
             setup,
             availability,
             total: Amount::default(),
@@ -88,14 +99,11 @@ impl Node {
 
     /// Works out what is free from the holdings, which may overlap once a suspended job resumes.
     pub fn recount(&mut self) {
-        let held = |part: fn(&Holding) -> &IndexSet| {
-            let bounds = self.holdings.iter().flat_map(|holding| part(holding).bounds()).copied();
-            IndexSet::from_bounds(bounds.collect()).unwrap_or_default()
-        };
-        let setup = &self.setup;
-        let usable_cores = IndexSet::below(setup.hardware.cores()).difference(&setup.reserved_cores);
-        self.free_cores = usable_cores.difference(&held(|holding| &holding.cores));
-        self.free_gpus = IndexSet::below(setup.gpus.len() as u32).difference(&held(|holding| &holding.gpus));
+        let (setup, holdings) = (&self.setup, || self.holdings.iter());
+        self.free_cores = self.usable_cores().difference(&united(holdings().map(|holding| &holding.cores)));
+        self.free_gpus = IndexSet::below(setup.gpus.len() as u32)
+            .difference(&united(holdings().map(|holding| &holding.gpus)))
+            .difference(&shared_gpus(holdings().flat_map(|holding| &holding.portions)).collect());
         let held_memory: u64 = self.holdings.iter().map(|holding| holding.memory_mb).sum();
         let memory_mb = setup.hardware.memory_mb.saturating_sub(setup.reserved_memory_mb + held_memory);
         self.free = self.amount(&self.free_cores, &self.free_gpus, memory_mb);
@@ -115,6 +123,8 @@ impl Node {
         for (kind, count) in self.kinds.iter().zip(self.total.gpus) {
             tres.add_gpus(kind.as_deref(), count.into());
         }
+        let shared = [SHARD, MPS].map(|name| Gpu::count_shared(&self.setup.gpus, name));
+        shared.iter().flatten().chain(&self.setup.counted).for_each(|gres| tres.add_gres(gres));
         tres
     }
 
@@ -124,36 +134,48 @@ impl Node {
         self.holdings.iter().filter(bars).map(|holding| holding.until).max()
     }
 
-    /// Picks the cores and GPUs for an amount that is free: GPUs near each other, and cores near them.
-    pub fn pick(&self, amount: &Amount, tasks: u32) -> NodeShare {
-        let gpus =
-            self.gpus_by_kind.iter().zip(amount.gpus).fold(IndexSet::default(), |gpus, (of_kind, count)| {
-                gpus.union(&self.pick_gpus(&of_kind.intersection(&self.free_gpus), count.into()))
-            });
-        let gpu = |index: u32| &self.setup.gpus[index as usize];
-        let near = gpus.iter().fold(IndexSet::default(), |near, index| near.union(&gpu(index).cores));
-        let (near, far) = (self.free_cores.intersection(&near), self.free_cores.difference(&near));
-        NodeShare {
-            node: self.setup.name.clone(),
-            cores: near.iter().chain(far.iter()).take(amount.cores as usize).collect(),
-            cpus: amount.cores * self.setup.hardware.threads_per_core,
-            tasks,
-            memory_mb: amount.memory_mb,
-            gres: Gres::gpu_runs(gpus.iter().map(|index| gpu(index).kind.as_deref())),
-            portions: Vec::new(),
-            gpus,
-        }
+    pub fn usable_cores(&self) -> IndexSet {
+        IndexSet::below(self.setup.hardware.cores()).difference(&self.setup.reserved_cores)
     }
 
-    /// The smallest group with the same near cores that has enough, else the lowest numbered.
-    fn pick_gpus(&self, free: &IndexSet, count: usize) -> IndexSet {
-        let near = |index: u32| &self.setup.gpus[index as usize].cores;
-        let group = |index: u32| free.iter().filter(move |other| near(*other) == near(index));
-        let tightest =
-            free.iter().map(|index| (group(index).count(), index)).filter(|fit| fit.0 >= count).min();
-        match tightest {
-            Some((_, index)) => group(index).take(count).collect(),
-            None => free.iter().take(count).collect(),
-        }
+    pub fn gpu(&self, index: u32) -> &Gpu {
+        &self.setup.gpus[index as usize]
     }
+
+    /// Where an [`Amount`] counts this GPU.
+    pub fn slot_of(&self, gpu: u32) -> Option<usize> {
+        self.gpus_by_kind.iter().position(|of_kind| of_kind.contains(gpu))
+    }
+
+    /// A GPU that names no cores is near them all.
+    pub fn cores_near(&self, gpus: &IndexSet) -> IndexSet {
+        let all = IndexSet::below(self.setup.hardware.cores());
+        united(
+            gpus.iter()
+                .map(|gpu| &self.gpu(gpu).cores)
+                .map(|cores| if cores.is_empty() { &all } else { cores }),
+        )
+    }
+
+    pub fn links(&self, from: u32, to: u32) -> u32 {
+        self.gpu(from).links.get(to as usize).copied().filter(|_| from != to).unwrap_or(0)
+    }
+
+    pub fn rule(&self, name: &str) -> Option<&GresRule> {
+        self.setup.gres_rules.iter().find(|rule| rule.name == name)
+    }
+
+    pub fn is_explicit(&self, name: &str) -> bool {
+        self.rule(name).is_some_and(|rule| rule.explicit)
+    }
+}
+
+/// Behind an NVSwitch, or with no NVLink at all, every pair is as good as any other.
+fn has_uneven_links(gpus: &[Gpu]) -> bool {
+    let of_gpu = |(from, gpu): (usize, &Gpu)| {
+        let others = (0..gpus.len()).filter(move |to| *to != from);
+        others.map(|to| gpu.links.get(to).copied().unwrap_or(0)).collect::<Vec<_>>()
+    };
+    let mut links = gpus.iter().enumerate().flat_map(of_gpu);
+    links.next().is_some_and(|first| links.any(|other| other != first))
 }

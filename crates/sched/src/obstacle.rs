@@ -14,7 +14,10 @@ pub enum Unfit {
     Layout,
     TmpDisk,
     Gpus,
+    Shares,
+    Gres,
     Cpus,
+    Sockets,
     Memory,
 }
 
@@ -84,6 +87,9 @@ impl fmt::Display for Unfit {
             Self::Layout => "with too few sockets, cores or threads",
             Self::TmpDisk => "with too little temporary disk",
             Self::Gpus => "with too few GPUs of the type asked for",
+            Self::Shares => "with no GPU that has enough shards or MPS",
+            Self::Gres => "with too little of a generic resource",
+            Self::Sockets => "whose sockets cannot hold the CPUs and GPUs as asked",
             Self::Cpus => "with too few CPUs",
             Self::Memory => "with too little memory",
         })

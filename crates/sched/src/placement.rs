@@ -2,24 +2,41 @@
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
+use std::sync::Arc;
+
+use sluice_model::allocation::NodeShare;
 
 use crate::amount::Amount;
 use crate::cluster::Cluster;
-use crate::demand::{Counts, Demand, Pool, Room};
-use crate::node::NodeIndex;
+use crate::demand::{Counts, Demand, Pool, Room, Taken};
+use crate::node::{Node, NodeIndex};
+use crate::offer::Offer;
+use crate::pick;
 
 /// A job's part of one node.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub struct Part {
     pub node: NodeIndex,
     pub amount: Amount,
     pub tasks: u32,
+    /// Picked at once if the offer was exact, and otherwise not until the job starts.
+    pub share: Option<Arc<NodeShare>>,
 }
 
-#[derive(Clone, Copy)]
+impl Part {
+    /// What the job gets if it starts now.
+    pub fn pick(&self, node: &Node) -> NodeShare {
+        match &self.share {
+            Some(share) => NodeShare::clone(share),
+            None => pick::plainly(node, &node.free_cores, &node.free_gpus, &self.amount, self.tasks),
+        }
+    }
+}
+
+#[derive(Clone)]
 struct Candidate {
     node: NodeIndex,
-    offer: Amount,
+    offer: Offer,
     room: Room,
 }
 
@@ -71,7 +88,7 @@ pub fn place(
     cluster: &Cluster,
     order: &[NodeIndex],
     wanted: u32,
-    offer: impl Fn(NodeIndex) -> Option<Amount>,
+    offer: impl Fn(NodeIndex) -> Option<Offer>,
 ) -> Option<Vec<Part>> {
     let counts = &demand.counts;
     if order.len() < counts.min_nodes as usize {
@@ -79,8 +96,10 @@ pub fn place(
     }
     let candidate = |node: NodeIndex| {
         let offer = offer(node)?;
-        Some(Candidate { node, offer, room: counts.room(&cluster.nodes[node], &offer).ok()? })
+        Some(Candidate { node, room: counts.room(&cluster.nodes[node], &offer).ok()?, offer })
     };
+    let best_linked_first = counts.wants.topology_fit.then(|| by_scatter(order, counts, cluster));
+    let order = best_linked_first.as_deref().unwrap_or(order);
     let choice = if counts.contiguous {
         choose_neighbours(demand, pool, order, wanted, candidate)?
     } else {
@@ -96,6 +115,16 @@ pub fn place(
         }
     };
     divide(choice.taken, counts, cluster)
+}
+
+/// Within each weight, the nodes whose free GPUs are closest together come first.
+fn by_scatter(order: &[NodeIndex], counts: &Counts, cluster: &Cluster) -> Vec<NodeIndex> {
+    let (mut order, gpus) = (order.to_vec(), counts.usual_gpus_per_node());
+    order.sort_by_cached_key(|index| {
+        let node = &cluster.nodes[*index];
+        (node.setup.weight, pick::gpus::scatter(node, gpus))
+    });
+    order
 }
 
 /// The nodes that the job requires, and enough with each counted feature.
@@ -143,9 +172,9 @@ fn choose_largest(
         Reverse(gpus + share(candidate.room.tasks, seed.left.tasks))
     };
     others.sort_by_cached_key(|candidate| (cluster.nodes[candidate.node].setup.weight, roominess(candidate)));
-    seed.filled(others.iter().copied(), wanted, counts).or_else(|| {
+    seed.filled(others.iter().cloned(), wanted, counts).or_else(|| {
         others.sort_by_cached_key(roominess);
-        seed.filled(others.iter().copied(), wanted, counts)
+        seed.filled(others.iter().cloned(), wanted, counts)
     })
 }
 
@@ -169,7 +198,7 @@ fn choose_neighbours(
                 .all(|(featured, least)| count(&|node| featured.contains(node)) >= *least as usize)
     };
     candidates.chunk_by(|a, b| a.node + 1 == b.node).find_map(|run| {
-        let from = |first: usize| empty.filled(run[first..].iter().copied(), wanted, &demand.counts);
+        let from = |first: usize| empty.filled(run[first..].iter().cloned(), wanted, &demand.counts);
         (0..run.len()).map_while(from).find(has_named)
     })
 }
@@ -206,8 +235,11 @@ fn divide(mut taken: Vec<Candidate>, counts: &Counts, cluster: &Cluster) -> Opti
         parts.iter_mut().zip(dealt).for_each(|(part, gpus)| part.gpus[want] = gpus);
     }
     let take = |(candidate, part): (&Candidate, &Room)| {
-        let (amount, tasks) = counts.take(&cluster.nodes[candidate.node], &candidate.offer, part).ok()?;
-        Some(Part { node: candidate.node, amount, tasks })
+        let node = &cluster.nodes[candidate.node];
+        let Taken { amount, tasks, share } = counts.take(node, &candidate.offer, part).ok()?;
+        let vacancy = candidate.offer.vacancy.as_ref();
+        let plain = || vacancy.map(|vacant| pick::plainly(node, &vacant.cores, &vacant.gpus, &amount, tasks));
+        Some(Part { node: candidate.node, amount, tasks, share: share.or_else(plain).map(Arc::new) })
     };
     taken.iter().zip(&parts).map(take).collect()
 }

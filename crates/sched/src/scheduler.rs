@@ -253,7 +253,7 @@ impl Scheduler {
         }
         let decision = self.starting.pop()?;
         let (pass, world) = self.current_pass(now);
-        pass.note_start(&decision, now);
+        pass.note_start(&decision, world);
         let start = describe(
             &world.queue.jobs[&decision.job].standing,
             now,
@@ -349,7 +349,7 @@ fn describe(
     world: World<'_>,
 ) -> Start {
     let class = &world.queue.classes[&class];
-    let shares = parts.iter().map(|part| world.cluster.nodes[part.node].pick(&part.amount, part.tasks));
+    let shares = parts.iter().map(|part| part.pick(&world.cluster.nodes[part.node]));
     Start {
         job: job.job,
         at,

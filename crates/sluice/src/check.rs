@@ -62,7 +62,7 @@ impl Findings {
     }
 
     fn gpus(config: &Config) -> usize {
-        config.nodes.iter().flat_map(|node| &node.gres).map(|gres| gres.count as usize).sum()
+        config.nodes.iter().map(|node| node.configured_gpus().len()).sum()
     }
 
     fn text(&self) -> String {

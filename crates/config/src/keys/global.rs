@@ -15,7 +15,8 @@ pub const KEYS: &[Key] = &[
     unsupported("AccountingStorageExternalHost", FEDERATION),
     not_needed("AccountingStorageParameters", DATABASE),
     honoured("AccountingStoragePort").or("6819"),
-    honoured("AccountingStorageTRES").note("`gres/gpu` and its types; `gpu` is an alias of `gres/gpu`"),
+    honoured("AccountingStorageTRES")
+        .note("generic resources and their types; `gpu` is an alias of `gres/gpu`"),
     honoured("AccountingStorageType").one_of(words::ACCOUNTING_TYPES),
     by_word("AccountingStoreFlags").list_of(words::STORE_FLAGS),
     unsupported("AcctGatherEnergyType", GATHERING),
@@ -61,7 +62,7 @@ pub const KEYS: &[Key] = &[
     unsupported("FairShareDampeningFactor", FAIR_SHARE).or("1"),
     unsupported("FederationParameters", FEDERATION),
     honoured("FirstJobId").or("1"),
-    honoured("GresTypes").note("`gpu` only; any other name is a warning"),
+    honoured("GresTypes"),
     unsupported("GpuFreqDef", FREQUENCY),
     not_needed("GroupUpdateForce", TUNING).or("1"),
     not_needed("GroupUpdateTime", TUNING).seconds("600"),

@@ -9,7 +9,6 @@ mod words;
 
 use crate::problems::excerpt;
 use crate::values::is_any_of;
-pub(crate) use reasons::ONLY_GPUS;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Class {

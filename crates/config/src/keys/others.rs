@@ -18,7 +18,7 @@ pub const NODE: &[Key] = &[
     honoured("CpuSpecList"),
     alias("Feature", "Features"),
     honoured("Features"),
-    honoured("Gres").note("GPUs only; another resource is dropped with a warning"),
+    honoured("Gres"),
     honoured("MemSpecLimit"),
     honoured("NodeAddr"),
     honoured("NodeHostname"),
@@ -125,15 +125,15 @@ pub const OVERSUBSCRIBE: &[Key] = &[
 
 pub const GRES: &[Key] = &[
     honoured("AutoDetect").one_of(AUTODETECT),
-    honoured("Cores"),
+    honoured("Cores").note("for GPUs"),
     honoured("Count"),
     alias("CPUs", "Cores"),
     honoured("File"),
     alias("Files", "File"),
     honoured("Flags").list_of(GRES_FLAGS),
-    unsupported("Links", "GPUs are chosen without regard to the links between them"),
+    honoured("Links").note("for GPUs"),
     honoured("MultipleFiles"),
-    honoured("Name").note("`gpu` only; a line for another resource is passed over with a warning"),
+    honoured("Name"),
     honoured("NodeName"),
     honoured("Type"),
 ];
@@ -155,9 +155,9 @@ pub const GRES_FLAGS: &[Key] = &[
     honoured("nvidia_gpu_env"),
     honoured("opencl_env"),
     not_needed("CountOnly", "a line without File only counts"),
-    unsupported("all_sharing", "GPUs are not shared"),
-    unsupported("one_sharing", "GPUs are not shared"),
-    unsupported("explicit", "a job that gets a whole node gets its GPUs"),
+    honoured("all_sharing"),
+    honoured("one_sharing"),
+    honoured("explicit"),
 ];
 
 pub const CGROUP: &[Key] = &[

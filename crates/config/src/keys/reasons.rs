@@ -34,4 +34,3 @@ pub const STANDBY: &str = "only the first controller is used";
 pub const STEPS: &str = "there is no srun or salloc";
 pub const SWITCH: &str = "network adapters and IMEX channels are not managed";
 pub const TOPOLOGY: &str = "placement treats the network as flat";
-pub const ONLY_GPUS: &str = "GPUs are the only generic resource, and jobs that ask for another are refused";

@@ -224,10 +224,10 @@ pub const SELECT: &[Key] = &[
     unsupported("CR_CORE_DEFAULT_DIST_BLOCK", PLACEMENT),
     unsupported("CR_NO_DIST_TOPO_BLOCK", PLACEMENT),
     unsupported("CR_Pack_Nodes", PLACEMENT),
-    unsupported("ENFORCE_BINDING_GRES", PLACEMENT),
-    unsupported("LL_SHARED_GRES", "GPUs are not shared"),
-    unsupported("MULTIPLE_SHARING_GRES_PJ", "GPUs are not shared"),
-    unsupported("ONE_TASK_PER_SHARING_GRES", "GPUs are not shared"),
+    honoured("ENFORCE_BINDING_GRES"),
+    honoured("LL_SHARED_GRES"),
+    honoured("MULTIPLE_SHARING_GRES_PJ"),
+    honoured("ONE_TASK_PER_SHARING_GRES"),
 ];
 
 pub const CONTROLLER: &[Key] = &[

@@ -1,10 +1,10 @@
 //! `NodeName=`, `NodeSet=` and `DownNodes=` lines.
 
+pub(crate) mod gres;
 mod hardware;
 
 use std::collections::{HashMap, HashSet};
 
-use sluice_model::gres::{GPU, Gres, MAX_GPU_KINDS_PER_NODE, MAX_GPUS_PER_NODE};
 use sluice_model::hostlist::sort_key;
 use sluice_model::node::{InitialState, NodeSpec};
 
@@ -76,11 +76,13 @@ fn read_line(fields: &Fields, default_port: u16, room: usize, budget: &NameBudge
         budget.expand(&list)?.iter().map(|port| values::port(port)).collect()
     });
     let (hardware, reserved_cores, reserved_memory_mb) = hardware::read(fields);
+    let (gres, gres_rules) = fields.value("Gres", |text| gres::read(bounded(text)?, fields));
     let shared = NodeSpec {
         hardware,
         reserved_cores,
         reserved_memory_mb,
-        gres: fields.value("Gres", |text| gpus(text, fields)),
+        gres,
+        gres_rules,
         features: fields.value("Features", features),
         weight: fields.value("Weight", values::or_unlimited(values::number)).unwrap_or(u32::MAX),
         state: fields.value("State", values::parsed),
@@ -163,41 +165,6 @@ fn add_feature(features: &mut Vec<String>, feature: &str) {
     if !features.iter().any(|known| known == feature) {
         features.push(feature.into());
     }
-}
-
-/// The GPUs of a `Gres=` list, one item a type.
-fn gpus(text: &str, fields: &Fields) -> Parsed<Vec<Gres>> {
-    // `slurmd -C` and scontrol print the sockets after a count, `gpu:8(S:0,1)`, and admins paste that.
-    let list: String = bounded(text)?.split(['(', ')']).step_by(2).collect();
-    let mut gpus: Vec<Gres> = Vec::new();
-    for item in values::items(&list) {
-        let (name, rest) = item.split_at(item.find(':').unwrap_or(item.len()));
-        if !name.eq_ignore_ascii_case(GPU) {
-            fields.warn("Gres", format!("Gres={} is not supported: {}", excerpt(item), keys::ONLY_GPUS));
-            continue;
-        }
-        if rest.contains(":no_consume") {
-            fields.warn("Gres", "no_consume is not supported: a GPU serves one job at a time");
-        }
-        let gres: Gres = values::parsed(&format!("{GPU}{}", rest.replace(":no_consume", "")))?;
-        gres.kind.as_deref().map(values::name).transpose()?;
-        match gpus.iter_mut().find(|known| known.kind == gres.kind) {
-            Some(known) => known.count = known.count.saturating_add(gres.count),
-            None if gres.count > 0 => gpus.push(gres),
-            None => {}
-        }
-    }
-    check_gpu_limits(&gpus).map(|()| gpus)
-}
-
-pub(crate) fn check_gpu_limits(gpus: &[Gres]) -> Parsed<()> {
-    if gpus.iter().map(|gres| u128::from(gres.count)).sum::<u128>() > MAX_GPUS_PER_NODE as u128 {
-        return Err(format!("a node has at most {MAX_GPUS_PER_NODE} GPUs"));
-    }
-    if gpus.len() > MAX_GPU_KINDS_PER_NODE {
-        return Err(format!("a node has at most {MAX_GPU_KINDS_PER_NODE} types of GPU"));
-    }
-    Ok(())
 }
 
 pub(crate) fn read_sets(

@@ -34,9 +34,9 @@ pub(super) fn check_length(what: &str, text: &str) -> Result<(), Rejection> {
 
 /// The bounds on what a job or step asks for.
 pub(super) fn check_resources(resources: &Resources) -> Result<(), Rejection> {
-    let gres =
-        || resources.gres_per_node.iter().chain(&resources.gres_per_job).chain(&resources.gres_per_task);
-    if gres().count() > MAX_GRES_TERMS {
+    let Resources { gres_per_node, gres_per_job, gres_per_socket, gres_per_task, .. } = resources;
+    let gres = || [gres_per_node, gres_per_job, gres_per_socket, gres_per_task].into_iter().flatten();
+    if gres().count().max(resources.gres_flags.len()) > MAX_GRES_TERMS {
         return Err(RejectionKind::InvalidRequest.because("the list of generic resources is too long"));
     }
     let mut names = gres().flat_map(|gres| [Some(&gres.name), gres.kind.as_ref()]).flatten();

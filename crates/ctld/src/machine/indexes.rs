@@ -213,6 +213,8 @@ impl Machine {
                 // A suspended job lends out its cores, but its memory and GPUs stay full of its data.
                 cores: if suspended { IndexSet::default() } else { share.cores.clone() },
                 gpus: share.gpus.clone(),
+                counted: share.counted().cloned().collect(),
+                portions: share.portions.clone(),
                 memory_mb: share.memory_mb,
                 until: if suspended { sluice_model::time::Timestamp::NEVER } else { until },
             };

@@ -31,6 +31,7 @@ fn policy(config: &Config) -> Policy {
         least_loaded: scheduling.least_loaded,
         one_task_per_core: scheduling.one_task_per_core,
         max_tasks_per_node: jobs.max_tasks_per_node,
+        gres: config.gres.clone(),
         default_memory: jobs.default_memory,
         max_memory: jobs.max_memory,
         default_cpus_per_gpu: jobs.default_cpus_per_gpu,

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use sluice_model::gres::GPU;
+use sluice_model::gres::{GPU, MPS, SHARD};
 use sluice_model::ids::{AttemptId, JobId};
 use sluice_model::node::{Gpu, NodeSpec};
 use sluice_model::time::Timestamp;
@@ -85,7 +85,12 @@ impl Node {
             Some((format!("gres/gpu:{kind}"), of_kind.count() as u64, gres.count))
         });
         let total = ("gres/gpu".to_owned(), found.len() as u64, configured().map(|gres| gres.count).sum());
-        let (name, has, needs) = [total].into_iter().chain(typed).find(|(_, has, needs)| has < needs)?;
+        let shared = [SHARD, MPS].map(|name| {
+            let needs = self.spec.gres.iter().filter(|gres| gres.name == name).map(|gres| gres.count).sum();
+            (format!("gres/{name}"), found.iter().map(|gpu| u64::from(gpu.capacity(name))).sum(), needs)
+        });
+        let (name, has, needs) =
+            [total].into_iter().chain(typed).chain(shared).find(|(_, has, needs)| has < needs)?;
         Some(format!("{name} count reported lower than configured ({has} < {needs})"))
     }
 
@@ -94,10 +99,7 @@ impl Node {
         if self.gpu_shortfall(&self.record.gpus).is_none() {
             return self.record.gpus.clone();
         }
-        let configured = self.spec.gres.iter().filter(|gres| gres.name == GPU);
-        configured
-            .flat_map(|gres| vec![Gpu { kind: gres.kind.clone(), ..Gpu::default() }; gres.count as usize])
-            .collect()
+        self.spec.configured_gpus()
     }
 
     pub fn setup(&self) -> NodeSetup {
@@ -107,6 +109,8 @@ impl Node {
             reserved_cores: self.spec.reserved_cores.clone(),
             reserved_memory_mb: self.spec.reserved_memory_mb,
             gpus: self.gpus(),
+            counted: self.spec.gres.iter().filter(|gres| gres.is_counted()).cloned().collect(),
+            gres_rules: self.spec.gres_rules.clone(),
             features: self.active_features().to_vec(),
             weight: self.record.weight.unwrap_or(self.spec.weight),
         }

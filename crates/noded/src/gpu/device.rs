@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use sluice_config::{GpuEnvironment, GpuLine};
+use sluice_config::{GpuEnvironment, GpuLine, Links};
 use sluice_model::index_set::IndexSet;
 use sluice_model::node::Gpu;
 
@@ -23,12 +23,21 @@ pub struct Device {
     pub near_cpus: IndexSet,
     /// From gres.conf, numbered as in a job's share. These win.
     pub near_cores: IndexSet,
+    /// `None` for a MIG instance, which reaches no other.
+    pub links: Option<Links>,
     pub flags: Option<GpuEnvironment>,
 }
 
 impl Device {
     pub fn amended(self, line: &GpuLine) -> Self {
-        Self { kind: line.kind.clone(), near_cores: line.cores.clone(), flags: line.environment, ..self }
+        let links = line.links.clone().or(self.links);
+        Self {
+            links,
+            kind: line.kind.clone(),
+            near_cores: line.cores.clone(),
+            flags: line.environment,
+            ..self
+        }
     }
 
     /// The type it has where slurm.conf gives none: gres.conf's, or else `h100` or `3g.40gb`.
@@ -54,6 +63,10 @@ impl Device {
         let default =
             GpuEnvironment { nvidia: true, amd: unknown, intel: unknown, opencl: unknown, uuid: false };
         self.flags.unwrap_or(default)
+    }
+
+    pub fn links_to(&self, other: &Self) -> Option<u32> {
+        self.links.as_ref()?.to_each.get(other.links.as_ref()?.own_number).copied()
     }
 
     /// `cores` has the CPUs of each configured core.

@@ -1,7 +1,9 @@
 //! The node's GPUs: which it has, which jobs may ask for, and how a job is shown and kept to its own.
 
 mod device;
+mod nvlink;
 pub mod nvml;
+mod others;
 mod portions;
 #[cfg(test)]
 mod tests;
@@ -18,6 +20,7 @@ use sluice_model::index_set::IndexSet;
 use sluice_model::node::{Gpu, NodeSpec};
 
 pub use self::device::Device;
+use self::others::Others;
 pub use self::portions::PORTION_VARIABLES;
 use crate::cgroup::DeviceNumber;
 
@@ -56,6 +59,10 @@ impl Found {
         found
             .devices
             .sort_by(|a, b| hostlist::sort_key(&first_file(a)).cmp(&hostlist::sort_key(&first_file(b))));
+        // Links tell each GPU's place on the bus, which its file's number need not.
+        if found.devices.iter().all(|device| device.links.is_some()) {
+            found.devices.sort_by_key(|device| device.links.as_ref().map(|links| links.own_number));
+        }
         // CUDA would count a GPU that is left out, and the job's numbers would then mean others.
         let folders = found.devices.iter().filter_map(|device| device.files.first()?.parent());
         found.guarded = folders.collect::<BTreeSet<_>>().into_iter().flat_map(nvidia_files).collect();
@@ -85,6 +92,7 @@ pub struct Inventory {
     found: Found,
     /// What the node registers, each with its position in `found`.
     offered: Vec<(usize, Gpu)>,
+    others: Others,
     /// Positions of the registered list that meant another device when they were granted.
     pub disputed: IndexSet,
 }
@@ -115,7 +123,16 @@ impl Inventory {
             Found::from_lines(&lines)
         };
         found.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        Ok(Self::offer(found, wanted, cores))
+        let other_lines: Vec<_> = ours.iter().filter_map(|line| line.other.as_ref()).collect();
+        let mut inventory =
+            Self { others: Others::find(&node.gres, &other_lines), ..Self::offer(found, wanted, cores) };
+        inventory.divide(&node.gres, &other_lines);
+        Ok(inventory)
+    }
+
+    /// How the node's resources other than GPUs fall short of those configured.
+    pub fn shortfall(&self) -> Option<String> {
+        self.others.shortfall.clone()
     }
 
     /// Offers at most the count that slurm.conf gives each type.
@@ -140,7 +157,14 @@ impl Inventory {
                 ));
             }
         }
-        Self { found, offered, disputed: IndexSet::default() }
+        let devices: Vec<_> = offered.iter().map(|(position, _)| &found.devices[*position]).collect();
+        for ((_, gpu), device) in offered.iter_mut().zip(&devices) {
+            gpu.links = devices.iter().map(|other| device.links_to(other).unwrap_or(0)).collect();
+            if gpu.links.iter().all(|links| *links == 0) {
+                gpu.links.clear();
+            }
+        }
+        Self { found, offered, ..Self::default() }
     }
 
     pub fn registered(&self) -> Vec<Gpu> {

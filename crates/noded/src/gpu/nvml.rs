@@ -10,10 +10,11 @@ use anyhow::{Context, ensure};
 use nvml_wrapper::Nvml;
 use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
 use nvml_wrapper_sys::bindings::NVML_DEVICE_MIG_ENABLE;
+use sluice_config::Links;
 use sluice_model::index_set::IndexSet;
 use sluice_model::node::MAX_CPUS_PER_NODE;
 
-use super::{Device, Found, nvidia_files};
+use super::{Device, Found, nvidia_files, nvlink};
 
 /// Time enough to wake every GPU, and well within the default `SlurmdTimeout`.
 const ANSWER_LIMIT: Duration = Duration::from_secs(90);
@@ -33,8 +34,9 @@ fn ask(library: Option<&Path>, driver_root: &Path) -> anyhow::Result<Found> {
     }
     let nvml = builder.init().map_err(|error| anyhow::anyhow!("cannot load NVML: {error}"))?;
     let mut found = Found::default();
-    for index in 0..nvml.device_count().context("NVML cannot count the GPUs")? {
-        match devices_at(&nvml, index, driver_root) {
+    let count = nvml.device_count().context("NVML cannot count the GPUs")?;
+    for (index, to_each) in (0..).zip(nvlink::between_all(&nvml, count)) {
+        match devices_at(&nvml, index, Links { own_number: index as usize, to_each }, driver_root) {
             Ok((devices, is_partitioned)) => {
                 found.devices.extend(devices);
                 found.ordinals_mislead |= is_partitioned;
@@ -52,7 +54,12 @@ fn ask(library: Option<&Path>, driver_root: &Path) -> anyhow::Result<Found> {
 }
 
 /// The GPU itself or else its MIG instances, and whether it is in MIG mode.
-fn devices_at(nvml: &Nvml, index: u32, driver_root: &Path) -> anyhow::Result<(Vec<Device>, bool)> {
+fn devices_at(
+    nvml: &Nvml,
+    index: u32,
+    links: Links,
+    driver_root: &Path,
+) -> anyhow::Result<(Vec<Device>, bool)> {
     let gpu = nvml.device_by_index(index)?;
     let minor = gpu.minor_number()?;
     let whole = Device {
@@ -60,6 +67,7 @@ fn devices_at(nvml: &Nvml, index: u32, driver_root: &Path) -> anyhow::Result<(Ve
         uuid: Some(gpu.uuid()?),
         files: vec![existing(driver_root.join(format!("dev/nvidia{minor}")))?],
         near_cpus: near_cpus(&gpu),
+        links: Some(links),
         ..Device::default()
     };
     match gpu.mig_mode() {
@@ -109,7 +117,7 @@ fn instance(
             format!("{}g.{}gb", size.gpu_instance_slice_count, size.memory_size_mb.div_ceil(1024))
         }
     };
-    Ok(Device { profile: Some(profile), uuid: Some(handle.uuid()?), files, ..parent.clone() })
+    Ok(Device { profile: Some(profile), uuid: Some(handle.uuid()?), files, links: None, ..parent.clone() })
 }
 
 fn existing(path: PathBuf) -> anyhow::Result<PathBuf> {

@@ -17,7 +17,7 @@ fn kinds(inventory: &Inventory) -> String {
 
 fn line(kind: &str, files: &[&Path]) -> GpuLine {
     let devices = files.iter().map(|file| vec![file.into()]).collect();
-    GpuLine { kind: Some(kind.into()), devices, cores: IndexSet::default(), environment: None }
+    GpuLine { kind: Some(kind.into()), devices, cores: IndexSet::default(), environment: None, links: None }
 }
 
 #[test]

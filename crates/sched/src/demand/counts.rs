@@ -2,22 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use sluice_model::gres::{GPU, Gres, MAX_GPU_KINDS_PER_NODE};
 use sluice_model::partition::Partition;
 use sluice_model::rejection::{Rejection, RejectionKind};
 use sluice_model::resources::{Memory, MemoryUnit, Resources, Sharing};
 
+use super::wants::{GpuWant, Wants, bad_gres};
 use crate::policy::Policy;
-
-/// The GPUs of one type that a job wants. If `per_job` is set, the other two are zero.
-#[derive(Debug, Default)]
-pub struct GpuWant {
-    /// `None` takes any.
-    pub kind: Option<String>,
-    pub per_node: u32,
-    pub per_task: u32,
-    pub per_job: u32,
-}
 
 #[derive(Debug)]
 pub struct Counts {
@@ -50,8 +40,10 @@ pub struct Counts {
     pub memory_is_consumed: bool,
     /// `MaxMemPerNode`
     pub max_memory_per_node_mb: u64,
-    /// Typed ones first, so that a want for any type takes what they leave.
-    pub gpus: Vec<GpuWant>,
+    pub wants: Wants,
+    /// The fewest sockets of each node that its GPUs per socket are on; zero without any.
+    pub sockets: u32,
+    pub tasks_per_socket: Option<u32>,
     pub whole_nodes: bool,
     pub exclusive_user: bool,
     pub contiguous: bool,
@@ -60,44 +52,12 @@ pub struct Counts {
     pub least_loaded: bool,
 }
 
-fn bad_gres(why: impl Into<String>) -> Rejection {
-    RejectionKind::InvalidGres.because(why)
-}
-
 /// `dividend / divisor`, which must be exact.
 fn exactly(dividend: u32, divisor: u32, what: &str) -> Result<u32, Rejection> {
     dividend
         .is_multiple_of(divisor)
         .then(|| dividend / divisor)
         .ok_or_else(|| bad_gres(format!("{what} must divide evenly")))
-}
-
-fn gpu_wants(resources: &Resources) -> Result<Vec<GpuWant>, Rejection> {
-    type Field = fn(&mut GpuWant) -> &mut u32;
-    let lists: [(&[Gres], Field); 3] = [
-        (&resources.gres_per_node, |want| &mut want.per_node),
-        (&resources.gres_per_task, |want| &mut want.per_task),
-        (&resources.gres_per_job, |want| &mut want.per_job),
-    ];
-    let mut wants: Vec<GpuWant> = Vec::new();
-    for (list, field) in lists {
-        for gres in list.iter().filter(|gres| gres.count > 0) {
-            if gres.name != GPU {
-                return Err(bad_gres(format!("no node has the resource {}", gres.name)));
-            }
-            let at = wants.iter().position(|want| want.kind == gres.kind).unwrap_or_else(|| {
-                wants.push(GpuWant { kind: gres.kind.clone(), ..GpuWant::default() });
-                wants.len() - 1
-            });
-            *field(&mut wants[at]) =
-                gres.count.try_into().map_err(|_| bad_gres(format!("{gres} is too many")))?;
-            if wants.len() > MAX_GPU_KINDS_PER_NODE {
-                return Err(bad_gres(format!("a job may name at most {MAX_GPU_KINDS_PER_NODE} GPU types")));
-            }
-        }
-    }
-    wants.sort_by_key(|want| want.kind.is_none());
-    Ok(wants)
 }
 
 impl Counts {
@@ -134,7 +94,9 @@ impl Counts {
             memory: None,
             memory_is_consumed: policy.memory_is_consumed,
             max_memory_per_node_mb: u64::MAX,
-            gpus: gpu_wants(resources)?,
+            wants: Wants::new(resources, &policy.gres)?,
+            sockets: 0,
+            tasks_per_socket: given(resources.tasks_per_socket),
             whole_nodes,
             exclusive_user: !whole_nodes
                 && (resources.sharing == Sharing::ExclusiveUser || partition.exclusive_user),
@@ -142,26 +104,65 @@ impl Counts {
             chooses_among_listed: false,
             least_loaded: partition.least_loaded || policy.least_loaded,
         };
+        counts.relate_sockets(resources)?;
         let implied_nodes = counts.relate_gpus(resources)?;
-        counts.count_nodes(resources, implied_nodes, partition)?;
+        let tasks_per_node = counts.tasks_per_node(resources)?;
+        counts.count_nodes(resources, implied_nodes, tasks_per_node, partition)?;
         counts.choose_memory(resources, partition, policy)?;
         Ok(counts)
+    }
+
+    /// Turns GPUs per socket into GPUs per node, and with GPUs per task into tasks per socket.
+    fn relate_sockets(&mut self, resources: &Resources) -> Result<(), Rejection> {
+        for want in self.wants.gpus.iter_mut().filter(|want| want.per_socket > 0) {
+            let sockets = resources.min_sockets.filter(|sockets| *sockets > 0);
+            self.sockets = sockets.ok_or_else(|| bad_gres("--gpus-per-socket needs --sockets-per-node"))?;
+            let per_node = want.per_socket.saturating_mul(self.sockets);
+            if ![0, per_node].contains(&std::mem::replace(&mut want.per_node, per_node)) {
+                return Err(bad_gres("the GPUs per node must be --gpus-per-socket times --sockets-per-node"));
+            }
+            if want.per_task > 0 {
+                let tasks = exactly(want.per_socket, want.per_task, "--gpus-per-socket by --gpus-per-task")?;
+                if self.tasks_per_socket.replace(tasks).is_some_and(|given| given != tasks) {
+                    return Err(bad_gres(
+                        "--gpus-per-socket must be --ntasks-per-socket times --gpus-per-task",
+                    ));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// As given, or as follows from a resource that is counted both for each node and for each task.
+    fn tasks_per_node(&self, resources: &Resources) -> Result<Option<u32>, Rejection> {
+        let mut tasks = resources.tasks_per_node.filter(|count| *count > 0);
+        for (per_task, per_node) in self.wants.by_task().filter(|(_, per_node)| *per_node > 0) {
+            let implied =
+                u32::try_from(per_node / per_task).ok().filter(|_| per_node.is_multiple_of(per_task));
+            if implied.is_none() || tasks.is_some_and(|tasks| Some(tasks) != implied) {
+                return Err(bad_gres(
+                    "a count for each node must be the count for each task times its tasks",
+                ));
+            }
+            tasks = implied;
+        }
+        Ok(tasks)
     }
 
     /// Turns a total of GPUs that another option divides into a task or node count, which it returns.
     fn relate_gpus(&mut self, resources: &Resources) -> Result<Option<u32>, Rejection> {
         if self.tasks_per_gpu > 0 {
             let tasks = self.tasks.take();
-            if self.gpus.iter().any(|want| want.per_task > 0) {
+            if self.wants.gpus.iter().any(|want| want.per_task > 0) {
                 return Err(bad_gres("--ntasks-per-gpu and --gpus-per-task exclude each other"));
-            } else if self.gpus.is_empty() {
+            } else if self.wants.gpus.is_empty() {
                 let tasks = tasks.ok_or_else(|| bad_gres("--ntasks-per-gpu needs GPUs or --ntasks"))?;
                 let per_job = exactly(tasks, self.tasks_per_gpu, "--ntasks by --ntasks-per-gpu")?;
-                self.gpus.push(GpuWant { per_job, ..GpuWant::default() });
+                self.wants.gpus.push(GpuWant { per_job, ..GpuWant::default() });
             }
         }
         let mut nodes = None;
-        for want in self.gpus.iter_mut().filter(|want| want.per_job > 0) {
+        for want in self.wants.gpus.iter_mut().filter(|want| want.per_job > 0) {
             if want.per_node > 0 {
                 nodes = Some(exactly(want.per_job, want.per_node, "--gpus by the GPUs per node")?);
             }
@@ -175,10 +176,10 @@ impl Counts {
                 want.per_job = 0;
             }
         }
-        let per_task = self.gpus.iter().any(|want| want.per_task > 0);
+        let per_task = self.wants.by_task().next().is_some();
         let counted = self.tasks.is_some() || resources.tasks_per_node.is_some();
         if per_task && !counted && resources.min_nodes.is_none() {
-            return Err(bad_gres("--gpus-per-task needs --ntasks, --ntasks-per-node or --gpus"));
+            return Err(bad_gres("a count for each task needs --ntasks, --ntasks-per-node or --gpus"));
         }
         self.tasks_are_given = per_task || counted || self.tasks_per_gpu > 0;
         Ok(nodes)
@@ -188,6 +189,7 @@ impl Counts {
         &mut self,
         resources: &Resources,
         implied: Option<u32>,
+        tasks_per_node: Option<u32>,
         partition: &Partition,
     ) -> Result<(), Rejection> {
         let listed = resources.required_nodes.iter().collect::<BTreeSet<_>>().len() as u32;
@@ -201,7 +203,7 @@ impl Counts {
             (min, max) = (min.min(tasks.max(required)), max.min(tasks.max(required)));
             self.tasks = Some(tasks.max(required));
         }
-        match (resources.tasks_per_node.filter(|count| *count > 0), self.tasks) {
+        match (tasks_per_node, self.tasks) {
             (Some(per_node), Some(tasks)) => {
                 self.most_tasks_per_node = self.most_tasks_per_node.min(per_node);
                 self.even_tasks = true;
@@ -215,7 +217,7 @@ impl Counts {
             let why = format!("the job needs at least {min} nodes and allows at most {max}");
             return Err(RejectionKind::InvalidNodeCount.because(why));
         }
-        let job_gpus = self.gpus.iter().fold(0_u32, |sum, want| sum.saturating_add(want.per_job));
+        let job_gpus = self.wants.gpus.iter().fold(0_u32, |sum, want| sum.saturating_add(want.per_job));
         let most_for_gpus = implied.or((job_gpus > 0).then_some(job_gpus)).unwrap_or(u32::MAX);
         if most_for_gpus < min || implied.is_some_and(|nodes| nodes > max) {
             return Err(bad_gres("--gpus does not match the node count: each node has at least one GPU"));
@@ -236,7 +238,7 @@ impl Counts {
     ) -> Result<(), Rejection> {
         let per_gpu = partition.default_memory_per_gpu_mb.or(policy.default_memory_per_gpu_mb);
         let per_gpu = per_gpu.map(|megabytes| Memory { megabytes, per: MemoryUnit::Gpu });
-        let applies = |memory: &Memory| memory.per != MemoryUnit::Gpu || !self.gpus.is_empty();
+        let applies = |memory: &Memory| memory.per != MemoryUnit::Gpu || !self.wants.gpus.is_empty();
         if resources.memory.is_some_and(|memory| !applies(&memory)) {
             return Err(bad_gres("--mem-per-gpu needs GPUs"));
         }
@@ -271,7 +273,18 @@ impl Counts {
         for_tasks.max(for_gpus).max(nodes.saturating_mul(self.min_cpus_per_node.into()))
     }
 
+    /// The whole GPUs on each node, if the job is divided evenly among the fewest.
+    pub fn usual_gpus_per_node(&self) -> u32 {
+        let nodes = self.min_nodes.max(1);
+        let tasks = self.tasks.map_or(self.least_tasks_per_node, |tasks| tasks.div_ceil(nodes));
+        let of_want = |want: &GpuWant| {
+            want.per_node.max(want.per_task.saturating_mul(tasks)).max(want.per_job.div_ceil(nodes))
+        };
+        self.wants.gpus.iter().map(of_want).fold(0, u32::saturating_add)
+    }
+
+    /// Whether it asks for whole ones.
     pub fn wants_gpus(&self) -> bool {
-        !self.gpus.is_empty()
+        !self.wants.gpus.is_empty()
     }
 }

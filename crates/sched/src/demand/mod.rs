@@ -1,21 +1,26 @@
 //! A job's options, resolved against one partition into what placement needs.
 
 mod counts;
+mod exact;
 mod share;
+mod wants;
 
 use std::collections::BTreeMap;
 
 use sluice_model::constraint::Constraint;
+use sluice_model::gres::Gres;
 use sluice_model::hostlist;
 use sluice_model::rejection::RejectionKind;
 use sluice_model::resources::{Memory, MemoryUnit, Resources};
 use sluice_model::tres::Tres;
 
 pub use self::counts::Counts;
-pub use self::share::Room;
+pub use self::share::{Room, Taken};
+pub use self::wants::{GpuWant, SharedWant, Want};
 use crate::cluster::{Cluster, NodeSet, PartitionIndex};
 use crate::node::{Availability, Node, NodeIndex};
 use crate::obstacle::{Obstacle, Unfit};
+use crate::offer::Offer;
 use crate::placement::place;
 use crate::policy::Policy;
 
@@ -129,7 +134,11 @@ impl Demand {
         if hardware.tmp_disk_mb < resources.tmp_disk_mb {
             return Err(Unfit::TmpDisk);
         }
-        self.counts.room(node, &node.total).map(drop)
+        self.counts.room(node, &self.all_of(node)).map(drop)
+    }
+
+    fn all_of(&self, node: &Node) -> Offer {
+        Offer::all_of(node, self.counts.is_exact_on(node))
     }
 
     /// Returns how many nodes pass the constraint.
@@ -156,7 +165,7 @@ impl Demand {
     fn fewest_empty_nodes(&self, cluster: &Cluster, usable: impl Fn(&Node) -> bool) -> Option<u32> {
         let in_pool = |pool: &Pool| {
             let order: Vec<_> = pool.nodes.ones().filter(|index| usable(&cluster.nodes[*index])).collect();
-            let offer = |index: NodeIndex| Some(cluster.nodes[index].total);
+            let offer = |index: NodeIndex| Some(self.all_of(&cluster.nodes[index]));
             place(self, pool, cluster, &order, self.counts.min_nodes, offer).map(|parts| parts.len() as u32)
         };
         self.pools.iter().filter_map(in_pool).min()
@@ -194,11 +203,15 @@ impl Demand {
         let nodes = u64::from(nodes.min(counts.max_nodes).max(counts.asked_nodes));
         let mut tres = Tres { nodes, ..Tres::default() };
         let spread_tasks = counts.tasks.map_or(nodes * u64::from(counts.least_tasks_per_node), u64::from);
-        for want in &counts.gpus {
+        for want in &counts.wants.gpus {
             let per_node = nodes.saturating_mul(want.per_node.into());
             let count =
                 per_node.max(spread_tasks.saturating_mul(want.per_task.into())).max(want.per_job.into());
             tres.add_gpus(want.kind.as_deref(), count.min(u32::MAX.into()));
+        }
+        for Want { name, kind, per_node, per_task } in counts.wants.others() {
+            let count = nodes.saturating_mul(*per_node).max(spread_tasks.saturating_mul(*per_task));
+            tres.add_gres(&Gres { name: name.clone(), kind: kind.clone(), count });
         }
         let gpus = tres.get(sluice_model::tres::GPU);
         let tasks = spread_tasks.max(gpus.saturating_mul(counts.tasks_per_gpu.into()));

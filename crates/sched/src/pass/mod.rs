@@ -14,10 +14,10 @@ use sluice_model::hostlist;
 use sluice_model::ids::{JobId, Uid};
 use sluice_model::time::{TimeLimit, Timestamp};
 
-use crate::amount::Amount;
 use crate::cluster::{Cluster, NodeSet};
 use crate::demand::Demand;
 use crate::node::{Availability, NodeIndex};
+use crate::offer::Offer;
 use crate::outlook::PlannedStart;
 use crate::placement::{Part, place};
 use crate::policy::Policy;
@@ -64,6 +64,9 @@ pub struct Pass {
     /// The shortest limit with which a class was refused. Free room only shrinks during a pass, so this
     /// settles every job of the class with that limit or a longer one.
     refused: HashMap<ClassId, TimeLimit>,
+    /// For the same reason no later job of a class and user, with that limit or a longer one, is planned
+    /// before the last. It is kept for the classes that are dear to place.
+    last_planned: HashMap<(ClassId, Uid), (TimeLimit, Timestamp)>,
     /// Without backfill: the nodes that a job ahead is waiting for.
     fenced: NodeSet,
     pub planned: HashMap<JobId, PlannedStart>,
@@ -164,8 +167,9 @@ impl Pass {
         }
     }
 
-    pub fn note_start(&mut self, decision: &Decision, now: Timestamp) {
-        decision.parts.iter().for_each(|part| self.timeline.note_start(part, &span(now, decision.limit)));
+    pub fn note_start(&mut self, decision: &Decision, world: World<'_>) {
+        let span = span(world.now, decision.limit);
+        decision.parts.iter().for_each(|part| self.timeline.note_start(part, world.cluster, &span));
     }
 
     fn is_refused(&self, class: ClassId, limit: TimeLimit) -> bool {
@@ -213,7 +217,7 @@ impl Pass {
             world.queue.classes[&class].demand.as_ref().ok().filter(|_| !self.is_refused(class, limit))?;
         let (cluster, counts) = (world.cluster, &demand.counts);
         let user = user.filter(|_| counts.exclusive_user || !cluster.kept_for_a_user.is_clear());
-        let offer = |index| self.offer_now(index, demand, user, limit, world);
+        let offer = |index| self.offer_now(index, demand, user, limit, false, world);
         let mut looked_at = 0;
         let mut pools = demand.pools.iter().filter(|_| world.gpu_jobs_may_start || !counts.wants_gpus());
         let parts = pools.find_map(|pool| {
@@ -235,13 +239,15 @@ impl Pass {
         demand: &Demand,
         user: Option<Uid>,
         limit: TimeLimit,
+        exact: bool,
         world: World<'_>,
-    ) -> Option<Amount> {
+    ) -> Option<Offer> {
         let (node, span) = (&world.cluster.nodes[index], span(world.now, limit));
         let exclusive_user = demand.counts.exclusive_user;
         let barred = user.is_some_and(|user| node.barred_until(user, exclusive_user).is_some())
             || (exclusive_user && self.timeline.first_planned(index) < span.end);
-        (!barred).then(|| self.timeline.free_from_now(index, node, &span))
+        (!barred)
+            .then(|| self.timeline.offer_now(index, node, &span, exact || demand.counts.is_exact_on(node)))
     }
 
     /// The nodes with something free, best first.
@@ -303,13 +309,17 @@ impl Pass {
     fn plan(&mut self, id: JobId, class: ClassId, tasks: u32, job: &Job<'_>, world: World<'_>) {
         let mut earlier =
             self.reservations.remove(&id).into_iter().flatten().filter(|earlier| earlier.class == class);
-        let mut from = world.now;
+        let last = self.last_planned.get(&(class, job.user)).filter(|(limit, _)| *limit <= job.limit);
+        let mut from = last.map_or(world.now, |(_, start)| world.now.max(*start));
         for _ in 0..tasks {
             let Some((start, parts)) =
                 self.timeline.earliest(job, world.cluster, world.now, from, &mut self.work)
             else {
                 return;
             };
+            if job.demand.counts.is_particular() {
+                self.last_planned.insert((class, job.user), (job.limit, start));
+            }
             let stands = |earlier: &Reservation| {
                 (from..=start).contains(&earlier.start)
                     && self.is_free(&earlier.parts, earlier.start, job, world)
@@ -324,26 +334,30 @@ impl Pass {
             for part in &plan.parts {
                 // Others may not join a job that keeps its nodes for its user, so it is planned on all of them.
                 let whole = job.demand.counts.exclusive_user.then_some(world.cluster.nodes[part.node].total);
-                self.timeline.reserve(part.node, &whole.unwrap_or(part.amount), &span(plan.start, job.limit));
+                let part = Part { amount: whole.unwrap_or(part.amount), ..part.clone() };
+                self.timeline.reserve(&part, world.cluster, &span(plan.start, job.limit));
             }
             from = plan.start;
             self.reservations.entry(id).or_default().push(plan);
         }
     }
 
-    /// Whether the parts of an earlier plan can still be had from `start`, which may be now.
+    /// Whether the parts of an earlier plan can still be had from `start`, which may be now. Where it matters
+    /// which resources a job gets, it looks afresh.
     fn is_free(&self, parts: &[Part], start: Timestamp, job: &Job<'_>, world: World<'_>) -> bool {
         let span = span(start, job.limit);
         !job.demand.counts.exclusive_user
             && parts.iter().all(|part| {
                 let node = &world.cluster.nodes[part.node];
                 let free = match start == world.now {
-                    true => self.timeline.free_from_now(part.node, node, &span),
-                    false => self.timeline.free_during(part.node, &span),
+                    true => self.timeline.offer_now(part.node, node, &span, false),
+                    false => self.timeline.offer_later(part.node, node, &span, false),
                 };
                 node.availability == Availability::Open
                     && node.barred_until(job.user, false).is_none()
-                    && free.covers(&part.amount)
+                    && part.share.is_none()
+                    && free.vacancy.is_none()
+                    && free.amount.covers(&part.amount)
             })
     }
 

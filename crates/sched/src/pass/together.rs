@@ -9,9 +9,9 @@ use sluice_model::job::HetPart;
 use sluice_model::time::Timestamp;
 
 use super::{Decision, Pass, World, node_list};
-use crate::amount::Amount;
 use crate::demand::{Demand, Pool};
 use crate::node::{Availability, NodeIndex};
+use crate::offer::Offer;
 use crate::outlook::PlannedStart;
 use crate::placement::{Part, place};
 use crate::priority::Rank;
@@ -50,7 +50,8 @@ pub fn is_complete(het: HetPart, world: World<'_>) -> bool {
 struct Room<'a> {
     world: World<'a>,
     nodes: &'a dyn Fn(&Demand, &Pool) -> Vec<NodeIndex>,
-    offer: &'a dyn Fn(&Job<'_>, NodeIndex) -> Option<Amount>,
+    /// Exact if the flag is set.
+    offer: &'a dyn Fn(&Job<'_>, NodeIndex, bool) -> Option<Offer>,
 }
 
 impl Room<'_> {
@@ -77,14 +78,17 @@ impl Room<'_> {
         may_share: bool,
         work: &mut usize,
     ) -> Result<Vec<Decision>, usize> {
-        let (mut decisions, mut taken) = (Vec::new(), HashMap::<NodeIndex, Vec<Amount>>::new());
+        let (mut decisions, mut taken) = (Vec::new(), HashMap::<NodeIndex, Vec<Part>>::new());
         for (position, component) in order.iter().enumerate() {
             let decision = component.ways.iter().find_map(|(class, job)| {
                 let offer = |node| match taken.get(&node) {
-                    None => (self.offer)(job, node),
+                    None => (self.offer)(job, node, may_share),
                     Some(_) if !may_share => None,
-                    Some(amounts) => {
-                        Some(amounts.iter().fold((self.offer)(job, node)?, |free, used| free.less(used)))
+                    Some(parts) => {
+                        let shares = parts.iter().filter_map(|part| part.share.as_deref());
+                        let beside =
+                            |free: Offer, share| free.without(&self.world.cluster.nodes[node], share);
+                        Some(shares.fold((self.offer)(job, node, true)?, beside))
                     }
                 };
                 let parts = job.demand.pools.iter().find_map(|pool| {
@@ -95,10 +99,7 @@ impl Room<'_> {
                 Some(Decision { job: component.id, class: *class, parts, limit: job.limit })
             });
             let decision = decision.ok_or(position)?;
-            decision
-                .parts
-                .iter()
-                .for_each(|Part { node, amount, .. }| taken.entry(*node).or_default().push(*amount));
+            decision.parts.iter().for_each(|part| taken.entry(part.node).or_default().push(part.clone()));
             decisions.push(decision);
         }
         decisions.sort_by_key(|decision| decision.job);
@@ -113,7 +114,9 @@ impl Pass {
                 true => self.free_nodes(demand, &pool.nodes, world.cluster),
                 false => Vec::new(),
             };
-        let offer = |job: &Job<'_>, node| self.offer_now(node, job.demand, Some(job.user), job.limit, world);
+        let offer = |job: &Job<'_>, node, exact| {
+            self.offer_now(node, job.demand, Some(job.user), job.limit, exact, world)
+        };
         let mut work = 0;
         let decisions =
             Room { world, nodes: &nodes, offer: &offer }.place_all(&components(het, world)?, &mut work);
@@ -129,9 +132,7 @@ impl Pass {
         for Decision { job, parts, limit, .. } in decisions {
             self.planned.insert(job, PlannedStart { start, nodes: node_list(&parts, world.cluster) });
             if start <= world.now + world.policy.backfill_window {
-                parts
-                    .iter()
-                    .for_each(|part| self.timeline.reserve(part.node, &part.amount, &span(start, limit)));
+                parts.iter().for_each(|part| self.timeline.reserve(part, world.cluster, &span(start, limit)));
             }
         }
     }
@@ -158,12 +159,13 @@ impl Pass {
             nodes
         };
         tries.copied().find_map(|start| {
-            let offer = |job: &Job<'_>, node: NodeIndex| {
-                let barred =
-                    world.cluster.nodes[node].barred_until(job.user, job.demand.counts.exclusive_user);
+            let offer = |job: &Job<'_>, index: NodeIndex, exact: bool| {
+                let (node, counts) = (&world.cluster.nodes[index], &job.demand.counts);
+                let barred = node.barred_until(job.user, counts.exclusive_user);
+                let exact = exact || counts.is_exact_on(node);
                 barred
                     .is_none_or(|until| until <= start)
-                    .then(|| self.timeline.free_during(node, &span(start, job.limit)))
+                    .then(|| self.timeline.offer_later(index, node, &span(start, job.limit), exact))
             };
             Some((start, Room { world, nodes: &nodes, offer: &offer }.place_all(components, &mut self.work)?))
         })

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use sluice_model::gres::Gres;
+use sluice_model::gres::{Gres, GresPolicy};
 use sluice_model::ids::{AttemptId, JobId, Uid};
 use sluice_model::job::HetPart;
 use sluice_model::node::{Gpu, Hardware};
@@ -27,6 +27,10 @@ pub fn policy() -> Policy {
         least_loaded: false,
         one_task_per_core: false,
         max_tasks_per_node: 512,
+        gres: GresPolicy {
+            names: ["shard", "mps", "scratch", "nic"].map(Into::into).into(),
+            ..GresPolicy::default()
+        },
         default_memory: Some(Memory { megabytes: 1000, per: MemoryUnit::Cpu }),
         max_memory: None,
         default_cpus_per_gpu: None,
@@ -74,6 +78,11 @@ pub fn ask(words: &str) -> Resources {
             "gres" => resources.gres_per_node = Gres::parse_list(value).unwrap(),
             "gpus" => resources.gres_per_job = Gres::parse_gpu_list(value).unwrap(),
             "gpus-per-task" => resources.gres_per_task = Gres::parse_gpu_list(value).unwrap(),
+            "gpus-per-socket" => resources.gres_per_socket = Gres::parse_gpu_list(value).unwrap(),
+            "per-task" => resources.gres_per_task = Gres::parse_list(value).unwrap(),
+            "per-socket" => resources.tasks_per_socket = number,
+            "sockets" => resources.min_sockets = number,
+            "flag" => resources.gres_flags.push(value.parse().unwrap()),
             "C" => resources.constraint = Some(Box::new(value.parse().unwrap())),
             "prefer" => resources.prefer = Some(Box::new(value.parse().unwrap())),
             "w" => resources.required_nodes = sluice_model::hostlist::expand(value).unwrap(),
@@ -184,6 +193,8 @@ impl Rig {
                         exclusive_user: start.size.exclusive_user,
                         cores: share.cores.clone(),
                         gpus: share.gpus.clone(),
+                        counted: share.counted().cloned().collect(),
+                        portions: share.portions.clone(),
                         memory_mb: share.memory_mb,
                         until: start.limit.end(self.now),
                     };

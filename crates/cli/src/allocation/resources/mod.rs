@@ -1,12 +1,14 @@
 //! The options that say what a job needs.
 
+mod gres;
+
 use anyhow::{Context, Result, bail, ensure};
-use sluice_model::gres::{GPU, Gres};
 use sluice_model::hostlist::sort_key;
 use sluice_model::rejection::RejectionKind;
 use sluice_model::resources::{Memory, MemoryUnit, Resources, Sharing};
 use sluice_model::tres::parse_megabytes;
 
+pub use self::gres::gpu_count;
 use super::refused;
 use crate::input;
 use crate::options::{Given, Options, Origin};
@@ -15,10 +17,11 @@ const MEMORY: [&str; 3] = ["mem", "mem-per-cpu", "mem-per-gpu"];
 const CORE_LAYOUT: [&str; 3] = ["threads-per-core", "ntasks-per-core", "extra-node-info"];
 
 /// Options of which a job may have only one.
-const RIVALS: [&[&str]; 6] = [
+const RIVALS: [&[&str]; 7] = [
     &MEMORY,
     &["cpus-per-task", "cpus-per-gpu"],
     &["ntasks-per-gpu", "gpus-per-task"],
+    &["ntasks-per-gpu", "gpus-per-socket"],
     &["ntasks-per-gpu", "ntasks-per-node"],
     &["exclusive", "oversubscribe"],
     &["quiet", "verbose"],
@@ -61,6 +64,7 @@ pub fn read(options: &Options, warnings: &mut Vec<String>) -> Result<Resources> 
         max_nodes: nodes.map(|(_, most)| most),
         tasks: count("ntasks")?,
         tasks_per_node: count("ntasks-per-node")?,
+        tasks_per_socket: count("ntasks-per-socket")?,
         tasks_per_core: count("ntasks-per-core")?,
         tasks_per_gpu: count("ntasks-per-gpu")?,
         cpus_per_task: count("cpus-per-task")?,
@@ -77,7 +81,7 @@ pub fn read(options: &Options, warnings: &mut Vec<String>) -> Result<Resources> 
         prefer: features("prefer")?,
         ..Resources::default()
     };
-    read_gres(options, &mut resources).map_err(refused(RejectionKind::InvalidGres))?;
+    gres::read(options, &mut resources).map_err(refused(RejectionKind::InvalidGres))?;
     read_hosts(options, &mut resources).map_err(refused(RejectionKind::InvalidNodeName))?;
     read_core_layout(options, &mut resources)?;
     if let (Some(tasks), Some(nodes)) = (resources.tasks, resources.min_nodes)
@@ -109,77 +113,6 @@ fn sharing(given: &Given) -> Result<Sharing> {
             Err(_) => Err(format!("expected user or no value, not \"{text}\"")),
         },
     })
-}
-
-fn read_gres(options: &Options, resources: &mut Resources) -> Result<()> {
-    let longs = ["gres", "gpus-per-node", "gpus", "gpus-per-task", "tres-per-task"];
-    let in_force = |given: &&Given| {
-        longs.contains(&given.spec.long) && options.last(given.spec.long).is_some_and(|last| last == *given)
-    };
-    for given in options.iter().filter(in_force) {
-        let (list, wanted) = match given.spec.long {
-            "gres" => (&mut resources.gres_per_node, given.read(Gres::parse_list)?),
-            "gpus-per-node" => (&mut resources.gres_per_node, given.read(Gres::parse_gpu_list)?),
-            "gpus" => (&mut resources.gres_per_job, given.read(Gres::parse_gpu_list)?),
-            "gpus-per-task" => (&mut resources.gres_per_task, given.read(Gres::parse_gpu_list)?),
-            _ => {
-                let (cpus, gres) = given.read(tres_per_task)?;
-                if cpus.is_some() && options.last_of(&["cpus-per-task", "tres-per-task"]) == Some(given) {
-                    resources.cpus_per_task = cpus;
-                }
-                (&mut resources.gres_per_task, gres)
-            }
-        };
-        // Where two options name the same resource, the later one decides.
-        list.retain(|earlier| wanted.iter().all(|gres| gres.name != earlier.name));
-        list.extend(wanted.into_iter().filter(|gres| gres.count > 0));
-    }
-    let per_node = options.read("gres", Gres::parse_list)?.unwrap_or_default();
-    if let (Some(gres), Some(gpus)) = (options.last("gres"), options.last("gpus-per-node")) {
-        let (gres, gpus) = (&gres.origin, &gpus.origin);
-        ensure!(
-            gpu_count(&per_node) == 0,
-            "--gpus-per-node{gpus} and --gres=gpu{gres} are mutually exclusive"
-        );
-    }
-    let lists = [&resources.gres_per_node, &resources.gres_per_job, &resources.gres_per_task];
-    let has_gpus = resources.tasks_per_gpu.is_some() || lists.iter().any(|list| gpu_count(list) > 0);
-    ensure!(has_gpus || resources.cpus_per_gpu.is_none(), "--cpus-per-gpu needs a request for GPUs");
-    relate_gres_to_tasks(resources)
-}
-
-/// `cpu=4,gres/gpu:h100=1`
-fn tres_per_task(text: &str) -> Result<(Option<u32>, Vec<Gres>)> {
-    let (mut cpus, mut gres) = (None, Vec::new());
-    for item in input::items(text) {
-        match item.split_once(['=', ':']) {
-            Some((name, count)) if name.eq_ignore_ascii_case("cpu") => cpus = Some(input::count(count)?),
-            _ if item.starts_with("gres/") => gres.push(item.parse()?),
-            _ => bail!("expected cpu=N or gres/NAME[:TYPE]=N, not \"{item}\""),
-        }
-    }
-    Ok((cpus, gres))
-}
-
-fn relate_gres_to_tasks(resources: &mut Resources) -> Result<()> {
-    let has_tasks = resources.tasks.or(resources.tasks_per_node).or(resources.min_nodes).is_some();
-    ensure!(
-        resources.gres_per_task.is_empty() || has_tasks || !resources.gres_per_job.is_empty(),
-        "--gpus-per-task and --tres-per-task need --ntasks, --ntasks-per-node, --nodes or --gpus"
-    );
-    let has_gpus = gpu_count(&resources.gres_per_node) > 0 || gpu_count(&resources.gres_per_job) > 0;
-    ensure!(
-        resources.tasks_per_gpu.is_none() || has_tasks || has_gpus,
-        "--ntasks-per-gpu needs --ntasks, --nodes or a request for GPUs"
-    );
-    if let (Some(per_gpu), None, false) = (resources.tasks_per_gpu, resources.tasks, has_gpus) {
-        resources.tasks = resources.min_nodes.map(|nodes| nodes.saturating_mul(per_gpu));
-    }
-    Ok(())
-}
-
-pub fn gpu_count(list: &[Gres]) -> u64 {
-    list.iter().filter(|gres| gres.name == GPU).fold(0, |sum, gres| sum.saturating_add(gres.count))
 }
 
 /// The required nodes as listed, with any repeats.
@@ -259,6 +192,8 @@ fn hinted_threads(text: &str) -> Result<Option<u32>> {
 
 #[cfg(test)]
 mod tests {
+    use sluice_model::gres::Gres;
+
     use super::*;
     use crate::sbatch::SYNTAX;
 
