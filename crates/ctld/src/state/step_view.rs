@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use sluice_model::accounting::StepRecord;
-use sluice_model::ids::{JobId, JobRef, StepId};
+use sluice_model::ids::JobId;
 use sluice_model::step::{StepPage, StepView};
 use sluice_model::time::Timestamp;
 use sluice_model::view::JobFilter;
@@ -13,8 +13,7 @@ use super::{Job, Snapshot};
 const PAGE: usize = 256;
 
 impl Snapshot {
-    /// Jobs' own filters pick the jobs, and a reference that has a step picks that step. A job that is only
-    /// in the `unseen` partitions is left out unless it is named.
+    /// Every step of the jobs that match. A job that is only in the `unseen` partitions must be named.
     pub fn step_pages(
         self: Arc<Self>,
         filter: JobFilter,
@@ -26,25 +25,14 @@ impl Snapshot {
         let selected = self.state.select(&filter).into_iter().map(|selected| &self.state.jobs[&selected.id]);
         let jobs: Vec<JobId> =
             selected.filter(|job| job.is_active() && is_seen(job)).map(|job| job.id).collect();
-        let mut views =
-            jobs.into_iter().flat_map(move |id| self.step_views(&self.state.jobs[&id], &filter.jobs, now));
+        let mut views = jobs.into_iter().flat_map(move |id| self.step_views(&self.state.jobs[&id], now));
         std::iter::from_fn(move || {
             let steps: Vec<_> = views.by_ref().take(PAGE).collect();
             (!steps.is_empty()).then_some(StepPage { steps })
         })
     }
 
-    fn step_views(&self, job: &Job, named: &[JobRef], now: Timestamp) -> Vec<StepView> {
-        let names_job = |reference: &&JobRef| match (&job.array, &reference.tasks, reference.component) {
-            (Some(part), Some(tasks), _) => part.array == reference.id && tasks.contains(part.first_index()),
-            (Some(part), None, _) => [part.array, job.id].contains(&reference.id),
-            (None, _, Some(offset)) => reference.id.0.checked_add(offset) == Some(job.id.0),
-            (None, _, None) => [job.leader(), job.id].contains(&reference.id),
-        };
-        let wanted: Vec<Option<StepId>> =
-            named.iter().filter(names_job).map(|reference| reference.step).collect();
-        let is_wanted =
-            |step: StepId| named.is_empty() || wanted.iter().any(|one| one.is_none_or(|one| one == step));
+    fn step_views(&self, job: &Job, now: Timestamp) -> Vec<StepView> {
         let view = |record: &StepRecord, run_seconds: Option<u64>| StepView {
             record: StepRecord { allocated: self.tracked(record.allocated.clone()), ..record.clone() },
             array: job.array.as_deref().cloned(),
@@ -56,14 +44,12 @@ impl Snapshot {
             resources: job.spec.resources.clone(),
             ports: Default::default(),
         };
-        let own = job.steps.iter().filter(|record| is_wanted(record.step));
-        let own = own.map(|record| view(record, job.running().map(|run| run.seconds_by(now))));
-        let of_srun =
-            self.state.steps_of(job.id).filter(|step| is_wanted(step.layout.step)).map(|step| StepView {
-                resources: step.resources.clone(),
-                ports: step.layout.ports.clone(),
-                ..view(&step.opening_record(), job.running().map(|run| step.seconds_by(run, now)))
-            });
+        let own = job.steps.iter().map(|record| view(record, job.running().map(|run| run.seconds_by(now))));
+        let of_srun = self.state.steps_of(job.id).map(|step| StepView {
+            resources: step.resources.clone(),
+            ports: step.layout.ports.clone(),
+            ..view(&step.opening_record(), job.running().map(|run| step.seconds_by(run, now)))
+        });
         own.chain(of_srun).collect()
     }
 }

@@ -1,6 +1,10 @@
 //! Stories told to the machine, on a pretend clock, with pretend agents and a store in memory.
 
+mod allocations;
 mod jobs;
 mod nodes;
 mod random;
 mod rig;
+mod srun;
+mod step_storm;
+mod steps;

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use sluice_config::Config;
 use sluice_model::access::{Caller, Witness};
-use sluice_model::accounting::AttemptRecord;
-use sluice_model::agent::{Order, Registration, Released, Report, StepEnded, StepOutcome};
+use sluice_model::accounting::{AttemptRecord, StepRecord};
+use sluice_model::agent::{Order, Registration, Released, Report, StepEnded, StepOfAttempt, StepOutcome};
 use sluice_model::command::{JobAction, JobCommand, Submitted};
 use sluice_model::ids::{AttemptId, Gid, JobId, JobRef, RequestId, StepId, Uid};
 use sluice_model::job::Owner;
@@ -18,8 +18,8 @@ use sluice_model::time::Timestamp;
 use sluice_model::view::{JobFilter, Load};
 use sluice_rpc::{FromWire, ToWire, pb};
 
-use crate::machine::{Applicant, Effect, Machine};
-use crate::record::{ArrayRecord, Blob, BlobId, JobRecord, NodeRecord, Records};
+use crate::machine::{Applicant, Effect, ListenerId, Machine, News};
+use crate::record::{ArrayRecord, Blob, BlobId, JobRecord, LiveStep, NodeRecord, Records};
 use crate::state::Job;
 
 pub const ROOT: u32 = 0;
@@ -45,6 +45,7 @@ pub fn config(settings: &str) -> Arc<Config> {
 struct Store {
     records: Records,
     jobs: BTreeMap<JobId, pb::JobRecord>,
+    steps: BTreeMap<StepOfAttempt, pb::LiveStep>,
     arrays: BTreeMap<JobId, ArrayRecord>,
     nodes: BTreeMap<String, NodeRecord>,
 }
@@ -63,9 +64,12 @@ pub struct Rig {
     pub blobs: BTreeMap<BlobId, bytes::Bytes>,
     pub effects: Vec<Effect>,
     pub ledger: Vec<AttemptRecord>,
+    pub step_ledger: Vec<StepRecord>,
+    /// What each listener has been told and has yet to be asked for.
+    pub news: BTreeMap<ListenerId, Vec<News>>,
     /// The nodes whose agents send heartbeats.
     pub alive: Vec<String>,
-    requests: u64,
+    pub requests: u64,
 }
 
 impl Rig {
@@ -73,8 +77,9 @@ impl Rig {
     pub fn new(settings: &str) -> Self {
         let now = Timestamp::from_seconds(1_000_000);
         let machine = Machine::new(config(settings), Records::default(), now);
-        let (store, blobs, effects, ledger, alive) = Default::default();
-        let mut rig = Self { machine, now, store, blobs, effects, ledger, alive, requests: 0 };
+        let (store, blobs, effects, ledger, step_ledger, news, alive) = Default::default();
+        let mut rig =
+            Self { machine, now, store, blobs, effects, ledger, step_ledger, news, alive, requests: 0 };
         rig.machine.state().config.clone().nodes.iter().for_each(|node| rig.register(&node.name, |_| {}));
         rig.effects.clear();
         rig
@@ -92,6 +97,9 @@ impl Rig {
                 .jobs
                 .iter()
                 .for_each(|id| put(&mut store.jobs, *id, state.jobs.get(id).map(|job| job.record.to_wire())));
+            changes.live_steps.iter().for_each(|id| {
+                put(&mut store.steps, *id, state.steps.get(id).map(|step| step.live.to_wire()))
+            });
             changes.arrays.iter().for_each(|id| {
                 put(&mut store.arrays, *id, state.arrays.get(id).map(|array| (*array.record).clone()))
             });
@@ -105,10 +113,21 @@ impl Rig {
             changes.blobs.into_iter().for_each(|(id, bytes)| put(&mut self.blobs, id, bytes));
             store.records.receipts.extend(changes.receipts);
             self.ledger.extend(changes.attempts);
+            self.step_ledger.extend(changes.steps);
         }
-        self.effects.extend(batch.effects);
+        for effect in batch.effects {
+            match effect {
+                Effect::Tell(listener, news) => self.news.entry(listener).or_default().push(news),
+                effect => self.effects.push(effect),
+            }
+        }
         let in_memory: Vec<_> = state.jobs.values().map(|job| job.record.clone()).collect();
-        assert_eq!(self.stored().jobs, in_memory, "the store and the state differ");
+        let stored = self.stored();
+        assert_eq!(stored.jobs, in_memory, "the store and the state differ");
+        assert!(
+            stored.steps.iter().eq(state.steps.values().map(|step| &step.live)),
+            "the stored steps differ"
+        );
         assert!(in_memory.iter().all(|job| self.blobs.contains_key(&job.script)), "a script is lost");
         result
     }
@@ -116,6 +135,7 @@ impl Rig {
     fn stored(&self) -> Records {
         Records {
             jobs: self.store.jobs.values().map(|job| JobRecord::from_wire(job.clone()).unwrap()).collect(),
+            steps: self.store.steps.values().map(|step| LiveStep::from_wire(step.clone()).unwrap()).collect(),
             arrays: self.store.arrays.values().cloned().collect(),
             nodes: self.store.nodes.values().cloned().collect(),
             ..self.store.records.clone()
@@ -144,6 +164,8 @@ impl Rig {
         let mut registration = Registration {
             node: node.into(),
             incarnation: 1,
+            address: format!("{node}.example"),
+            port: 6818,
             hardware: known.spec.hardware,
             gpus: known.gpus(),
             ..Registration::default()
@@ -226,7 +248,14 @@ impl Rig {
             Effect::Order { node, order } => Some(match order {
                 Order::Allocate(grant) => format!("{node} allocate {}", grant.attempt),
                 Order::Terminate(order) => format!("{node} terminate {} {:?}", order.attempt, order.cause),
-                Order::Signal(order) => format!("{node} signal {} {}", order.attempt, order.signal),
+                Order::Signal(order) => {
+                    let step = order.step.map(|step| format!(".{step}")).unwrap_or_default();
+                    format!("{node} signal {}{step} {}", order.attempt, order.signal)
+                }
+                Order::TerminateStep(order) => {
+                    format!("{node} terminate {}.{} {:?}", order.attempt, order.step, order.cause)
+                }
+                Order::RevokeStep(order) => format!("{node} revoke {}.{}", order.attempt, order.step),
                 Order::Suspend(attempt) => format!("{node} suspend {attempt}"),
                 Order::Resume(attempt) => format!("{node} resume {attempt}"),
                 _ => return None,
