@@ -4,6 +4,7 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::mpsc;
 
 use nix::unistd::geteuid;
 use sluice_model::access::{Caller, Role, Witness};
@@ -13,9 +14,10 @@ use sluice_rpc::client::{CallError, Client, Patience, read_all};
 use sluice_rpc::keys::{AUTHORITY_CERTIFICATE, Authority, Credentials, key_file};
 use sluice_rpc::local::{Daemon, Folder};
 use sluice_rpc::pb::accounting_server::Accounting;
-use sluice_rpc::{Server, pb, relay, services, status};
+use sluice_rpc::{Line, Server, pb, relay, services, status};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
+use tokio_stream::wrappers::ReceiverStream;
 use tonic::service::Routes;
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 use tonic::{Request, Response, Status};
@@ -25,11 +27,13 @@ struct Recorder {
     callers: Arc<std::sync::Mutex<Vec<Caller>>>,
     /// How many more replies to `History` break off after their first page.
     broken_streams: Arc<AtomicU32>,
+    /// If set, `History` stays open after one page, and this hears whether its command was what ended it.
+    partings: Arc<std::sync::OnceLock<mpsc::Sender<bool>>>,
 }
 
 #[tonic::async_trait]
 impl Accounting for Recorder {
-    type HistoryStream = tokio_stream::Iter<std::vec::IntoIter<Result<pb::HistoryPage, Status>>>;
+    type HistoryStream = ReceiverStream<Result<pb::HistoryPage, Status>>;
 
     async fn ping(&self, request: Request<pb::Empty>) -> Result<Response<pb::Empty>, Status> {
         let caller = sluice_rpc::caller(&request)?;
@@ -41,11 +45,24 @@ impl Accounting for Recorder {
         sluice_rpc::peer(&request).map(|_| Response::new(pb::Delivered::default()))
     }
 
-    async fn history(&self, _: Request<pb::HistoryQuery>) -> Result<Response<Self::HistoryStream>, Status> {
+    async fn history(
+        &self,
+        request: Request<pb::HistoryQuery>,
+    ) -> Result<Response<Self::HistoryStream>, Status> {
+        let (pages, stream) = tokio::sync::mpsc::channel(2);
+        pages.try_send(Ok(Default::default())).unwrap();
+        if let Some((partings, line)) = self.partings.get().cloned().zip(Line::of(&request)) {
+            tokio::spawn(async move {
+                pages.closed().await;
+                partings.send(line.has_lost_its_command().await)
+            });
+            return Ok(Response::new(stream.into()));
+        }
         let breaks =
             self.broken_streams.fetch_update(Ordering::SeqCst, Ordering::SeqCst, |left| left.checked_sub(1));
         let last = if breaks.is_ok() { Err(Status::unavailable("stopping")) } else { Ok(Default::default()) };
-        Ok(Response::new(tokio_stream::iter(vec![Ok(Default::default()), last])))
+        pages.try_send(last).unwrap();
+        Ok(Response::new(stream.into()))
     }
 }
 
@@ -228,6 +245,35 @@ fn a_command_waits_for_its_daemon_and_never_falls_to_an_agent() {
         waiting.join().unwrap().unwrap();
     });
     assert_eq!(rig.callers(), [(me(), Witness::Trusted), (me(), Witness::Trusted)]);
+}
+
+#[test]
+fn a_commands_death_is_told_from_the_end_of_its_relay_or_of_the_server() {
+    let mut rig = Rig::new();
+    let (sender, partings) = mpsc::channel();
+    rig.recorder.partings.set(sender).unwrap();
+    let hold_call = |rig: &Rig, daemon| {
+        let mut client = rig.client(daemon);
+        let open = async |mut accounting: sluice_rpc::client::Accounting| {
+            Ok(accounting.history(pb::HistoryQuery::default()).await?.into_inner())
+        };
+        (client.accounting(Patience::Restart, open).unwrap(), client)
+    };
+    // The relay has a runtime of its own, which ends as its process would.
+    let server_runtime = std::mem::replace(&mut rig.runtime, Runtime::new().unwrap());
+    rig.relay(Daemon::Agent("login"), Role::Login);
+    for daemon in [Daemon::Accounting, Daemon::Agent("login")] {
+        drop(hold_call(&rig, daemon));
+        assert!(partings.recv().unwrap());
+    }
+
+    let _relayed = hold_call(&rig, Daemon::Agent("login"));
+    rig.runtime.block_on(rig.servers.pop().unwrap().stop());
+    rig.runtime = server_runtime;
+    assert!(!partings.recv().unwrap());
+    let _local = hold_call(&rig, Daemon::Accounting);
+    rig.runtime.block_on(rig.servers.pop().unwrap().stop());
+    assert!(!partings.recv().unwrap());
 }
 
 #[test]

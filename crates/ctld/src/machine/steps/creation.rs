@@ -135,7 +135,8 @@ impl Machine {
             return Err(Refusal::Never(RejectionKind::TooManyCpus.because(why)));
         }
         let ports = match ask.ports {
-            None => IndexSet::default(),
+            // As in Slurm, a site that has ports gives every step some; but here none waits for them unasked.
+            None => self.free_ports(most_tasks + 1, &shares, earlier_parts).unwrap_or_default(),
             Some(0) => self.free_ports(most_tasks + 1, &shares, earlier_parts)?,
             Some(count) => self.free_ports(count, &shares, earlier_parts)?,
         };
@@ -253,7 +254,13 @@ impl Machine {
             return;
         };
         let parts = || step.part_ids().filter_map(|id| self.state.steps.get(&id));
-        let (now_told, news) = match (told, parts().find_map(|part| self.cause_of_end(part))) {
+        let is_whole = parts().all(|part| part.nodes.len() as usize == part.layout.shares.len());
+        let cause = parts().find_map(|part| self.cause_of_end(part));
+        if told < Told::Started && cause.is_none() && !is_whole {
+            // Even with `--no-kill`, which is for a step that has started.
+            return self.stop_step(lead, TerminationCause::NodeFailure, None);
+        }
+        let (now_told, news) = match (told, cause) {
             (Told::Terminating, _) | (Told::Started, None) => return,
             (Told::Started, Some(cause)) => (Told::Terminating, News::Step(StepNews::Terminating(cause))),
             (_, Some(_)) => {

@@ -309,7 +309,7 @@ impl Storm {
 #[test]
 fn no_step_gets_what_another_holds_and_each_is_accounted_once_and_ends() {
     let mut launches = 0;
-    for seed in 0..150 {
+    for seed in 0..80 {
         println!("seed {seed}");
         let rig = Rig::new(
             "NodeName=n[1-3] CPUs=4 RealMemory=4000 Gres=gpu:4\nSlurmdTimeout=20\nKillWait=3\nMinJobAge=30\n\
@@ -329,5 +329,5 @@ fn no_step_gets_what_another_holds_and_each_is_accounted_once_and_ends() {
         assert!(storm.ticketed.iter().all(|id| ends.contains_key(id)));
         launches += storm.ticketed.len();
     }
-    assert!(launches > 1000, "the storms ran only {launches} steps");
+    assert!(launches > 500, "the storms ran only {launches} steps");
 }

@@ -240,9 +240,9 @@ fn the_sites_limits_and_a_jobs_owner_are_respected() {
     rig.call(|machine| machine.run_step(listener, &caller(ROOT), request));
     assert_eq!(rig.heard(listener), ["refused AccessDenied"]);
 
+    rig.submit(whole_cluster);
     rig.call(|machine| machine.reconfigure(&caller(ROOT), config("MaxStepCount=1\nMaxTasksPerNode=3")))
         .unwrap();
-    rig.submit(whole_cluster);
     let asks = [ask("1", 1, 4), ask("2", 1, 1), ask("9", 1, 1), ask("1", 1, 1), overlapping(1)];
     let heard = asks.map(|ask| {
         let srun = rig.srun(ask);
