@@ -1,8 +1,8 @@
 //! The variables that describe a job and a step, whichever node or task reads them.
 
+use std::ffi::OsStr;
 use std::time::Duration;
 
-use crate::distribution::NodeOrder;
 use crate::hostlist;
 use crate::interactive::RunningJob;
 use crate::job::{ArrayPart, ArrayShape};
@@ -23,6 +23,22 @@ pub const LAUNCHER_DEFAULTS: [(&str, &str); 6] = [
     ("OMPI_MCA_plm_slurm_args", "--external-launcher"),
     ("PRTE_MCA_plm_slurm_args", "--external-launcher"),
 ];
+
+/// Those of [`LAUNCHER_DEFAULTS`] that an environment lacks. `get` gives its value of a variable.
+pub fn launcher_defaults<V: AsRef<OsStr>>(
+    get: impl Fn(&str) -> Option<V>,
+) -> Vec<(&'static str, &'static str)> {
+    // srun's option would be an error to another launcher, such as ssh.
+    let uses_srun = |name: &str| {
+        let choice = match name {
+            "HYDRA_LAUNCHER_EXTRA_ARGS" => get("HYDRA_LAUNCHER").or_else(|| get("HYDRA_BOOTSTRAP")),
+            "I_MPI_HYDRA_BOOTSTRAP_EXEC_EXTRA_ARGS" => get("I_MPI_HYDRA_BOOTSTRAP"),
+            _ => None,
+        };
+        choice.is_none_or(|launcher| launcher.as_ref() == "slurm")
+    };
+    LAUNCHER_DEFAULTS.into_iter().filter(|(name, _)| get(name).is_none() && uses_srun(name)).collect()
+}
 
 /// Names and values. Of two with one name, the later counts.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -85,19 +101,22 @@ pub fn of_allocation(components: &[RunningJob]) -> Variables {
     let Some(leader) = components.first() else { return Variables::default() };
     let mut variables = of_component(leader);
     variables.set("SLURM_CLUSTER_NAME", &leader.cluster);
-    if components.len() > 1 {
-        variables.0.extend(of_components(components));
-    }
+    // Steps read the plain names as their defaults, and the first component's need not suit the others.
+    variables.0.extend(if components.len() > 1 {
+        of_components(components)
+    } else {
+        of_step_defaults(leader)
+    });
     variables
 }
 
 /// `SLURM_HET_SIZE`, and each component's variables with its number after their names.
-pub fn of_components(components: &[RunningJob]) -> Variables {
+fn of_components(components: &[RunningJob]) -> Variables {
     let mut variables = Variables::default();
     variables.set_all(&["SLURM_HET_SIZE", "SLURM_PACK_SIZE"], components.len());
     for (position, job) in components.iter().enumerate() {
         let offset = job.het.map_or(position as u32, |het| het.offset);
-        for (name, value) in of_component(job) {
+        for (name, value) in of_component(job).into_iter().chain(of_step_defaults(job)) {
             variables.set(&format!("{name}_HET_GROUP_{offset}"), &value);
             variables.set(&format!("{name}_PACK_GROUP_{offset}"), &value);
         }
@@ -118,7 +137,11 @@ fn of_component(job: &RunningJob) -> Variables {
             asked.tasks.map_or_else(|| shares.iter().map(|share| u64::from(share.tasks)).sum(), u64::from);
         variables.set_all(&["SLURM_NTASKS", "SLURM_NPROCS"], tasks);
     }
-    variables.0.extend(of_options(asked));
+    variables
+}
+
+fn of_step_defaults(job: &RunningJob) -> Variables {
+    let mut variables = of_options(&job.spec.resources);
     match job.memory.filter(|memory| memory.megabytes > 0).map(|memory| (memory.per, memory.megabytes)) {
         Some((MemoryUnit::Node, megabytes)) => variables.set("SLURM_MEM_PER_NODE", megabytes),
         Some((MemoryUnit::Cpu, megabytes)) => variables.set("SLURM_MEM_PER_CPU", megabytes),
@@ -127,7 +150,8 @@ fn of_component(job: &RunningJob) -> Variables {
     variables
 }
 
-fn of_identity(job: &RunningJob) -> Variables {
+/// A job's id and name, and where it is queued and charged.
+pub fn of_identity(job: &RunningJob) -> Variables {
     let mut variables = Variables::default();
     variables.set_all(&["SLURM_JOB_ID", "SLURM_JOBID"], job.attempt.job);
     variables.set("SLURM_JOB_NAME", &job.spec.name);
@@ -201,15 +225,13 @@ pub fn of_step(parts: &[StepLayout], jobs: &[RunningJob]) -> Variables {
         variables.set("SLURM_NNODES", nodes.len());
         variables.set_all(&["SLURM_NTASKS", "SLURM_NPROCS"], tasks);
         variables.set("SLURM_TASKS_PER_NODE", &tasks_per_node);
-    }
-    if tasks > nodes.len() as u64 || first.distribution.nodes != Some(NodeOrder::Cyclic) {
         first.distribution.variables().into_iter().for_each(|(name, value)| variables.set(name, value));
     }
     variables
 }
 
 /// `8(x3),4`
-pub fn run_lengths(counts: impl Iterator<Item = u32>) -> String {
+fn run_lengths(counts: impl Iterator<Item = u32>) -> String {
     let counts: Vec<_> = counts.collect();
     let runs = counts.chunk_by(u32::eq).map(|run| match run.len() {
         1 => run[0].to_string(),
@@ -221,6 +243,66 @@ pub fn run_lengths(counts: impl Iterator<Item = u32>) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::allocation::{Allocation, NodeShare};
+    use crate::distribution::Distribution;
+    use crate::ids::{AttemptId, JobId, StepId};
+    use crate::index_set::IndexSet;
+    use crate::spec::JobSpec;
+    use crate::step::StepShare;
+
+    fn job(id: u32, nodes: &[&str], cpus_per_task: Option<u32>) -> RunningJob {
+        let share =
+            |node: &&str| NodeShare { node: (*node).into(), cpus: 4, tasks: 2, ..NodeShare::default() };
+        let resources = Resources { cpus_per_task, ..Resources::default() }.into();
+        RunningJob {
+            attempt: AttemptId { job: JobId(id), number: 0 },
+            spec: JobSpec { resources, ..JobSpec::default() }.into(),
+            allocation: Allocation { shares: nodes.iter().map(share).collect() },
+            ..RunningJob::default()
+        }
+    }
+
+    fn part(job: &RunningJob, ranks: &[&str]) -> StepLayout {
+        let share = |(share, ranks): (&NodeShare, &&str)| StepShare {
+            share: share.clone(),
+            ranks: ranks.parse().unwrap(),
+            ..StepShare::default()
+        };
+        StepLayout {
+            attempt: job.attempt,
+            step: StepId::Numbered(3),
+            kind: StepKind::Ordinary,
+            shares: job.allocation.shares.iter().zip(ranks).map(share).collect(),
+            cpus_per_task: 1,
+            threads_per_core: None,
+            distribution: Distribution::default(),
+            ports: IndexSet::default(),
+        }
+    }
+
+    #[test]
+    fn components_keep_their_options_apart_and_share_their_ranks() {
+        let jobs = [job(7, &["n1"], Some(2)), job(8, &["n2", "n3"], None)];
+        assert_eq!(of_allocation(&jobs[..1]).get("SLURM_CPUS_PER_TASK"), Some("2"));
+        let both = of_allocation(&jobs);
+        let names = [
+            "SLURM_HET_SIZE",
+            "SLURM_JOB_ID",
+            "SLURM_NODELIST_HET_GROUP_1",
+            "SLURM_CPUS_PER_TASK_HET_GROUP_0",
+        ];
+        assert_eq!(names.map(|name| both.get(name).unwrap()), ["2", "7", "n[2-3]", "2"]);
+        assert_eq!(both.get("SLURM_CPUS_PER_TASK"), None);
+        let step = of_step(&[part(&jobs[0], &["0-1"]), part(&jobs[1], &["2-3", "4"])], &jobs);
+        let names = ["SLURM_STEP_ID", "SLURM_NTASKS", "SLURM_STEP_NODELIST", "SLURM_TASKS_PER_NODE"];
+        assert_eq!(names.map(|name| step.get(name).unwrap()), ["3", "5", "n[1-3]", "2(x2),1"]);
+    }
+
+    #[test]
+    fn a_launcher_that_the_user_chose_gets_no_option_of_srun() {
+        let defaults = launcher_defaults(|name| (name == "HYDRA_BOOTSTRAP").then_some("ssh"));
+        assert_eq!(defaults, LAUNCHER_DEFAULTS[2..]);
+    }
 
     #[test]
     fn equal_neighbours_are_written_once() {

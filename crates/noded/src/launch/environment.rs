@@ -2,45 +2,23 @@
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use sluice_model::agent::{BatchLaunch, Grant, StepOutcome};
 use sluice_model::allocation::NodeShare;
+use sluice_model::environment::{self, Variables};
 use sluice_model::file_pattern::{PatternValues, StandardFiles};
 use sluice_model::ids::AttemptId;
-use sluice_model::resources::{MemoryUnit, Resources, Sharing};
+use sluice_model::interactive::RunningJob;
+use sluice_model::resources::Sharing;
 use sluice_model::signal::ExitStatus;
 
 use super::plan::Environment;
-use crate::gpu::VISIBILITY_VARIABLES;
+use crate::gpu::{PORTION_VARIABLES, VISIBILITY_VARIABLES};
 use crate::task::{Task, TaskEnd};
 
 /// Marks a step's processes, so that they can be found after all else that tracks them was killed.
 pub const STEP_MARK: &str = "SLUICE_STEP";
-/// How far off Slurm puts the end of a job without a time limit.
-const UNLIMITED_SPAN: Duration = Duration::from_secs(365 * 24 * 3600);
-
-/// What describes the job that sbatch was run in, if any, and would mislead this one.
-const STALE_PREFIXES: [&str; 6] =
-    ["SLURM_ARRAY_", "SLURM_CPU_BIND", "SLURM_JOB_", "SLURM_PTY_", "SLURM_SRUN_COMM_", "SLURM_STEP"];
-const STALE_NAMES: [&str; 14] = [
-    "SLURM_CPUS_PER_TASK",
-    "SLURM_GPUS_ON_NODE",
-    "SLURM_LAUNCH_NODE_IPADDR",
-    "SLURM_MEM_PER_CPU",
-    "SLURM_MEM_PER_NODE",
-    "SLURM_NPROCS",
-    "SLURM_NTASKS",
-    "SLURM_NTASKS_PER_NODE",
-    "SLURM_OVERCOMMIT",
-    "SLURM_RESTART_COUNT",
-    "SLURM_SCRIPT_CONTEXT",
-    "SLURM_THREADS_PER_CORE",
-    "SLURM_TRES_PER_TASK",
-    "SLURM_UMASK",
-];
-/// Has a stale prefix, but comes from sbatch.
-const DEPENDENCY: &str = "SLURM_JOB_DEPENDENCY";
 
 /// The cluster, as jobs are told of it.
 pub struct Site<'a> {
@@ -64,33 +42,52 @@ pub fn standard_files(grant: &Grant) -> StandardFiles {
     StandardFiles::expanded(&grant.spec, &values)
 }
 
-fn is_stale(name: &[u8]) -> bool {
-    let has_prefix = STALE_PREFIXES.iter().any(|prefix| name.starts_with(prefix.as_bytes()));
-    (has_prefix && name != DEPENDENCY.as_bytes())
-        || STALE_NAMES.iter().chain(&VISIBILITY_VARIABLES).any(|stale| stale.as_bytes() == name)
+/// Whether this variable tells of the CPUs or GPUs of the script or task that a command was run in.
+pub fn describes_share(name: &[u8]) -> bool {
+    let names = VISIBILITY_VARIABLES
+        .iter()
+        .chain(&PORTION_VARIABLES)
+        .chain(&["SLURM_GPUS_ON_NODE", "SLURM_STEP_GPUS"]);
+    name.starts_with(b"SLURM_CPU_BIND") || names.into_iter().any(|known| known.as_bytes() == name)
 }
 
-fn describe_job(env: &mut Environment, site: &Site<'_>, grant: &Grant) {
+fn is_stale(name: &[u8]) -> bool {
+    environment::describes_job(name)
+        || describes_share(name)
+        || matches!(name, b"SLURM_SCRIPT_CONTEXT" | b"SLURM_UMASK")
+}
+
+fn set_all(env: &mut Environment, variables: Variables) {
+    variables.into_iter().for_each(|(name, value)| env.set(&name, value));
+}
+
+/// What the node tells everything that it runs for a job.
+fn describe_run(env: &mut Environment, site: &Site<'_>, grant: &Grant) {
     for name in ["SLURM_CONF", "SLUICE_CONF"] {
         env.set_bytes(name.as_bytes(), site.conf_file.as_os_str().as_bytes());
     }
     env.set("SLURM_CLUSTER_NAME", site.cluster);
     env.set("SLURMD_NODENAME", &grant.share.node);
-    env.set("SLURM_JOB_ID", grant.attempt.job);
-    env.set("SLURM_JOBID", grant.attempt.job);
-    env.set("SLURM_JOB_NAME", &grant.spec.name);
     env.set("SLURM_JOB_USER", &grant.owner.user);
     env.set("SLURM_JOB_UID", grant.owner.uid);
     env.set("SLURM_JOB_GID", grant.owner.gid);
     env.set("SLURM_JOB_GROUP", &grant.owner.group);
-    env.set("SLURM_JOB_PARTITION", &grant.partition);
-    env.set_some("SLURM_JOB_ACCOUNT", grant.spec.account.as_ref());
-    env.set_some("SLURM_JOB_QOS", grant.spec.qos.as_ref());
-    env.set("SLURM_JOB_NODELIST", &grant.node_list);
-    env.set("SLURM_NODELIST", &grant.node_list);
-    env.set("SLURM_JOB_NUM_NODES", grant.node_count);
-    env.set("SLURM_JOB_START_TIME", grant.start.seconds());
-    env.set("SLURM_JOB_END_TIME", grant.end.unwrap_or(grant.start + UNLIMITED_SPAN).seconds());
+    set_all(env, environment::of_run(grant.start, grant.end, grant.array.as_ref(), grant.array_shape));
+}
+
+/// What the node tells a job's script and tasks, whose step has this `share` of it.
+pub fn for_step(site: &Site<'_>, grant: &Grant, share: &NodeShare) -> Environment {
+    let mut env = Environment::default();
+    describe_run(&mut env, site, grant);
+    env.set("SLURM_OOM_KILL_STEP", 0);
+    env.set("SLURM_TOPOLOGY_ADDR", &grant.share.node);
+    env.set("SLURM_TOPOLOGY_ADDR_PATTERN", "node");
+    env.set("SLURM_CPUS_ON_NODE", share.cpus);
+    env.set_some("SLURM_GPUS_ON_NODE", Some(share.visible_gpus().len()).filter(|count| *count > 0));
+    env
+}
+
+fn describe_sharing(env: &mut Environment, grant: &Grant) {
     let exclusive = match grant.spec.resources.sharing {
         Sharing::Exclusive => "NODE",
         Sharing::ExclusiveUser => "USER",
@@ -98,15 +95,17 @@ fn describe_job(env: &mut Environment, site: &Site<'_>, grant: &Grant) {
     };
     env.set("SLURM_JOB_EXCLUSIVE", exclusive);
     env.set("SLURM_JOB_OVERSUBSCRIBE", "NO");
-    if let Some(part) = &grant.array {
-        env.set("SLURM_ARRAY_JOB_ID", part.array);
-        env.set_some("SLURM_ARRAY_TASK_ID", part.index());
-    }
-    if let Some(shape) = grant.array_shape {
-        env.set("SLURM_ARRAY_TASK_COUNT", shape.count);
-        env.set("SLURM_ARRAY_TASK_MIN", shape.min);
-        env.set("SLURM_ARRAY_TASK_MAX", shape.max);
-        env.set("SLURM_ARRAY_TASK_STEP", shape.step);
+}
+
+/// The job as far as its grant tells, which is without its nodes.
+fn running_job(site: &Site<'_>, grant: &Grant) -> RunningJob {
+    RunningJob {
+        cluster: site.cluster.into(),
+        attempt: grant.attempt,
+        spec: grant.spec.clone(),
+        partition: grant.partition.clone(),
+        memory: grant.memory,
+        ..RunningJob::default()
     }
 }
 
@@ -115,64 +114,35 @@ pub fn for_batch(site: &Site<'_>, grant: &Grant, launch: &BatchLaunch) -> Enviro
     let mut env = Environment::default();
     launch.context.environment.iter().for_each(|entry| env.put(entry));
     env.remove_if(is_stale);
-    describe_job(&mut env, site, grant);
-    describe_layout(&mut env, &grant.spec.resources, &launch.allocation.shares);
+    let defaults = environment::launcher_defaults(|name| env.get(name));
+    defaults.into_iter().for_each(|(name, value)| env.set(name, value));
+    let alone = [RunningJob { allocation: launch.allocation.clone(), ..running_job(site, grant) }];
+    let components = if launch.components.is_empty() { &alone[..] } else { &launch.components };
+    set_all(&mut env, environment::of_allocation(components));
+    env.merge(for_step(site, grant, &grant.share));
+    describe_sharing(&mut env, grant);
     env.set("ENVIRONMENT", "BATCH");
-    env.set("SLURM_OOM_KILL_STEP", 0);
     env.set("HOSTNAME", &grant.share.node);
-    env.set("SLURM_TOPOLOGY_ADDR", &grant.share.node);
-    env.set("SLURM_TOPOLOGY_ADDR_PATTERN", "node");
-    env.set("SLURM_NNODES", grant.node_count);
-    env.set("SLURM_CPUS_ON_NODE", grant.share.cpus);
-    env.set_some("SLURM_GPUS_ON_NODE", Some(grant.share.gpus.len()).filter(|count| *count > 0));
     env.set_some("SLURM_RESTART_COUNT", Some(grant.attempt.number).filter(|count| *count > 0));
     for name in ["SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID", "SLURM_GTIDS"] {
         env.set(name, 0);
     }
-    match grant.memory.filter(|memory| memory.megabytes > 0).map(|memory| (memory.per, memory.megabytes)) {
-        Some((MemoryUnit::Node, megabytes)) => env.set("SLURM_MEM_PER_NODE", megabytes),
-        Some((MemoryUnit::Cpu, megabytes)) => env.set("SLURM_MEM_PER_CPU", megabytes),
-        Some((MemoryUnit::Gpu, _)) | None => {}
-    }
     env
-}
-
-fn describe_layout(env: &mut Environment, asked: &Resources, shares: &[NodeShare]) {
-    env.set("SLURM_JOB_CPUS_PER_NODE", run_lengths(shares, |share| share.cpus));
-    env.set("SLURM_TASKS_PER_NODE", run_lengths(shares, |share| share.tasks));
-    let follows_from_gpus = !asked.gres_per_task.is_empty() && !asked.gres_per_job.is_empty();
-    if asked.tasks.or(asked.tasks_per_node).or(asked.tasks_per_gpu).is_some() || follows_from_gpus {
-        let tasks =
-            asked.tasks.map_or_else(|| shares.iter().map(|share| u64::from(share.tasks)).sum(), u64::from);
-        env.set("SLURM_NTASKS", tasks);
-        env.set("SLURM_NPROCS", tasks);
-    }
-    env.set_some("SLURM_NTASKS_PER_NODE", asked.tasks_per_node);
-    env.set_some("SLURM_CPUS_PER_TASK", asked.cpus_per_task);
-    env.set_some("SLURM_THREADS_PER_CORE", asked.threads_per_core);
-    env.set_some("SLURM_OVERCOMMIT", asked.overcommit.then_some(1));
-    let gres = asked.gres_per_task.iter().map(|gres| match &gres.kind {
-        Some(kind) => format!("gres/{}:{kind}={}", gres.name, gres.count),
-        None => format!("gres/{}={}", gres.name, gres.count),
-    });
-    let per_task: Vec<_> =
-        asked.cpus_per_task.map(|cpus| format!("cpu={cpus}")).into_iter().chain(gres).collect();
-    env.set_some("SLURM_TRES_PER_TASK", Some(per_task.join(",")).filter(|text| !text.is_empty()));
-}
-
-/// `8(x3),4`
-fn run_lengths(shares: &[NodeShare], count: impl Fn(&NodeShare) -> u32) -> String {
-    let runs = shares.chunk_by(|a, b| count(a) == count(b)).map(|run| match run.len() {
-        1 => count(&run[0]).to_string(),
-        length => format!("{}(x{length})", count(&run[0])),
-    });
-    runs.collect::<Vec<_>>().join(",")
 }
 
 /// Nothing of the submitter's environment, since hooks run as root.
 pub fn for_hook(site: &Site<'_>, grant: &Grant, task: Task, script_end: Option<&TaskEnd>) -> Environment {
     let mut env = Environment::default();
-    describe_job(&mut env, site, grant);
+    describe_run(&mut env, site, grant);
+    describe_sharing(&mut env, grant);
+    set_all(&mut env, environment::of_identity(&running_job(site, grant)));
+    env.set("SLURM_JOB_NODELIST", &grant.node_list);
+    env.set("SLURM_NODELIST", &grant.node_list);
+    env.set("SLURM_JOB_NUM_NODES", grant.node_count);
+    if let Some(het) = grant.het {
+        env.set("SLURM_HET_JOB_ID", het.leader);
+        env.set("SLURM_HET_JOB_OFFSET", het.offset);
+    }
     let (spec, files) = (&grant.spec, standard_files(grant));
     env.set("SLURM_SCRIPT_CONTEXT", format!("{task}_slurmd"));
     env.set("SLURM_UID", grant.owner.uid);
@@ -206,6 +176,8 @@ pub fn for_hook(site: &Site<'_>, grant: &Grant, task: Task, script_end: Option<&
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use sluice_model::time::Timestamp;
 
     use super::*;
@@ -233,12 +205,6 @@ mod tests {
         assert_eq!(stale.map(|name| env.get(name)), [None; 5]);
         assert_eq!(kept.map(|name| env.get(name).unwrap()), ["a=1"; 4]);
         assert_eq!(env.get("SLURM_JOB_ID").unwrap(), "7");
-    }
-
-    #[test]
-    fn equal_neighbours_are_written_once() {
-        let shares = [8, 8, 4, 8].map(|cpus| NodeShare { cpus, ..NodeShare::default() });
-        assert_eq!(run_lengths(&shares, |share| share.cpus), "8(x2),4,8");
     }
 
     #[test]
