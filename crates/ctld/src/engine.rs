@@ -247,7 +247,9 @@ impl Engine {
                     self.send(&node, is_welcome, order.to_wire());
                 }
                 Effect::Launch { node, attempt, allocation, script, context } => {
-                    self.launch(&node, attempt, allocation.to_wire(), [script, context]).await;
+                    let job = snapshot.state.jobs.get(&attempt.job).filter(|job| job.het.is_some());
+                    let components = job.and_then(|job| snapshot.state.running_jobs(job).ok()).unwrap_or_default();
+                    self.launch(&node, attempt, allocation.to_wire(), components.components.to_wire(), [script, context]).await;
                 }
                 Effect::Disconnect(node) => self.links.close_if_welcomed(&node),
                 Effect::RosterChanged => self.roster.send_replace(()),
@@ -272,6 +274,7 @@ impl Engine {
         node: &str,
         attempt: AttemptId,
         allocation: pb::Allocation,
+        components: Vec<pb::RunningJob>,
         [script, context]: [BlobId; 2],
     ) {
         let fetch = async {
@@ -291,7 +294,7 @@ impl Engine {
                     allocation: Some(allocation),
                     script,
                     context: Some(context),
-                    components: Vec::new(),
+                    components,
                 };
                 self.send(node, false, pb::Order { kind: Some(pb::order::Kind::LaunchBatch(launch)) });
             }

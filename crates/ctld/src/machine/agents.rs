@@ -131,7 +131,7 @@ impl Machine {
             // It may have run already, so it is not sent again. One that the node still holds, it reports on.
             (Some(_), _) if lost_track && !held.contains(&attempt) => self.gone_from(node, attempt),
             (Some(run), _) => {
-                self.grant(&job, position, &run.allocation.node_list());
+                self.grant(&job, position, &run.granted().node_list());
                 if run.suspended_at.is_some() {
                     self.order(node, Order::Suspend(attempt));
                 } else if run.suspended_ms > 0 {

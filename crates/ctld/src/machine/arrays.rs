@@ -24,7 +24,7 @@ impl Machine {
         let rest = part.indexes().difference(&taken.indexes());
         let mut own = JobRecord { array: Some(taken.into()), ..job.clone() };
         if !rest.is_empty() {
-            own.id = self.draw_job_id();
+            own.id = self.draw_job_ids(1);
             self.put_job(JobRecord {
                 array: Some(ArrayPart { tasks: ArrayTasks::Folded(rest), ..part }.into()),
                 ..job

@@ -9,7 +9,7 @@ use sluice_model::reason::Reason;
 use sluice_model::rejection::{Rejection, RejectionKind};
 use sluice_model::signal::{Signal, SignalScope};
 
-use super::Machine;
+use super::{Machine, components};
 use super::admission::check_length;
 use super::ending::Sequel;
 use super::signals::check_signal;
@@ -24,7 +24,7 @@ const MAX_SPLIT: u32 = 1000;
 fn reference_to(job: &JobRecord) -> JobRef {
     match &job.array {
         Some(part) => JobRef { id: part.array, tasks: Some(part.indexes()), step: None, component: None },
-        None => job.id.into(),
+        None => JobRef { component: job.het.map(|het| het.offset), ..job.leader().into() },
     }
 }
 
@@ -88,8 +88,10 @@ impl Machine {
     /// The records to act on. Of a whole array, those that the action does not suit are left out, unless all are.
     fn targets(&self, reference: &JobRef, action: &JobAction) -> Result<Vec<Selected>, Rejection> {
         let mut targets = self.state.resolve(reference);
-        if targets.is_empty() {
-            return Err(RejectionKind::InvalidJobId.into());
+        let first = &self.state.jobs[&targets.first().ok_or(RejectionKind::InvalidJobId)?.id];
+        components::check_alone(first, reference, action)?;
+        if first.het.is_some() && components::is_for_leader(action) {
+            targets.truncate(1);
         }
         let suits = |selected: &Selected| {
             let job = &self.state.jobs[&selected.id];
@@ -236,8 +238,8 @@ impl Machine {
             request.special_exit.then_some(Hold::SpecialExit).or(request.hold.then_some(Hold::Requeued));
         // An administrator's hold is not the owner's to replace.
         let hold = hold.filter(|_| job.hold != Some(Hold::Administrator));
-        if !job.is_batch() {
-            return Err(RejectionKind::BatchOnly.into());
+        if !job.has_script() {
+            return Err(if job.is_batch() { RejectionKind::LoneComponent } else { RejectionKind::BatchOnly }.into());
         }
         if !job.may_be_requeued() {
             return Err(
@@ -252,11 +254,12 @@ impl Machine {
                 self.end_attempt(job.id, ending, TerminationCause::Requeued, Sequel::Requeued(hold));
             }
             _ => {
-                // The attempt may have ended within this very batch.
-                self.changes
-                    .attempts
-                    .push(self.state.attempt_record(job, job.run.as_ref().map_or(0, |run| run.priority)));
-                self.queue_again(job.record.clone(), hold);
+                let fellows = self.fellows(job);
+                if job.het.is_some_and(|het| fellows.len() + 1 < het.size as usize) {
+                    return Err(RejectionKind::AlreadyDone.because("a component is past MinJobAge, and forgotten"));
+                }
+                self.requeue_ended(job, hold);
+                fellows.iter().for_each(|other| self.requeue_ended(other, hold));
             }
         }
         Ok(())

@@ -38,7 +38,13 @@ impl Machine {
         self.end_attempt(id, ending, cause, Sequel::Ends);
     }
 
-    pub(super) fn end_attempt(
+    pub(super) fn end_attempt(&mut self, id: JobId, ending: Ending, cause: TerminationCause, sequel: Sequel) {
+        let Some(before) = self.job(id).filter(|job| job.ending.is_none()) else { return };
+        self.end_component(id, ending.clone(), cause, sequel);
+        self.end_components(&before, &ending, cause, sequel);
+    }
+
+    pub(super) fn end_component(
         &mut self,
         id: JobId,
         mut ending: Ending,
@@ -71,7 +77,7 @@ impl Machine {
         job.ending = Some(ending.into());
         if before.run.is_some() {
             // A node whose script has ended terminates the attempt without being told.
-            let has_run_out = job.is_batch() && job.id == job.leader() && cause == TerminationCause::Finished;
+            let has_run_out = job.has_script() && cause == TerminationCause::Finished;
             let told = job.shares().filter(|(position, _)| *position > 0 || !has_run_out);
             told.for_each(|(_, share)| {
                 self.order(&share.node, Order::Terminate(Termination { attempt: job.attempt(), cause }))
@@ -96,8 +102,15 @@ impl Machine {
         }
     }
 
+    pub(super) fn requeue_ended(&mut self, job: &Job, hold: Option<Hold>) {
+        // The attempt may have ended within this very batch.
+        let priority = job.run.as_ref().map_or(0, |run| run.priority);
+        self.changes.attempts.push(self.state.attempt_record(job, priority));
+        self.queue_again(job.record.clone(), hold);
+    }
+
     /// Begins the next attempt of a job whose last has ended and is in the ledger.
-    pub(super) fn queue_again(&mut self, job: JobRecord, hold: Option<Hold>) {
+    fn queue_again(&mut self, job: JobRecord, hold: Option<Hold>) {
         let exited_soon = |(run, ending): (&Run, &Ending)| {
             ending.reason == Reason::NonZeroExitCode
                 && ending.state == JobState::Requeued
@@ -250,7 +263,7 @@ impl Machine {
         self.note_lost_node(id, node);
         if let Some(run) = job.running() {
             self.set_note(id, &format!("node {node} failed"));
-            if job.spec.no_kill && run.nodes.len() > 1 && (position > 0 || !job.is_batch()) {
+            if job.spec.no_kill && run.nodes.len() > 1 && (position > 0 || !job.has_script()) {
                 self.abandon(node, attempt, TerminationCause::NodeFailure);
                 self.edit_run(id, |run| {
                     (run.nodes, run.in_prolog) =

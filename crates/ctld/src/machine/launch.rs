@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use sluice_model::accounting::StepRecord;
 use sluice_model::agent::{Grant, Order, PrologEnded};
-use sluice_model::allocation::NodeShare;
+use sluice_model::allocation::{Allocation, NodeShare};
 use sluice_model::ids::{AttemptId, JobId, StepId};
 use sluice_model::index_set::IndexSet;
 use sluice_model::job::{ArrayTasks, JobState};
@@ -18,13 +18,24 @@ use super::{Effect, Hook, HookKind, Machine};
 use crate::record::{JobRecord, Run};
 
 impl Machine {
-    pub(super) fn start(&mut self, start: Start) {
+    pub(super) fn start(&mut self, first: Start) {
+        let components = self.job(first.job).and_then(|job| job.het).map_or(1, |het| het.size);
+        let mut started = Vec::from_iter(self.begin_run(first));
+        for _ in 1..components {
+            let next = self.scheduler.next_start(self.now);
+            started.extend(next.and_then(|start| self.begin_run(start)));
+        }
+        // The leader comes last, so that every node has its grant before the script.
+        started.iter().rev().for_each(|job| self.launch(job));
+    }
+
+    fn begin_run(&mut self, start: Start) -> Option<JobRecord> {
         let folded = self.job(start.job).and_then(|job| Some(job.array.as_ref()?.first_index()));
         let id = folded.map_or(start.job, |index| self.split(start.job, ArrayTasks::One(index)));
-        let Some(mut job) = self.job(id).map(|job| job.record.clone()) else { return };
+        let mut job = self.job(id)?.record.clone();
         let run = self.new_run(&job, start);
         let mut steps = Vec::new();
-        if job.is_batch() {
+        if job.has_script() {
             steps.push(step(&job, StepId::Batch, &run.allocation.shares[..1], self.now));
         }
         if self.state.config.agent.prolog_flags.contain {
@@ -37,21 +48,23 @@ impl Machine {
         (job.run, job.steps, job.note) = (Some(run.into()), steps, None);
         self.put_job(job.clone());
         self.mail(&job, MailEvent::Begin);
-        self.launch(&job);
+        Some(job)
+    }
+
+    pub(super) fn billed(&self, allocation: &Allocation, partition: &str) -> Tres {
+        let mut tres = Tres::default();
+        allocation.shares.iter().for_each(|share| tres.add(&share.tres()));
+        tres.billing = self.state.partition(partition).map_or(tres.cpus, |partition| partition.billing(&tres));
+        tres
     }
 
     fn new_run(&self, job: &JobRecord, start: Start) -> Run {
         let config = &self.state.config;
-        let mut allocated = Tres::default();
-        start.allocation.shares.iter().for_each(|share| allocated.add(&share.tres()));
-        allocated.billing = self
-            .state
-            .partition(&start.partition)
-            .map_or(allocated.cpus, |partition| partition.billing(&allocated));
+        let allocated = self.billed(&start.allocation, &start.partition);
         let node_count = start.allocation.shares.len() as u32;
         let prolog_nodes = match config.agent.prolog.is_empty() {
             false if config.agent.prolog_flags.alloc => node_count,
-            false => job.is_batch().into(),
+            false => job.has_script().into(),
             // The report of a prolog, even of none, also tells when a launch is over.
             true => config.scheduling.max_gpu_launches.is_some().into(),
         };
@@ -79,6 +92,7 @@ impl Machine {
             prolog_due: Some(prolog_due).filter(|due| !due.is_empty() && !config.agent.prolog.is_empty()),
             next_step: 0,
             derived_exit: None,
+            earlier_sizes: Vec::new(),
         }
     }
 
@@ -97,7 +111,12 @@ impl Machine {
         if run.in_controller_prolog {
             return self.run_hook(HookKind::Prolog, job);
         }
-        let node_list = run.allocation.node_list();
+        self.grant_all(job);
+    }
+
+    pub(super) fn grant_all(&mut self, job: &JobRecord) {
+        let Some(run) = job.running() else { return };
+        let node_list = run.granted().node_list();
         run.nodes.iter().for_each(|position| self.grant(job, position, &node_list));
     }
 
@@ -121,26 +140,30 @@ impl Machine {
             memory: run.memory,
             share: share.clone(),
             node_list: node_list.into(),
-            node_count: run.allocation.shares.len() as u32,
+            node_count: run.allocated.nodes as u32,
             run_prolog: run.in_prolog.contains(position),
             het: job.het,
         };
         self.order(&share.node, Order::Allocate(grant.into()));
-        if position == 0 {
+        if position == 0 && job.has_script() {
             self.launch_script_if_ready(job);
         }
     }
 
     /// The first node waits for its own prolog; the controller waits for the others'.
     pub(super) fn launch_script_if_ready(&mut self, job: &JobRecord) {
-        let Some(run) = job.running().filter(|run| !run.in_controller_prolog && job.is_batch()) else {
-            return;
-        };
-        let others_are_ready =
-            run.in_prolog.last().is_none_or(|last| last == 0) || self.state.config.agent.prolog_flags.no_hold;
+        let Some(job) = self.job(job.leader()).filter(|leader| leader.has_script()) else { return };
+        let Some(run) = job.running() else { return };
+        let no_hold = self.state.config.agent.prolog_flags.no_hold;
+        let others_are_ready = self.state.components(&job).all(|component| {
+            component.running().is_none_or(|run| {
+                let waits_for_a_node = run.in_prolog.last().is_some_and(|last| last > 0 || !component.leads());
+                !run.in_controller_prolog && (no_hold || !waits_for_a_node)
+            })
+        });
         let node = &run.allocation.shares[0].node;
         if others_are_ready && self.is_connected(node) {
-            let (node, allocation) = (node.clone(), run.allocation.clone());
+            let (node, allocation) = (node.clone(), run.granted());
             self.effects.push(Effect::Launch {
                 node,
                 attempt: job.attempt(),
@@ -162,7 +185,7 @@ impl Machine {
         self.edit_run(job.id, |run| run.in_prolog = run.in_prolog.difference(&position.into()));
         if let Some(job) = self
             .running_attempt(report.attempt)
-            .filter(|_| position > 0 && !self.state.config.agent.prolog_flags.no_hold)
+            .filter(|job| (position > 0 || !job.leads()) && !self.state.config.agent.prolog_flags.no_hold)
         {
             self.launch_script_if_ready(&job);
         }
@@ -191,6 +214,9 @@ impl Machine {
         }
         self.edit_run(job.id, |run| run.in_controller_prolog = false);
         self.running_attempt(attempt).inspect(|job| self.launch(job));
+        if !job.leads() {
+            self.launch_script_if_ready(&job);
+        }
     }
 }
 

@@ -44,9 +44,9 @@ impl Machine {
         environment.extend(optional.into_iter().filter_map(|(name, value)| Some((name, value?))));
         if let Some(run) = &job.run {
             environment.extend([
-                ("SLURM_JOB_NODELIST", run.allocation.node_list()),
+                ("SLURM_JOB_NODELIST", run.granted().node_list()),
                 ("SLURM_JOB_START_TIME", run.start.seconds().to_string()),
-                ("SLURM_JOB_NUM_NODES", run.allocation.shares.len().to_string()),
+                ("SLURM_JOB_NUM_NODES", run.allocated.nodes.to_string()),
                 ("SLURM_JOB_QUEUED_TIME", long_form(run.start.whole_seconds_since(job.submitted))),
                 (
                     "SLURM_JOB_RUN_TIME",

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use sluice_model::access::{Action, Caller};
 use sluice_model::command::{Forecast, Submitted};
 use sluice_model::ids::{JobId, RequestId, Uid};
-use sluice_model::job::{ArrayPart, ArrayTasks, Owner};
+use sluice_model::job::{ArrayPart, ArrayTasks, HetPart, Owner};
 use sluice_model::rejection::{Rejection, RejectionKind};
 use sluice_model::spec::{ArraySpec, JobSpec, Submission};
 
-use super::Machine;
+use super::{Machine, components};
 use super::admission::{NORMAL_QOS, check_form};
 use super::timers::latest_start;
 use crate::record::{Answer, ArrayRecord, Blob, Hold, JobRecord};
@@ -34,35 +34,51 @@ impl Machine {
         script: Blob,
         context: Blob,
     ) -> Result<Submitted, Rejection> {
+        self.submit_components(applicant, request, vec![submission], [script, context])
+    }
+
+    /// Takes in every component of a job, or none.
+    pub fn submit_components(
+        &mut self,
+        applicant: &Applicant,
+        request: RequestId,
+        mut submissions: Vec<Submission>,
+        [script, context]: [Blob; 2],
+    ) -> Result<Submitted, Rejection> {
         if let Some(Answer::Submitted(earlier)) = self.receipts.answer_to(applicant.caller.uid, request) {
             return Ok(earlier.clone());
         }
-        let array = submission.array.clone();
-        let (mut job, warnings) = self.new_job(applicant, submission)?;
-        (job.id, job.script, job.context) = (self.draw_job_id(), script.id, context.id);
-        if let Some(ArraySpec { indexes, throttle }) = array {
-            let record = ArrayRecord {
-                id: job.id,
-                shape: (&indexes).into(),
-                indexes: indexes.clone(),
-                ..ArrayRecord::default()
-            };
-            self.state.arrays.insert(job.id, Array { record: record.into(), ..Array::default() }.into());
-            self.changes.arrays.insert(job.id);
-            let throttle = throttle.filter(|throttle| *throttle > 0);
-            job.array =
-                Some(ArrayPart { array: job.id, tasks: ArrayTasks::Folded(indexes), throttle }.into());
+        components::reconcile(&mut submissions)?;
+        let (size, mut array) = (submissions.len() as u32, submissions[0].array.clone());
+        let (mut jobs, mut warnings) = (Vec::new(), Vec::new());
+        for submission in submissions {
+            let (job, own_warnings) = self.new_job(applicant, submission, size)?;
+            jobs.push(JobRecord { script: script.id, context: context.id, ..job });
+            warnings.extend(own_warnings);
         }
+        let leader = self.draw_job_ids(size);
         [script, context].into_iter().for_each(|blob| self.put_blob(blob.id, blob.bytes));
-        let submitted = Submitted { job: job.id, warnings };
-        if !job.dependency.is_empty() || job.spec.deadline.is_some() {
-            self.unsettled.push_back(job.id);
+        for (mut job, offset) in jobs.into_iter().zip(0..) {
+            (job.id, job.het) = (JobId(leader.0 + offset), (size > 1).then_some(HetPart { leader, offset, size }));
+            job.array = array.take().map(|array| self.open_array(job.id, array).into());
+            if !job.dependency.is_empty() || job.spec.deadline.is_some() {
+                self.unsettled.push_back(job.id);
+            }
+            self.put_job(job);
         }
-        self.put_job(job);
         // At once, or a condition on an unknown id could come to mean a later job of the same batch.
         self.settle();
+        warnings.dedup();
+        let submitted = Submitted { job: leader, warnings };
         self.keep_receipt(applicant.caller.uid, request, Answer::Submitted(submitted.clone()));
         Ok(submitted)
+    }
+
+    fn open_array(&mut self, id: JobId, ArraySpec { indexes, throttle }: ArraySpec) -> ArrayPart {
+        let record = ArrayRecord { id, shape: (&indexes).into(), indexes: indexes.clone(), ..ArrayRecord::default() };
+        self.state.arrays.insert(id, Array { record: record.into(), ..Array::default() }.into());
+        self.changes.arrays.insert(id);
+        ArrayPart { array: id, tasks: ArrayTasks::Folded(indexes), throttle: throttle.filter(|most| *most > 0) }
     }
 
     pub fn test_submit(
@@ -70,7 +86,7 @@ impl Machine {
         applicant: &Applicant,
         submission: Submission,
     ) -> Result<Forecast, Rejection> {
-        let (mut job, warnings) = self.new_job(applicant, submission)?;
+        let (mut job, warnings) = self.new_job(applicant, submission, 1)?;
         job.id = self.state.header.next_job.max(self.state.config.jobs.first_id);
         let (standing, from) = (self.state.standing(&job), job.begin.unwrap_or(self.now));
         let predict = |name| self.scheduler.predict(&standing, &job.spec.resources, name, from, self.now);
@@ -93,6 +109,7 @@ impl Machine {
         &mut self,
         applicant: &Applicant,
         submission: Submission,
+        components: u32,
     ) -> Result<(JobRecord, Vec<String>), Rejection> {
         let Applicant { caller, owner, closed } = applicant;
         self.check(caller, Action::SubmitAs(owner.uid))?;
@@ -110,7 +127,7 @@ impl Machine {
         if spec.holder.is_some() && submission.array.is_some() {
             return Err(RejectionKind::InvalidArray.because("only batch jobs make arrays"));
         }
-        self.check_room(submission.array.as_ref())?;
+        self.check_room(submission.array.as_ref(), components)?;
         let mut warnings = self.admit(&mut spec, owner, closed, is_held)?;
 
         if is_refused_priority {
@@ -138,9 +155,9 @@ impl Machine {
         Ok((job, warnings))
     }
 
-    fn check_room(&self, array: Option<&ArraySpec>) -> Result<(), Rejection> {
+    fn check_room(&self, array: Option<&ArraySpec>, components: u32) -> Result<(), Rejection> {
         let settings = &self.state.config.jobs;
-        let tasks = array.map_or(1, |array| array.indexes.len());
+        let tasks = array.map_or(components, |array| array.indexes.len());
         if let Some(array) = array {
             let most_tasks = settings.max_array_tasks.unwrap_or(settings.max_array_size);
             if array.indexes.last().is_none_or(|last| last >= settings.max_array_size) {
@@ -170,14 +187,15 @@ impl Machine {
         Ok(())
     }
 
-    /// The next id that is not in use. After `MaxJobId` they begin again.
-    pub(super) fn draw_job_id(&mut self) -> JobId {
+    /// The first of the next `count` ids in a row that are not in use. After `MaxJobId` they begin again.
+    pub(super) fn draw_job_ids(&mut self, count: u32) -> JobId {
         let (first, last) = (self.state.config.jobs.first_id.0.max(1), self.state.config.jobs.max_id.0);
         let next = self.state.header.next_job.0.max(first);
-        let is_free = |id: &JobId| !self.state.jobs.contains_key(id) && !self.state.arrays.contains_key(id);
+        let is_used = |id| self.state.jobs.contains_key(&id) || self.state.arrays.contains_key(&id);
+        let is_free = |first: &JobId| first.0.checked_add(count).is_some_and(|end| !(first.0..end).map(JobId).any(is_used));
         // Past the last only if the range was narrowed beneath jobs that are still queued.
-        let id = (next..=last).chain(first..).map(JobId).find(is_free).unwrap_or_default();
-        self.state.header.next_job = JobId(id.0.saturating_add(1));
+        let id = (next..=last.saturating_sub(count - 1)).chain(first..).map(JobId).find(is_free).unwrap_or_default();
+        self.state.header.next_job = JobId(id.0.saturating_add(count));
         self.changes.header = true;
         id
     }

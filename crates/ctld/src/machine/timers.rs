@@ -64,7 +64,7 @@ impl Machine {
         // The script may have ended long ago, which only its node can say, once it has registered and reported.
         let node = self.state.node_named(&run.allocation.shares[0].node).filter(|node| node.is_connected);
         let heard_out = node.map_or(Timestamp::NEVER, |node| node.registered + REPORTING_TIME);
-        let heard_out = if job.is_batch() { heard_out } else { run.start };
+        let heard_out = if job.has_script() { heard_out } else { run.start };
         let over_time = partition
             .and_then(|partition| partition.over_time_limit)
             .unwrap_or(self.state.config.jobs.over_time_limit);
@@ -121,6 +121,7 @@ impl Machine {
         } else if job.finished().is_some()
             && job.due.is_some_and(|due| due <= self.now)
             && !self.is_depended_on(&job)
+            && !self.has_unfinished_fellow(&job)
         {
             self.purge(id);
         } else {

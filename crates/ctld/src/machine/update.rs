@@ -11,7 +11,7 @@ use sluice_model::time::TimeLimit;
 
 use super::Machine;
 use super::admission::{NORMAL_QOS, check_form};
-use crate::record::{Hold, JobRecord, Run};
+use crate::record::{Hold, JobRecord};
 use crate::state::Job;
 
 fn set<T: Clone>(value: &mut T, new: &Option<T>) {
@@ -102,15 +102,10 @@ impl Machine {
         }
         let mut record = job.record.clone();
         let mut spec = JobSpec::clone(&job.spec);
-        change_request(&mut spec, changes);
-        let same_size = |run: &Run| JobChanges {
-            min_nodes: Some(run.nodes.len()),
-            max_nodes: changes.max_nodes,
-            ..JobChanges::default()
-        };
-        if job.running().is_some_and(|run| *changes == same_size(run)) {
-            return Ok(());
-        }
+        let kept = self.kept_nodes(job, changes)?;
+        // A job that shrinks still asks for its first size, should it be requeued.
+        let unsized_changes = kept.as_ref().map(|_| JobChanges { min_nodes: None, required_nodes: None, ..changes.clone() });
+        change_request(&mut spec, unsized_changes.as_ref().unwrap_or(changes));
         if !job.is_pending() && (spec != *job.spec || changes.begin.is_some() || changes.dependency.is_some())
         {
             return Err(RejectionKind::JobNotPending.into());
@@ -148,6 +143,9 @@ impl Machine {
             return Err(RejectionKind::InvalidArray.because("the job is not an array"));
         }
         self.put_job(JobRecord { spec: spec.into(), ..record });
+        if let Some((job, kept)) = self.job(job.id).zip(kept) {
+            self.shrink(&job, kept);
+        }
         let throttle = changes.array_throttle.map(|throttle| Some(throttle).filter(|throttle| *throttle > 0));
         if let Some(((array, _), throttle)) = array.zip(throttle).filter(|((_, old), new)| old != new) {
             self.set_throttle(array, throttle);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use sluice_model::accounting::StepRecord;
+use sluice_model::accounting::{EarlierSize, StepRecord};
 use sluice_model::agent::{SignalOrder, TerminationCause};
 use sluice_model::allocation::{Allocation, NodeShare};
 use sluice_model::dependency::Dependency;
@@ -60,7 +60,7 @@ pub struct Run {
     pub memory: Option<Memory>,
     pub exclusive_user: bool,
     pub allocation: Arc<Allocation>,
-    /// All of them, unless a `--no-kill` job has lost some.
+    /// All of them, unless it has shrunk, or has `--no-kill` and has lost some.
     pub nodes: IndexSet,
     pub allocated: Tres,
     /// `PrologSlurmctld` has yet to succeed, and the nodes have not been told.
@@ -78,9 +78,20 @@ pub struct Run {
     pub next_step: u32,
     /// The worst exit of srun's steps, once one has failed.
     pub derived_exit: Option<ExitStatus>,
+    /// What it held before each time that it shrank.
+    pub earlier_sizes: Vec<EarlierSize>,
 }
 
 impl Run {
+    /// The allocation as users see it: without the nodes that it has given back.
+    pub fn granted(&self) -> Arc<Allocation> {
+        if self.earlier_sizes.is_empty() {
+            return self.allocation.clone();
+        }
+        let shares = self.nodes.iter().filter_map(|position| self.allocation.shares.get(position as usize));
+        Allocation { shares: shares.cloned().collect() }.into()
+    }
+
     /// When it will have run for `length`, if it is not suspended again.
     pub fn time_after(&self, length: Duration) -> Timestamp {
         self.start + Duration::from_millis(self.suspended_ms) + length
@@ -188,6 +199,15 @@ impl JobRecord {
     /// Whether it is a batch job, and not an allocation of srun's or salloc's.
     pub fn is_batch(&self) -> bool {
         self.spec.holder.is_none()
+    }
+
+    pub fn leads(&self) -> bool {
+        self.id == self.leader()
+    }
+
+    /// Of a heterogeneous batch job, only the leader does.
+    pub fn has_script(&self) -> bool {
+        self.is_batch() && self.leads()
     }
 
     pub fn may_be_requeued(&self) -> bool {

@@ -19,7 +19,7 @@ use tokio_stream::StreamExt;
 use tokio_stream::wrappers::WatchStream;
 use tonic::{Request, Response, Status};
 
-use super::submission::take_blobs;
+use super::submission::{check_dependency, take_blobs};
 use super::{Answer, Stream, answer, done, paged};
 use crate::directory::Directory;
 use crate::engine::now;
@@ -145,12 +145,13 @@ impl Controller for ClientService {
     }
 
     async fn submit(&self, request: Request<pb::SubmitRequest>) -> Answer<pb::Submitted> {
-        let (caller, SubmitRequest { request, mut submission, .. }) = self.open(request)?;
+        let (caller, SubmitRequest { request, mut submission, components }) = self.open(request)?;
         let submit = async {
             let applicant = self.applicant(caller, &submission).await?;
-            let [script, context] = take_blobs(&mut submission, &self.handle.snapshot().state.config)?;
-            self.call_twice(move |machine| machine.submit(&applicant, request, submission, script, context))
-                .await?
+            let blobs = take_blobs(&mut submission, &self.handle.snapshot().state.config)?;
+            components.iter().try_for_each(check_dependency)?;
+            let submissions = std::iter::once(submission).chain(components).collect();
+            self.call_twice(move |machine| machine.submit_components(&applicant, request, submissions, blobs)).await?
         };
         answer(submit.await)
     }

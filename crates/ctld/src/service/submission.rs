@@ -9,11 +9,19 @@ use sluice_rpc::{ToWire, pb};
 
 use crate::record::Blob;
 
+fn too_large<T>(what: &str, limit: usize, unit: &str) -> Result<T, Rejection> {
+    Err(RejectionKind::TooLarge.because(format!("{what} may have {limit} {unit}")))
+}
+
+pub fn check_dependency(submission: &Submission) -> Result<(), Rejection> {
+    if submission.dependency.conditions.len() > MAX_CONDITIONS {
+        return too_large("a dependency", MAX_CONDITIONS, "conditions");
+    }
+    Ok(())
+}
+
 /// Takes the script and the process context out of a submission, in the form that is stored.
 pub fn take_blobs(submission: &mut Submission, config: &Config) -> Result<[Blob; 2], Rejection> {
-    let too_large = |what: &str, limit: usize, unit: &str| {
-        Err(RejectionKind::TooLarge.because(format!("{what} may have {limit} {unit}")))
-    };
     let (script, context) = (std::mem::take(&mut submission.script), std::mem::take(&mut submission.context));
     let texts = || context.environment.iter().chain(&context.arguments);
     if script.len() > config.jobs.max_script_bytes {
@@ -22,9 +30,7 @@ pub fn take_blobs(submission: &mut Submission, config: &Config) -> Result<[Blob;
     if texts().map(|text| text.len() + 1).sum::<usize>() > MAX_ENVIRONMENT_BYTES {
         return too_large("a job's environment and arguments", MAX_ENVIRONMENT_BYTES, "bytes");
     }
-    if submission.dependency.conditions.len() > MAX_CONDITIONS {
-        return too_large("a dependency", MAX_CONDITIONS, "conditions");
-    }
+    check_dependency(submission)?;
     let propagated = context.propagate.as_ref().map_or(0, |choice| choice.kinds.len());
     if context.limits.len().max(propagated) > 4 * LimitKind::ALL.len() {
         return too_large("a list of resource limits", 4 * LimitKind::ALL.len(), "entries");

@@ -100,9 +100,11 @@ impl State {
         })
     }
 
+    /// Without the components that have ended by themselves.
     pub fn running_jobs(&self, job: &JobRecord) -> Result<RunningJobs, Rejection> {
-        let components = self.components(job).map(|component| self.running_job(component));
-        Ok(RunningJobs { components: components.collect::<Result<_, _>>()? })
+        job.require_running()?;
+        let components = self.components(job).filter_map(|component| self.running_job(component).ok());
+        Ok(RunningJobs { components: components.collect() })
     }
 
     /// Adds where the share's node listens.

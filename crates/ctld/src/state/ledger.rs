@@ -34,12 +34,12 @@ impl State {
             end: ending.map(|ending| ending.at),
             suspended_ms: run.map_or(0, |run| run.suspended_ms),
             suspended_at: run.and_then(|run| run.suspended_at),
-            node_list: run.map(|run| run.allocation.node_list()).unwrap_or_default(),
+            node_list: run.map(|run| run.granted().node_list()).unwrap_or_default(),
             requested: job.size.tres.clone(),
             allocated: run.map(|run| run.allocated.clone()).unwrap_or_default(),
             derived_exit: job.derived_exit(),
             het: job.het,
-            earlier_sizes: Vec::new(),
+            earlier_sizes: run.map(|run| run.earlier_sizes.clone()).unwrap_or_default(),
         }
     }
 }

@@ -1,13 +1,14 @@
 //! Finds the jobs that a filter means.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::Arc;
 
 use sluice_model::ids::{JobId, JobRef};
 use sluice_model::index_set::IndexSet;
 use sluice_model::job::JobState;
 use sluice_model::view::JobFilter;
 
-use super::State;
+use super::{Job, State};
 use crate::record::JobRecord;
 
 /// A job record, or some of the array tasks that are folded into it.
@@ -18,11 +19,15 @@ pub struct Selected {
 }
 
 impl State {
-    /// The records that a reference names, in any state.
+    /// The records that a reference names, in any state. A leader stands for all its components.
     pub fn resolve(&self, reference: &JobRef) -> Vec<Selected> {
         let Some(array) = self.arrays.get(&reference.id) else {
-            let known = reference.tasks.is_none() && self.jobs.contains_key(&reference.id);
-            return known.then_some(Selected { id: reference.id, tasks: None }).into_iter().collect();
+            let whole = |job: &Arc<Job>| Selected { id: job.id, tasks: None };
+            return match reference.tasks.is_none().then(|| self.job_named(reference)) {
+                Some(Ok(job)) if job.leads() && reference.component.is_none() => self.components(job).map(whole).collect(),
+                Some(Ok(job)) => vec![whole(job)],
+                _ => Vec::new(),
+            };
         };
         let select = |&id: &JobId| {
             let Some(wanted) = &reference.tasks else { return Some(Selected { id, tasks: None }) };
@@ -49,10 +54,13 @@ impl State {
     }
 }
 
-/// One reference for each id, without steps, so that repeating a job costs nothing.
+/// One reference for each id or component, without steps, so that repeating a job costs nothing.
 pub fn distinct<'a>(references: impl Iterator<Item = &'a JobRef>) -> impl Iterator<Item = JobRef> {
-    let selected = references.map(|job| Selected { id: job.id, tasks: job.tasks.clone() });
-    merged(selected).map(|Selected { id, tasks }| JobRef { id, tasks, step: None, component: None })
+    let (components, others): (Vec<_>, Vec<_>) = references.partition(|job| job.component.is_some());
+    let components: BTreeSet<_> = components.into_iter().map(|job| (job.id, job.component)).collect();
+    let selected = others.into_iter().map(|job| Selected { id: job.id, tasks: job.tasks.clone() });
+    (merged(selected).map(|Selected { id, tasks }| JobRef { tasks, ..id.into() }))
+        .chain(components.into_iter().map(|(id, component)| JobRef { component, ..id.into() }))
 }
 
 /// One entry for each id, with all the tasks that any entry has.
@@ -81,7 +89,7 @@ pub fn matcher(filter: &JobFilter) -> impl Fn(&JobRecord) -> bool + '_ {
             *state == job.state() || (*state == job.attempt_state() && job.cleanup.is_none())
         };
         let is_on_a_node =
-            || job.run.as_ref().is_some_and(|run| run.allocation.nodes().any(|node| nodes.contains(node)));
+            || job.run.as_ref().is_some_and(|run| run.granted().nodes().any(|node| nodes.contains(node)));
         (filter.users.is_empty() || filter.users.contains(&job.owner.uid))
             && !filter.except_users.contains(&job.owner.uid)
             && (filter.states.is_empty() || filter.states.iter().any(has_state))
