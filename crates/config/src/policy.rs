@@ -49,6 +49,7 @@ pub(crate) fn jobs(global: &Fields) -> JobSettings {
             .unwrap_or(EnforcePartitionLimits::No),
         over_time_limit: global.given("OverTimeLimit", over_time).unwrap_or(TimeLimit(0)),
         disable_root_jobs: global.value("DisableRootJobs", yes_or_no),
+        may_shrink: !scheduler.has("disable_job_shrink"),
         users_may_top: scheduler.has("enable_user_top"),
         default_memory: memory(global, "DefMem").flatten(),
         max_memory: memory(global, "MaxMem").flatten(),

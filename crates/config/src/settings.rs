@@ -238,6 +238,8 @@ pub struct JobSettings {
     pub disable_root_jobs: bool,
     /// `SchedulerParameters=enable_user_top`
     pub users_may_top: bool,
+    /// Not under `disable_job_shrink`.
+    pub may_shrink: bool,
     pub default_memory: Option<Memory>,
     pub max_memory: Option<Memory>,
     pub default_cpus_per_gpu: Option<u32>,

@@ -248,8 +248,16 @@ impl Engine {
                 }
                 Effect::Launch { node, attempt, allocation, script, context } => {
                     let job = snapshot.state.jobs.get(&attempt.job).filter(|job| job.het.is_some());
-                    let components = job.and_then(|job| snapshot.state.running_jobs(job).ok()).unwrap_or_default();
-                    self.launch(&node, attempt, allocation.to_wire(), components.components.to_wire(), [script, context]).await;
+                    let components =
+                        job.and_then(|job| snapshot.state.running_jobs(job).ok()).unwrap_or_default();
+                    self.launch(
+                        &node,
+                        attempt,
+                        allocation.to_wire(),
+                        components.components.to_wire(),
+                        [script, context],
+                    )
+                    .await;
                 }
                 Effect::Disconnect(node) => self.links.close_if_welcomed(&node),
                 Effect::RosterChanged => self.roster.send_replace(()),

@@ -41,6 +41,7 @@ word_enum!(
     InvalidDistribution = "Requested task distribution is not valid for this job",
     BatchOnly = "Only batch jobs are accepted or processed",
     NoScript = "Job script not specified",
+    LoneComponent = "Operation not permitted on individual component of heterogeneous job",
     QueueFull = "Resource temporarily unavailable",
     StorageFailed = "I/O error writing the controller's state",
 });

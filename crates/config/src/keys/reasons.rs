@@ -19,7 +19,6 @@ pub const FEDERATION: &str = "a cluster stands alone";
 pub const FREQUENCY: &str = "clock frequencies are left as they are";
 pub const GATHERING: &str = "energy, network, file system and profile data are not gathered";
 pub const HEALTH_CHECK: &str = "no health check is run";
-pub const HETEROGENEOUS: &str = "there are no heterogeneous jobs";
 pub const HTTP: &str = "the daemons serve no HTTP";
 pub const LICENCES: &str = "licences are not counted";
 pub const NAMESPACES: &str = "jobs share the node's namespaces, /tmp included";

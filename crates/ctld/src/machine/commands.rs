@@ -9,10 +9,10 @@ use sluice_model::reason::Reason;
 use sluice_model::rejection::{Rejection, RejectionKind};
 use sluice_model::signal::{Signal, SignalScope};
 
-use super::{Machine, components};
 use super::admission::check_length;
 use super::ending::Sequel;
 use super::signals::check_signal;
+use super::{Machine, components};
 use crate::record::{Answer, Ending, Hold, JobRecord};
 use crate::state::{Job, Selected, distinct, matcher};
 
@@ -239,7 +239,9 @@ impl Machine {
         // An administrator's hold is not the owner's to replace.
         let hold = hold.filter(|_| job.hold != Some(Hold::Administrator));
         if !job.has_script() {
-            return Err(if job.is_batch() { RejectionKind::LoneComponent } else { RejectionKind::BatchOnly }.into());
+            return Err(
+                if job.is_batch() { RejectionKind::LoneComponent } else { RejectionKind::BatchOnly }.into()
+            );
         }
         if !job.may_be_requeued() {
             return Err(
@@ -256,7 +258,9 @@ impl Machine {
             _ => {
                 let fellows = self.fellows(job);
                 if job.het.is_some_and(|het| fellows.len() + 1 < het.size as usize) {
-                    return Err(RejectionKind::AlreadyDone.because("a component is past MinJobAge, and forgotten"));
+                    return Err(
+                        RejectionKind::AlreadyDone.because("a component is past MinJobAge, and forgotten")
+                    );
                 }
                 self.requeue_ended(job, hold);
                 fellows.iter().for_each(|other| self.requeue_ended(other, hold));

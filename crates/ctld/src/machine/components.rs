@@ -44,7 +44,10 @@ fn cancels(action: &JobAction) -> bool {
     matches!(
         action,
         JobAction::Cancel
-            | JobAction::Signal(SignalRequest { signal: Signal::KILL, scope: SignalScope::Steps | SignalScope::Full })
+            | JobAction::Signal(SignalRequest {
+                signal: Signal::KILL,
+                scope: SignalScope::Steps | SignalScope::Full
+            })
     )
 }
 
@@ -75,7 +78,13 @@ pub(super) fn check_alone(job: &JobRecord, reference: &JobRef, action: &JobActio
 
 impl Machine {
     /// Has the other components follow one whose attempt has just ended. `before` is that one until then.
-    pub(super) fn end_components(&mut self, before: &JobRecord, ending: &Ending, cause: TerminationCause, sequel: Sequel) {
+    pub(super) fn end_components(
+        &mut self,
+        before: &JobRecord,
+        ending: &Ending,
+        cause: TerminationCause,
+        sequel: Sequel,
+    ) {
         // One that is cancelled or out of time has ended as asked, and the script may go on without it.
         let ends_alone = !before.leads()
             && before.running().is_some()

@@ -79,7 +79,7 @@ impl Machine {
         if new.is_pending() && new.gate.is_none() {
             self.scheduler.enqueue(
                 self.state.standing(&new),
-                None,
+                new.het,
                 &new.spec.resources,
                 self.state.open_partitions(&new),
             );

@@ -54,7 +54,8 @@ impl Machine {
     pub(super) fn billed(&self, allocation: &Allocation, partition: &str) -> Tres {
         let mut tres = Tres::default();
         allocation.shares.iter().for_each(|share| tres.add(&share.tres()));
-        tres.billing = self.state.partition(partition).map_or(tres.cpus, |partition| partition.billing(&tres));
+        tres.billing =
+            self.state.partition(partition).map_or(tres.cpus, |partition| partition.billing(&tres));
         tres
     }
 
@@ -157,7 +158,8 @@ impl Machine {
         let no_hold = self.state.config.agent.prolog_flags.no_hold;
         let others_are_ready = self.state.components(&job).all(|component| {
             component.running().is_none_or(|run| {
-                let waits_for_a_node = run.in_prolog.last().is_some_and(|last| last > 0 || !component.leads());
+                let waits_for_a_node =
+                    run.in_prolog.last().is_some_and(|last| last > 0 || !component.leads());
                 !run.in_controller_prolog && (no_hold || !waits_for_a_node)
             })
         });

@@ -37,7 +37,11 @@ fn mails_each_task(job: &JobRecord) -> bool {
 
 impl Machine {
     pub(super) fn mail(&mut self, job: &JobRecord, event: MailEvent) {
-        let Some(event) = wanted(job, event, job.attempt_state() != JobState::Completed).filter(|_| job.leads()) else { return };
+        let Some(event) =
+            wanted(job, event, job.attempt_state() != JobState::Completed).filter(|_| job.leads())
+        else {
+            return;
+        };
         let name = match &job.array {
             None => format!("Job_id={}", job.id),
             Some(part) if mails_each_task(job) => format!("Array Task Job_id={part} ({})", job.id),

@@ -11,12 +11,19 @@ use crate::record::{JobRecord, Run};
 
 impl Machine {
     /// The positions of the nodes that a running job would keep, if the changes say.
-    pub(super) fn kept_nodes(&self, job: &JobRecord, changes: &JobChanges) -> Result<Option<IndexSet>, Rejection> {
+    pub(super) fn kept_nodes(
+        &self,
+        job: &JobRecord,
+        changes: &JobChanges,
+    ) -> Result<Option<IndexSet>, Rejection> {
         let Some(run) = job.running() else { return Ok(None) };
         let kept: IndexSet = match (&changes.required_nodes, changes.max_nodes.or(changes.min_nodes)) {
             (Some(names), _) => {
                 let position = |name: &String| {
-                    let why = || RejectionKind::InvalidNodeName.because(format!("{name} is not one of the job's nodes"));
+                    let why = || {
+                        RejectionKind::InvalidNodeName
+                            .because(format!("{name} is not one of the job's nodes"))
+                    };
                     job.position_on(job.attempt(), name).ok_or_else(why)
                 };
                 names.items.iter().map(position).collect::<Result<_, _>>()?
@@ -46,7 +53,8 @@ impl Machine {
         for (_, share) in job.shares().filter(|(position, _)| !kept.contains(*position)) {
             self.abandon(&share.node, job.attempt(), TerminationCause::Finished);
         }
-        let suspended_ms = old.suspended_ms + old.suspended_at.map_or(0, |since| self.now.since(since).as_millis() as u64);
+        let suspended_ms =
+            old.suspended_ms + old.suspended_at.map_or(0, |since| self.now.since(since).as_millis() as u64);
         let (node_list, allocated) = (old.granted().node_list(), old.allocated.clone());
         let mut run = Run { in_prolog: old.in_prolog.intersection(&kept), nodes: kept, ..old.clone() };
         run.earlier_sizes.push(EarlierSize { until: self.now, suspended_ms, node_list, allocated });

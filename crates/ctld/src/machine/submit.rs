@@ -9,9 +9,9 @@ use sluice_model::job::{ArrayPart, ArrayTasks, HetPart, Owner};
 use sluice_model::rejection::{Rejection, RejectionKind};
 use sluice_model::spec::{ArraySpec, JobSpec, Submission};
 
-use super::{Machine, components};
 use super::admission::{NORMAL_QOS, check_form};
 use super::timers::latest_start;
+use super::{Machine, components};
 use crate::record::{Answer, ArrayRecord, Blob, Hold, JobRecord};
 use crate::state::Array;
 
@@ -59,7 +59,8 @@ impl Machine {
         let leader = self.draw_job_ids(size);
         [script, context].into_iter().for_each(|blob| self.put_blob(blob.id, blob.bytes));
         for (mut job, offset) in jobs.into_iter().zip(0..) {
-            (job.id, job.het) = (JobId(leader.0 + offset), (size > 1).then_some(HetPart { leader, offset, size }));
+            (job.id, job.het) =
+                (JobId(leader.0 + offset), (size > 1).then_some(HetPart { leader, offset, size }));
             job.array = array.take().map(|array| self.open_array(job.id, array).into());
             if !job.dependency.is_empty() || job.spec.deadline.is_some() {
                 self.unsettled.push_back(job.id);
@@ -75,10 +76,15 @@ impl Machine {
     }
 
     fn open_array(&mut self, id: JobId, ArraySpec { indexes, throttle }: ArraySpec) -> ArrayPart {
-        let record = ArrayRecord { id, shape: (&indexes).into(), indexes: indexes.clone(), ..ArrayRecord::default() };
+        let record =
+            ArrayRecord { id, shape: (&indexes).into(), indexes: indexes.clone(), ..ArrayRecord::default() };
         self.state.arrays.insert(id, Array { record: record.into(), ..Array::default() }.into());
         self.changes.arrays.insert(id);
-        ArrayPart { array: id, tasks: ArrayTasks::Folded(indexes), throttle: throttle.filter(|most| *most > 0) }
+        ArrayPart {
+            array: id,
+            tasks: ArrayTasks::Folded(indexes),
+            throttle: throttle.filter(|most| *most > 0),
+        }
     }
 
     pub fn test_submit(
@@ -192,9 +198,15 @@ impl Machine {
         let (first, last) = (self.state.config.jobs.first_id.0.max(1), self.state.config.jobs.max_id.0);
         let next = self.state.header.next_job.0.max(first);
         let is_used = |id| self.state.jobs.contains_key(&id) || self.state.arrays.contains_key(&id);
-        let is_free = |first: &JobId| first.0.checked_add(count).is_some_and(|end| !(first.0..end).map(JobId).any(is_used));
+        let is_free = |first: &JobId| {
+            first.0.checked_add(count).is_some_and(|end| !(first.0..end).map(JobId).any(is_used))
+        };
         // Past the last only if the range was narrowed beneath jobs that are still queued.
-        let id = (next..=last.saturating_sub(count - 1)).chain(first..).map(JobId).find(is_free).unwrap_or_default();
+        let id = (next..=last.saturating_sub(count - 1))
+            .chain(first..)
+            .map(JobId)
+            .find(is_free)
+            .unwrap_or_default();
         self.state.header.next_job = JobId(id.0.saturating_add(count));
         self.changes.header = true;
         id

@@ -104,7 +104,8 @@ impl Machine {
         let mut spec = JobSpec::clone(&job.spec);
         let kept = self.kept_nodes(job, changes)?;
         // A job that shrinks still asks for its first size, should it be requeued.
-        let unsized_changes = kept.as_ref().map(|_| JobChanges { min_nodes: None, required_nodes: None, ..changes.clone() });
+        let unsized_changes =
+            kept.as_ref().map(|_| JobChanges { min_nodes: None, required_nodes: None, ..changes.clone() });
         change_request(&mut spec, unsized_changes.as_ref().unwrap_or(changes));
         if !job.is_pending() && (spec != *job.spec || changes.begin.is_some() || changes.dependency.is_some())
         {

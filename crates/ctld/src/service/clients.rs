@@ -151,7 +151,8 @@ impl Controller for ClientService {
             let blobs = take_blobs(&mut submission, &self.handle.snapshot().state.config)?;
             components.iter().try_for_each(check_dependency)?;
             let submissions = std::iter::once(submission).chain(components).collect();
-            self.call_twice(move |machine| machine.submit_components(&applicant, request, submissions, blobs)).await?
+            self.call_twice(move |machine| machine.submit_components(&applicant, request, submissions, blobs))
+                .await?
         };
         answer(submit.await)
     }

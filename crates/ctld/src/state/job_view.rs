@@ -1,6 +1,7 @@
 //! Jobs as clients see them. Priority, reason and expected start are worked out here, on reading.
 
-use sluice_model::allocation::Allocation;
+use std::sync::Arc;
+
 use sluice_model::hostlist;
 use sluice_model::index_set::IndexSet;
 use sluice_model::job::{ArrayPart, ArrayTasks};
@@ -38,6 +39,13 @@ impl Snapshot {
             (None, Some(run), _) if run.in_controller_prolog || !run.in_prolog.is_empty() => Reason::Prolog,
             (None, Some(_), _) => job.hold.map_or(Reason::None, Hold::reason),
             (None, None, Some(gate)) => gate,
+            // It waits for a fellow component, whose hold is not its own.
+            (None, None, None)
+                if job.het.is_some()
+                    && let Some(other) = self.state.components(job).find(|other| other.gate.is_some()) =>
+            {
+                other.gate.filter(|_| other.hold.is_none()).unwrap_or_default()
+            }
             (None, None, None) => return self.queue_reason(job),
         };
         (reason, String::new())
@@ -85,9 +93,10 @@ impl Snapshot {
     pub fn job_view(&self, job: &Job, tasks: Option<IndexSet>, with_detail: bool, now: Timestamp) -> JobView {
         let (reason, reason_suffix) = self.reason(job);
         let (start, end) = self.start_and_end(job, now);
-        let nodes: Vec<&str> = match &job.run {
-            Some(run) if !job.is_active() => run.allocation.nodes().collect(),
-            _ => job.shares().map(|(_, share)| share.node.as_str()).collect(),
+        let past = job.run.as_ref().filter(|_| !job.is_active()).map(|run| run.granted());
+        let nodes: Vec<&str> = match &past {
+            Some(allocation) => allocation.nodes().collect(),
+            None => job.shares().map(|(_, share)| share.node.as_str()).collect(),
         };
         let tres = job.run.as_ref().map_or(&job.size.tres, |run| &run.allocated);
         let narrowed = |part: &ArrayPart| match tasks {
@@ -143,13 +152,13 @@ impl Snapshot {
             whole_nodes: job.size.whole_nodes,
             requested: self.tracked(job.size.tres.clone()),
             allocated: run.map(|run| self.tracked(run.allocated.clone())).unwrap_or_default(),
-            allocation: run.map(|run| Allocation::clone(&run.allocation)).unwrap_or_default(),
+            allocation: run.map(|run| Arc::unwrap_or_clone(run.granted())).unwrap_or_default(),
             planned_nodes: planned.map(|planned| planned.nodes.clone()).unwrap_or_default(),
             system_comment: job.note.clone(),
             derived_exit: job.derived_exit(),
             attempt_state: job.attempt_state(),
             failed_node: job.ending.as_ref().and_then(|ending| ending.failed_node.clone()),
-            resized: None,
+            resized: run.and_then(|run| run.earlier_sizes.last()).map(|size| size.until),
         }
     }
 

@@ -24,7 +24,9 @@ impl State {
         let Some(array) = self.arrays.get(&reference.id) else {
             let whole = |job: &Arc<Job>| Selected { id: job.id, tasks: None };
             return match reference.tasks.is_none().then(|| self.job_named(reference)) {
-                Some(Ok(job)) if job.leads() && reference.component.is_none() => self.components(job).map(whole).collect(),
+                Some(Ok(job)) if job.leads() && reference.component.is_none() => {
+                    self.components(job).map(whole).collect()
+                }
                 Some(Ok(job)) => vec![whole(job)],
                 _ => Vec::new(),
             };

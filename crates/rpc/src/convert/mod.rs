@@ -34,7 +34,7 @@ wire_enum!(rejection::RejectionKind <=> pb::RejectionKind {
     PartitionInUse, GroupNotPermitted, InvalidNodeName, InvalidNodeState, InvalidNodeCount,
     NodeConfigUnavailable, TooManyCpus, InvalidMemory, InvalidGres, InvalidFeature, InvalidTimeLimit,
     InvalidQos, InvalidArray, InvalidDependency, CircularDependency, TooLarge, InvalidConfiguration,
-    InvalidRequest, QueueFull, StorageFailed, StepLimit, PortsBusy, InvalidDistribution, BatchOnly,
+    InvalidRequest, QueueFull, StorageFailed, LoneComponent, StepLimit, PortsBusy, InvalidDistribution, BatchOnly,
     NoScript,
 });
 wire_message!(rejection::Rejection <=> pb::Rejection { kind, detail });
