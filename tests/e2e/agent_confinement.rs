@@ -30,7 +30,7 @@ pub fn confined(setup: Setup, cgroup_conf: &str) -> Setup {
 }
 
 /// Leaves a process that has left its session, lost its parent, dropped its environment and ignores SIGTERM.
-const STRAY: &str = r#"(setsid env -i sh -c "trap \"\" TERM; echo \$\$ >stray; exec sleep 600" &)
+pub const STRAY: &str = r#"(setsid env -i sh -c "trap \"\" TERM; echo \$\$ >stray; exec sleep 600" &)
 until [ -s stray ]; do sleep 0.01; done"#;
 
 fn a_job_over_its_memory_ends_out_of_memory() {

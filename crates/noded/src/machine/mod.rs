@@ -5,6 +5,8 @@
 
 mod attempt;
 mod calls;
+#[cfg(test)]
+mod step_tests;
 mod steps;
 #[cfg(test)]
 mod tests;

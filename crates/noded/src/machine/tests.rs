@@ -4,13 +4,13 @@ use sluice_model::signal::Signal;
 use super::*;
 use crate::fixtures::{attempt, grant, launch};
 
-const STORE: StoreId = StoreId(5);
+pub const STORE: StoreId = StoreId(5);
 const WITH_EPILOG: Policy = Policy { has_epilog: true, serial_hooks: false, contain: false };
 
 /// A machine whose effects come back as one line.
-struct Story(Machine);
+pub struct Story(pub Machine);
 
-fn tell(effects: Vec<Effect>) -> String {
+pub fn tell(effects: Vec<Effect>) -> String {
     let line = |effect| match effect {
         Effect::Send(Report::PrologEnded(report)) => {
             format!("report prolog {} {}", report.attempt, report.succeeded)
@@ -38,44 +38,44 @@ fn tell(effects: Vec<Effect>) -> String {
 }
 
 impl Story {
-    fn new(policy: Policy) -> Self {
+    pub fn new(policy: Policy) -> Self {
         let mut story = Self(Machine::recover(policy, None, Vec::new(), Timestamp(0)).0);
         assert_eq!(story.welcome(STORE, 1), "save");
         story
     }
 
-    fn event(&mut self, event: Event) -> String {
+    pub fn event(&mut self, event: Event) -> String {
         tell(self.0.handle(event, Timestamp(0)))
     }
 
-    fn order(&mut self, order: Order) -> String {
+    pub fn order(&mut self, order: Order) -> String {
         self.event(Event::Order(order))
     }
 
-    fn welcome(&mut self, store: StoreId, epoch: u64) -> String {
+    pub fn welcome(&mut self, store: StoreId, epoch: u64) -> String {
         self.order(Order::Welcome(Welcome { store, epoch, heartbeat_ms: 1000 }))
     }
 
     /// `Allocate` and `LaunchBatch`.
-    fn run(&mut self, grant: Grant) -> String {
+    pub fn run(&mut self, grant: Grant) -> String {
         let orders = [Order::Allocate(Box::new(grant.clone())), Order::LaunchBatch(Box::new(launch(&grant)))];
         tell(orders.into_iter().flat_map(|order| self.0.handle(Event::Order(order), Timestamp(0))).collect())
     }
 
-    fn terminate(&mut self, job: u32, cause: TerminationCause) -> String {
+    pub fn terminate(&mut self, job: u32, cause: TerminationCause) -> String {
         self.order(Order::Terminate(Termination { attempt: attempt(job), cause }))
     }
 
-    fn end(&mut self, job: u32, task: Task, outcome: StepOutcome) -> String {
+    pub fn end(&mut self, job: u32, task: Task, outcome: StepOutcome) -> String {
         self.event(Event::TaskEnded(attempt(job), task, TaskEnd::new(outcome, Timestamp(0))))
     }
 
-    fn succeed(&mut self, job: u32, task: Task) -> String {
+    pub fn succeed(&mut self, job: u32, task: Task) -> String {
         self.end(job, task, TaskEnd::SUCCESS)
     }
 }
 
-fn with_prolog(job: u32) -> Grant {
+pub fn with_prolog(job: u32) -> Grant {
     Grant { run_prolog: true, ..grant(job) }
 }
 

@@ -66,6 +66,8 @@ pub fn assume(account: &Account) -> io::Result<()> {
         unistd::setgroups(&account.groups.iter().copied().map(Gid::from_raw).collect::<Vec<_>>())?;
         unistd::setresgid(gid, gid, gid)?;
         unistd::setresuid(uid, uid, uid)?;
+        // Until its exec this process may hold the node's key, whatever `fs.suid_dumpable` says.
+        nix::sys::prctl::set_dumpable(false)?;
     }
     Ok(SigSet::all().thread_unblock()?)
 }
@@ -99,7 +101,7 @@ pub fn enter_job(
 }
 
 /// nix's `CpuSet` stops at 1024 CPUs.
-fn bind_to(cpus: &[u32]) -> io::Result<()> {
+pub fn bind_to(cpus: &[u32]) -> io::Result<()> {
     let bits = libc::c_ulong::BITS;
     let mut mask: Vec<libc::c_ulong> = vec![0; cpus.iter().max().map_or(0, |last| last / bits) as usize + 1];
     cpus.iter().for_each(|cpu| mask[(cpu / bits) as usize] |= 1 << (cpu % bits));

@@ -61,14 +61,8 @@ impl Child<'_> {
     /// Returns only if the program does not start, with the exit code that Slurm gives that.
     fn run(&self) -> Result<i32, Fault> {
         let leads = if self.wiring.has_terminal { Leads::Session } else { Leads::Group };
-        user::enter_job(self.process, self.setup.cpus.as_deref(), self.cgroup, leads)?;
-        if let Some(Err(error)) = self.setup.memory.as_ref().map(|policy| policy.apply()) {
-            return Err(Fault::Job(format!(
-                "cannot bind task {} to its memory: {}",
-                self.setup.rank,
-                describe(&error)
-            )));
-        }
+        user::enter_job(self.process, None, self.cgroup, leads)?;
+        self.bind().map_err(|why| Fault::Job(format!("cannot bind task {} to {why}", self.setup.rank)))?;
         let moved = user::change_folder(&self.process.work_dir);
         self.connect_streams()?;
         // Nothing is ever written to it.
@@ -87,6 +81,14 @@ impl Child<'_> {
             }
         }
         Ok(program::prepare(self.process, env)?.map_or_else(|code| code, |env| self.execute(&env)))
+    }
+
+    /// The user chose these, so a failure is not the node's.
+    fn bind(&self) -> Result<(), String> {
+        let TaskSetup { cpus, memory, .. } = self.setup;
+        let failed = |what: &str, error| format!("{what}: {}", describe(&error));
+        cpus.as_deref().map_or(Ok(()), user::bind_to).map_err(|error| failed("its CPUs", error))?;
+        memory.iter().try_for_each(|policy| policy.apply()).map_err(|error| failed("its memory", error))
     }
 
     /// The supervisor is sent the files of output and error, in that order.
