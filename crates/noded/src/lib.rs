@@ -2,8 +2,10 @@
 //!
 //! ```text
 //! controller <-> daemon <-> machine            decides, without I/O
-//!                  |
-//!                launch -> keeper -> supervisor -> script, prolog or epilog
+//!                  |  ^
+//!                  |  +----- srun -------+     greets the agent, and then talks to the supervisor
+//!                  |                     |
+//!                launch -> keeper -> supervisor -> tasks, script, prolog or epilog
 //!                  |                     |
 //!                  +------- spool -------+     orders one way, results the other
 //! ```
