@@ -211,9 +211,8 @@ impl Console {
         }
     }
 
-    /// When something was last written, if more is waiting to be.
-    pub fn stalled_since(&self) -> Option<Instant> {
-        (!self.is_drained()).then_some(self.last_written)
+    pub fn last_written(&self) -> Instant {
+        self.last_written
     }
 
     pub fn is_drained(&self) -> bool {

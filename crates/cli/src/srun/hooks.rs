@@ -5,12 +5,14 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::Command;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use nix::sys::signal::SigSet;
 use sluice_model::launch_settings::LaunchSettings;
 
+use super::NAME;
 use crate::allocation::environment::Environment;
 use crate::options::Options;
+use crate::session;
 
 #[derive(Clone, Copy)]
 pub enum Hook {
@@ -38,7 +40,14 @@ impl Hook {
         command.env("SLURM_SCRIPT_CONTEXT", format!("{name}_srun"));
         // SAFETY: changing the signal mask is safe between fork and exec.
         unsafe { command.pre_exec(|| Ok(SigSet::empty().thread_set_mask()?)) };
-        let status = command.status().with_context(|| format!("cannot run the srun {name} {program}"))?;
+        let status = match command.status() {
+            Ok(status) => status,
+            // As in Slurm: a host that lacks the site's program can still start steps.
+            Err(why) => {
+                session::error(NAME, format_args!("cannot run the srun {name} {program}: {why}"));
+                return Ok(());
+            }
+        };
         match (self, status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1)) {
             (_, 0) => Ok(()),
             (Self::Prolog, code) => bail!("srun prolog failed rc = {code}. Aborting step."),

@@ -107,12 +107,13 @@ fn for_component(
         let plain = || variable(name).filter(|_| group == 0 || !is_of_first(name));
         variable(&format!("{name}_HET_GROUP_{group}")).or_else(plain)
     };
-    options.retain(|given| !is_inherited(given));
+    options.retain(|given| !is_inherited(given) || given.spec.long == "jobid");
     Ok(options.over(SYNTAX.environment(own)?))
 }
 
 /// Drops the inherited options that give way to typed ones, and refuses what contradicts itself.
-pub fn settle(options: &mut Options, is_in_job: bool) -> Result<()> {
+pub fn settle(options: &mut Options) -> Result<()> {
+    let is_in_job = options.has("jobid");
     if is_in_job {
         drop_inherited(options, &["job-name", "dependency"]);
         if is_typed(options, "gpus") {
@@ -220,7 +221,8 @@ mod tests {
     fn settled(variables: &str, typed: &str) -> Result<Options> {
         let mut options =
             SYNTAX.parse(typed.split_whitespace())?.over(SYNTAX.environment(lookup(variables))?);
-        settle(&mut options, true).map(|()| options)
+        imply(&mut options, &["--jobid=1"])?;
+        settle(&mut options).map(|()| options)
     }
 
     #[test]
@@ -232,7 +234,10 @@ mod tests {
     #[test]
     fn a_step_without_gpus_inherits_no_request_for_them() {
         let options = settled("SLURM_GPUS=4 SLURM_CPUS_PER_GPU=2 SLURM_NTASKS=2", "--gres=none").unwrap();
-        assert_eq!(options.iter().map(|given| given.spec.long).collect::<Vec<_>>(), ["ntasks", "gres"]);
+        assert_eq!(
+            options.iter().map(|given| given.spec.long).collect::<Vec<_>>(),
+            ["ntasks", "gres", "jobid"]
+        );
     }
 
     #[test]

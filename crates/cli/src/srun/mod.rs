@@ -22,7 +22,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use sluice_model::ids::{JobId, JobRef};
-use sluice_model::interactive::Release;
+use sluice_model::interactive::{Release, RunningJob};
 use sluice_model::launch_settings::Mpi;
 use sluice_model::rejection::{Rejection, RejectionKind};
 use sluice_model::spec::Holder;
@@ -82,14 +82,14 @@ fn run(mut typed: Vec<Options>, submit_line: String) -> Result<ExitCode> {
         return allocation::list_gres(&mut cluster);
     }
     let whole = typed[typed.len() - 1].clone();
-    if !whole.has("test-only") || !whole.operands.is_empty() {
-        inherited::share_programs(&mut typed)?;
-    } else {
-        typed.iter_mut().for_each(|options| options.operands.push(NAME.into()));
+    if let Some(last) = typed.last_mut().filter(|last| last.has("test-only") && last.operands.is_empty()) {
+        last.operands.push(NAME.into());
     }
+    inherited::share_programs(&mut typed)?;
     cluster.select(whole.value("clusters"))?;
     let policy = Policy::read(&whole, cluster.launch_settings()?)?;
-    let job = whole.read("jobid", job_ref)?.filter(|_| !whole.has("test-only"));
+    let job = whole.read("jobid", job_ref)?;
+    ensure!(job.is_none() || !whole.has("test-only"), "--test-only is for a new job, and this is inside one");
     let (jobs, options) = match &job {
         Some(job) => settle_in(&mut cluster, job, typed)?.into_iter().unzip(),
         None => (Vec::new(), typed.into_iter().map(|options| settle(options, None)).collect::<Result<_>>()?),
@@ -119,19 +119,16 @@ fn settle_in(cluster: &mut Cluster, job: &JobRef, typed: Vec<Options>) -> Result
     let components = shown.map_err(|failure| refusal(job.id, failure))?.unwrap_or_default().components;
     let settle = |(job, options): (JobRef, Options)| {
         let own = components.get(job.component.unwrap_or(0) as usize);
-        Ok((job, settle(options, Some(own))?))
+        Ok((job, settle(options, own)?))
     };
     inherited::place(typed, job, &components)?.into_iter().map(settle).collect()
 }
 
-/// `job` is `Some` inside an allocation, and holds that job if srun has asked for it.
-fn settle(
-    mut options: Options,
-    job: Option<Option<&sluice_model::interactive::RunningJob>>,
-) -> Result<Options> {
-    inherited::settle(&mut options, job.is_some())?;
+/// `job` is the allocation that srun was run in, if it had to ask for that.
+fn settle(mut options: Options, job: Option<&RunningJob>) -> Result<Options> {
+    inherited::settle(&mut options)?;
     if torch::lacks_count(&options) {
-        torch::count_tasks(&mut options, job.flatten())?;
+        torch::count_tasks(&mut options, job)?;
     }
     Ok(options)
 }

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use sluice_model::index_set::IndexSet;
 use sluice_model::link::RankCommand;
@@ -55,6 +55,16 @@ impl Programs {
     pub fn task_count(&self) -> Option<u32> {
         let highest = |line: &Line| line.ranges.as_ref()?.iter().map(|(_, last)| last + 1).max();
         self.lines.iter().try_fold(0, |most, line| Some(highest(line)?.max(most)))
+    }
+
+    /// Whether each of this many tasks has a line, and each line's ranks exist.
+    pub fn check(&self, tasks: u32) -> Result<()> {
+        let highest =
+            self.lines.iter().flat_map(|line| line.ranges.iter().flatten()).map(|(_, last)| *last).max();
+        if let Some(rank) = highest.filter(|rank| *rank >= tasks) {
+            bail!("Invalid task id, {rank} >= ntasks, in the multi-prog file");
+        }
+        self.commands(0..tasks.min(MAX_TASKS), &[]).map(drop)
     }
 
     /// What these ranks run, with `extra` after each one's own arguments.

@@ -44,7 +44,7 @@ impl Part {
             asked.tasks = programs.as_ref().and_then(Programs::task_count);
         }
         if let Some((programs, tasks)) = programs.as_ref().zip(asked.tasks) {
-            programs.commands(0..tasks, &[])?;
+            programs.check(tasks)?;
         }
         let launch = launch(&options, &shape.resources, settings, warnings)?;
         let broadcast = program::prepare(&options, &launch, settings)?;
@@ -63,7 +63,7 @@ impl Part {
         inherited::drop_variable(&mut options, "SLURM_STEP_GRES");
         let mut submission = job::submission(&options, &self.name(), submit_line, &mut Vec::new())?;
         let (for_job, for_step) = (Arc::make_mut(&mut submission.spec.resources), &self.shape.resources);
-        (for_job.tasks, for_job.tasks_per_node) = (for_step.tasks, for_step.tasks_per_node);
+        for_job.tasks = for_step.tasks;
         for_job.required_nodes.clone_from(&for_step.required_nodes);
         submission.spec.command = Some(options.operands[0].to_string_lossy().into_owned());
         Ok(submission)
@@ -108,6 +108,7 @@ fn shape(options: &Options, warnings: &mut Vec<String>) -> Result<StepShape> {
     let mut asked = Resources { sharing: Sharing::Default, ..resources::read(options, warnings)? };
     if let (Some(tasks), Some(per_node), Some(nodes)) = (asked.tasks, asked.tasks_per_node, asked.max_nodes)
         && tasks > per_node.saturating_mul(nodes)
+        && options.has("jobid")
     {
         warnings.push(format!(
             "can't honor --ntasks-per-node set to {per_node} which doesn't match the requested tasks {tasks} with \

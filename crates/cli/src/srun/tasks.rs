@@ -120,6 +120,10 @@ impl Tasks {
         self.ranks(peer).iter().any(|rank| self.states[&rank] != State::Starting)
     }
 
+    pub fn has_failure(&self, peer: u32) -> bool {
+        self.ranks(peer).iter().any(|rank| self.states[&rank] == State::Failed)
+    }
+
     pub fn ended(&mut self, peer: u32, ended: &TaskEnded) -> Option<Fate> {
         let fate = Fate::of(ended);
         self.enter(peer, ended.rank, if fate == Fate::SUCCESS { State::Succeeded } else { State::Failed })

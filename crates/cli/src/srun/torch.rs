@@ -42,17 +42,14 @@ pub fn count_tasks(options: &mut Options, job: Option<&RunningJob>) -> Result<()
 /// Points the tasks at rank 0's node. An inherited address or port may be another step's, so only those that
 /// `--export` names are kept. Says whether a port must still be found.
 pub fn set_master(environment: &mut Environment, options: &Options, permit: &Permit) -> bool {
-    let named = environment::export(
-        &options.value("export").unwrap_or_default().replace("ALL", "NIL"),
-        environment.clone(),
+    let items = options.value("export").unwrap_or_default().split(',');
+    let list: Vec<_> = items.filter(|item| !item.trim().eq_ignore_ascii_case("ALL")).collect();
+    let mut named = environment::export(&list.join(","), environment::ours()).environment;
+    let master = permit.peers().find(|(_, share)| share.ranks.contains(0));
+    variables::set(environment, master.map(|(_, share)| (ADDRESS_VARIABLE, share.address.clone())));
+    environment.remove(PORT_VARIABLE.as_bytes());
+    environment.extend(
+        [ADDRESS_VARIABLE, PORT_VARIABLE].iter().filter_map(|name| named.remove_entry(name.as_bytes())),
     );
-    let is_named = |name: &str| named.environment.contains_key(name.as_bytes());
-    if !is_named(ADDRESS_VARIABLE) {
-        let master = permit.peers().find(|(_, share)| share.ranks.contains(0));
-        variables::set(environment, master.map(|(_, share)| (ADDRESS_VARIABLE, share.address.clone())));
-    }
-    if !is_named(PORT_VARIABLE) {
-        environment.remove(PORT_VARIABLE.as_bytes());
-    }
     !environment.contains_key(PORT_VARIABLE.as_bytes())
 }

@@ -26,7 +26,15 @@ pub fn for_tasks(part: &Part, permit: &Permit, jobs: &[RunningJob], is_own_job: 
     if is_own_job {
         ours.retain(|name, _| !describes_job(name));
     }
-    let mut environment = environment::export(options.value("export").unwrap_or("ALL"), ours).environment;
+    let exported = environment::export(options.value("export").unwrap_or("ALL"), ours.clone());
+    let mut environment = exported.environment;
+    if options
+        .value("export")
+        .is_some_and(|list| input::items(list).any(|item| item.eq_ignore_ascii_case("ALL")))
+    {
+        // Unlike sbatch, Slurm's srun lets the caller's value beat one that follows ALL.
+        environment.extend(ours);
+    }
     let mut defaults = LAUNCHER_DEFAULTS.map(|(name, value)| (name, value.to_owned())).to_vec();
     let origin = [
         ("SLURM_SUBMIT_DIR", input::absolute(".").unwrap_or_default()),

@@ -1,19 +1,16 @@
-//! Every way that a step ends early: signals, failed tasks, lost nodes, the controller and a closed pipe.
+//! Every way that a step ends early: failed tasks, lost nodes, the controller and a closed pipe.
 
 use std::fmt::Display;
 use std::io::ErrorKind;
 use std::time::{Duration, Instant};
 
-use nix::sys::signal::Signal as HostSignal;
 use sluice_model::link::ToNode;
 use sluice_model::signal::Signal;
 
 use super::{Outcome, Step};
-use crate::console::{Trouble, signals};
-use crate::srun::policy::Interrupt;
+use crate::console::Trouble;
 use crate::srun::tasks::Fate;
 
-const SECOND_INTERRUPT: Duration = Duration::from_secs(1);
 /// Beyond `KillWait`, for the nodes' last words.
 const GRACE_SECONDS: u64 = 2;
 /// After a signal, output that no one reads for this long is dropped.
@@ -29,73 +26,19 @@ pub struct Ending {
     /// srun leaves at once, and the nodes kill what is left as its links close.
     pub is_abandoned: bool,
     /// srun was told to go, and waits for no reader.
-    is_signalled: bool,
+    pub is_signalled: bool,
     is_killed: bool,
     has_lost_output: bool,
     /// Stands in place of what the tasks' own ends make of the step.
     pub verdict: Option<Fate>,
     first_failure: Option<(Instant, String)>,
     all_ended_at: Option<Instant>,
-    last_interrupt: Option<Instant>,
-    /// `--wait`
-    kill_at: Option<Instant>,
+    /// Under `--wait`, or after Ctrl-C.
+    pub kill_at: Option<Instant>,
     give_up_at: Option<Instant>,
 }
 
 impl Step<'_> {
-    pub(super) fn on_signal(&mut self, signal: HostSignal) {
-        match signal {
-            HostSignal::SIGINT => self.on_interrupt(),
-            HostSignal::SIGUSR1 | HostSignal::SIGUSR2 => self.signal_tasks(Signal(signal as u32)),
-            _ if signals::is_fatal(signal) => {
-                self.ending.is_signalled = true;
-                self.say("forcing job termination");
-                self.kill();
-            }
-            _ => self.console.on_signal(signal, &mut self.links),
-        }
-    }
-
-    fn on_interrupt(&mut self) {
-        let (now, interrupt) = (Instant::now(), Signal(HostSignal::SIGINT as u32));
-        let is_second =
-            self.ending.last_interrupt.replace(now).is_some_and(|last| now < last + SECOND_INTERRUPT);
-        match self.policy.interrupt {
-            _ if self.ending.is_signalled => self.ending.is_abandoned = true,
-            Interrupt::ListTasks if !is_second => {
-                self.say("interrupt (one more within 1 sec to abort)");
-                self.list_tasks();
-            }
-            Interrupt::Forward
-                if !self.tasks.all_ended() && self.links.peers().all(|peer| self.tasks.has_started(peer)) =>
-            {
-                self.say(format!("sending Ctrl-C to {}", self.title));
-                self.signal_tasks(interrupt);
-            }
-            _ => {
-                (self.ending.is_signalled, self.ending.is_interrupted) = (true, true);
-                self.say(format!("sending Ctrl-C to {}", self.title));
-                self.say("forcing job termination");
-                self.signal_tasks(interrupt);
-                self.abort();
-                self.links.send_to_all(&ToNode::Terminate);
-            }
-        }
-    }
-
-    fn list_tasks(&mut self) {
-        for line in self.tasks.listing() {
-            self.say(format!("{} {line}", self.title));
-        }
-    }
-
-    /// There is none to signal before the launch has been sent.
-    fn signal_tasks(&mut self, signal: Signal) {
-        if self.launches.is_empty() {
-            self.links.send_to_all(&ToNode::Signal(signal));
-        }
-    }
-
     pub(super) fn on_trouble(&mut self, trouble: Trouble) {
         match trouble {
             Trouble::Reading(error) => self.error(format_args!("cannot read the tasks' input: {error}")),
@@ -151,7 +94,8 @@ impl Step<'_> {
 
     pub(super) fn lose_node(&mut self, peer: u32, why: &str) {
         self.error(format!("Node failure on {}: {why}", self.links.node(peer)));
-        let Some(rank) = self.give_up(peer) else {
+        let killed = self.tasks.ranks(peer).first().filter(|_| self.tasks.has_failure(peer));
+        let Some(rank) = self.give_up(peer).or(killed) else {
             self.ending.has_lost_output = true;
             return;
         };
@@ -172,6 +116,7 @@ impl Step<'_> {
     fn give_up(&mut self, peer: u32) -> Option<u32> {
         self.tell_ends(Some(peer));
         self.links.close(peer);
+        self.lost.insert(peer);
         // The controller learns of the step's end there only when srun leaves.
         self.expects_end = false;
         self.tasks.lose(peer).first()
@@ -210,7 +155,7 @@ impl Step<'_> {
     }
 
     /// Starts no more tasks, and bounds the wait for those that run.
-    fn abort(&mut self) {
+    pub(super) fn abort(&mut self) {
         self.ending.is_stopping = true;
         self.close_unreached();
         if self.ending.give_up_at.is_none() {
@@ -224,12 +169,17 @@ impl Step<'_> {
 
     fn stall_alarm(&self) -> Option<Instant> {
         let all_ended = self.ending.all_ended_at.filter(|_| self.ending.is_signalled)?;
-        self.console.stalled_since().map(|since| since.max(all_ended) + STALL)
+        (!self.console.is_drained()).then(|| self.console.last_written().max(all_ended) + STALL)
     }
 
     /// A slow reader may take as long as it likes over the output of tasks that have ended.
     fn give_up_alarm(&self) -> Option<Instant> {
-        self.ending.give_up_at.filter(|_| !self.links.is_idle() && !self.tasks.all_ended())
+        let when = self.ending.give_up_at.filter(|_| !self.links.is_idle())?;
+        match (self.tasks.all_ended(), self.console.is_drained()) {
+            (false, _) => Some(when),
+            (true, true) => Some(when.max(self.console.last_written() + Duration::from_secs(GRACE_SECONDS))),
+            (true, false) => None,
+        }
     }
 
     pub(super) fn next_alarm(&self) -> Option<Instant> {
@@ -241,7 +191,9 @@ impl Step<'_> {
             self.ending.all_ended_at.get_or_insert(now);
         }
         let is_due = self.ending.kill_at.take_if(|when| *when <= now).is_some();
-        if is_due && !self.tasks.all_ended() && !self.ending.is_stopping {
+        if is_due && self.ending.is_interrupted {
+            self.kill();
+        } else if is_due && !self.tasks.all_ended() && !self.ending.is_stopping {
             self.say(format!("First task exited {}s ago", self.policy.wait.unwrap_or_default().as_secs()));
             self.list_tasks();
             self.say(format!("Terminating {}", self.title));
@@ -259,7 +211,11 @@ impl Step<'_> {
     pub(super) fn outcome(self) -> Outcome {
         let Ending { verdict, is_abandoned, has_lost_output, is_interrupted, first_failure, .. } =
             self.ending;
-        let least = if is_abandoned || has_lost_output { Fate::FAILURE } else { Fate::SUCCESS };
+        let least = match (self.tasks.all_ended(), is_abandoned || has_lost_output) {
+            (false, _) => Fate::Signalled(Signal::KILL.0),
+            (true, true) => Fate::FAILURE,
+            (true, false) => Fate::SUCCESS,
+        };
         Outcome {
             fate: verdict.unwrap_or(self.tasks.worst()).max(least),
             interrupted: is_interrupted,

@@ -1,8 +1,10 @@
-//! Follows a step from its launch until its last output is written: one poll loop, which never blocks.
+//! Follows a step from its launch until its last output is written, in one poll loop that no file can block.
 
 mod ending;
+mod interrupts;
 mod nodes;
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
@@ -66,6 +68,9 @@ pub struct Step<'a> {
     launches: Vec<TaskLaunch>,
     /// Until rank 0 has started, so that Ctrl-C still reaches srun.
     waiting_terminal: Option<UserTerminal>,
+    /// The peers that were given up.
+    lost: BTreeSet<u32>,
+    last_interrupt: Option<Instant>,
     tell_at: Option<Instant>,
     last_told: Option<Fate>,
     /// Whether the controller may still say that the step has ended.
@@ -92,6 +97,8 @@ impl<'a> Step<'a> {
             console,
             launches: prepared.launches,
             waiting_terminal: prepared.terminal,
+            lost: BTreeSet::new(),
+            last_interrupt: None,
             tell_at: None,
             last_told: None,
             expects_end: true,
@@ -167,7 +174,9 @@ impl<'a> Step<'a> {
             Ok(StepNews::Terminating(_)) => self.on_termination(),
             Ok(StepNews::NodeLost(node)) => {
                 for peer in self.links.peers() {
-                    if self.links.node(peer) == node && !self.links.is_closed(peer) {
+                    // Its tasks may have been killed, and its link closed, before this news came.
+                    let matters = !self.links.is_closed(peer) || self.tasks.has_failure(peer);
+                    if self.links.node(peer) == node && matters && !self.lost.contains(&peer) {
                         self.lose_node(peer, "the controller has given it up");
                     }
                 }
