@@ -164,19 +164,7 @@ impl Inputs<'_> {
 impl DaemonSettings {
     /// These settings with the node's name for `%n` and its host name for `%h`.
     pub fn for_node(&self, node: &NodeSpec) -> Self {
-        let expand = |path: &Path| {
-            let (mut rest, mut expanded) = (path.as_os_str().as_bytes(), Vec::new());
-            while !rest.is_empty() {
-                let (part, taken) = match rest {
-                    [b'%', b'n', ..] => (node.name.as_bytes(), 2),
-                    [b'%', b'h', ..] => (node.hostname.as_bytes(), 2),
-                    _ => (&rest[..1], 1),
-                };
-                expanded.extend(part);
-                rest = &rest[taken..];
-            }
-            PathBuf::from(std::ffi::OsString::from_vec(expanded))
-        };
+        let expand = |path: &Path| expand_for(node, path);
         Self {
             state_dir: expand(&self.state_dir),
             pid_file: self.pid_file.as_deref().map(expand),
@@ -184,6 +172,27 @@ impl DaemonSettings {
             log_level: self.log_level,
         }
     }
+}
+
+impl AgentSettings {
+    /// `TmpFS`, which may hold `%n` and `%h` too.
+    pub fn tmp_fs_of(&self, node: &NodeSpec) -> PathBuf {
+        expand_for(node, &self.tmp_fs)
+    }
+}
+
+fn expand_for(node: &NodeSpec, path: &Path) -> PathBuf {
+    let (mut rest, mut expanded) = (path.as_os_str().as_bytes(), Vec::new());
+    while !rest.is_empty() {
+        let (part, taken) = match rest {
+            [b'%', b'n', ..] => (node.name.as_bytes(), 2),
+            [b'%', b'h', ..] => (node.hostname.as_bytes(), 2),
+            _ => (&rest[..1], 1),
+        };
+        expanded.extend(part);
+        rest = &rest[taken..];
+    }
+    PathBuf::from(std::ffi::OsString::from_vec(expanded))
 }
 
 fn redirect(endpoint: Endpoint, to: Option<SocketAddr>) -> Endpoint {

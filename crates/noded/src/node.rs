@@ -29,7 +29,7 @@ impl Node {
     /// Blocks, for seconds if NVML has to wake the GPUs.
     pub fn survey(config: Arc<Config>, spec: NodeSpec, cgroup_name: &str) -> anyhow::Result<Self> {
         let topology = Topology::read()?;
-        let found = host::hardware(&topology, &config.agent.tmp_fs)?;
+        let found = host::hardware(&topology, &config.agent.tmp_fs_of(&spec))?;
         let hardware = if config.agent.config_overrides { spec.hardware } else { found };
         let cores = topology.map_cores(&spec.hardware);
         let cgroups = Cgroups::set_up(&config, &spec, cgroup_name)

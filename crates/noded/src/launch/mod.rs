@@ -135,7 +135,7 @@ fn tasks(
         ),
         names: FileNames::of(grant),
         cpus: node.affinity(own_cores(grant, share)).map(|cpus| cpus.iter().collect()),
-        temporary: agent.tmp_fs.clone(),
+        temporary: agent.tmp_fs_of(&node.spec),
     })
 }
 
