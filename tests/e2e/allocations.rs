@@ -65,7 +65,8 @@ fn sigterm_goes_to_the_command_and_sigint_is_left_to_it() {
 fn salloc_tells_of_the_time_limit() {
     let cluster = Cluster::start();
     let script = "scontrol update JobId=$SLURM_JOB_ID EndTime=now+2; exec sleep 100";
-    cluster.refused(&format!("salloc -t5 --kill-command sh -c '{script}'"), "Job 1 has exceeded its time limit");
+    cluster
+        .refused(&format!("salloc -t5 --kill-command sh -c '{script}'"), "Job 1 has exceeded its time limit");
     cluster.await_state(1, "TIMEOUT");
 }
 
@@ -147,7 +148,8 @@ fn revocation_hangs_up_the_shells_work() {
 }
 
 fn the_shell_can_be_an_interactive_step() {
-    let cluster = Cluster::setup().conf("LaunchParameters=use_interactive_step").env("SHELL", "/bin/sh").start();
+    let cluster =
+        Cluster::setup().conf("LaunchParameters=use_interactive_step").env("SHELL", "/bin/sh").start();
     let mut session = Session::start(&cluster);
     session.enter("PS1=in$((2))side salloc -w n2; echo status=$?\n", "in2side");
     session.enter("echo on=$SLURMD_NODENAME/$(srun printenv SLURM_STEP_ID </dev/null)\n", "on=n2/0");
@@ -171,7 +173,8 @@ fn sbcast_names_a_node_that_stalls_and_serves_the_others() {
 }
 
 fn sstat_names_a_node_that_does_not_answer() {
-    let cluster = Cluster::setup().conf("JobAcctGatherType=jobacct_gather/linux").conf("MessageTimeout=3").start();
+    let cluster =
+        Cluster::setup().conf("JobAcctGatherType=jobacct_gather/linux").conf("MessageTimeout=3").start();
     cluster.submit("-N2 --wrap 'srun sleep 100'");
     cluster.await_output("sstat -nP -j 1.0 -o Nodelist,NTasks", "n[1-2]|2");
     cluster.signal("noded-n2", Signal::SIGSTOP);

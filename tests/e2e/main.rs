@@ -5,6 +5,7 @@ mod agent_confinement;
 mod agent_gpus;
 mod agent_jobs;
 mod agent_restart;
+mod allocations;
 mod check;
 mod conformance;
 mod controller;
@@ -23,6 +24,7 @@ fn main() -> std::process::ExitCode {
         agent_gpus::tests(),
         agent_jobs::tests(),
         agent_restart::tests(),
+        allocations::tests(),
         check::tests(),
         conformance::tests(),
         controller::tests(),

@@ -7,7 +7,7 @@ use crate::ids::{AttemptId, JobId, Uid};
 use crate::job::{ArrayPart, ArrayShape, HetPart, JobState, Owner};
 use crate::reason::Reason;
 use crate::resources::Memory;
-use crate::signal::{ExitStatus, Signal};
+use crate::signal::ExitStatus;
 use crate::spec::JobSpec;
 use crate::time::Timestamp;
 
@@ -44,8 +44,6 @@ pub enum JobNews {
     Started(RunningJobs),
     /// From `scontrol notify`.
     Message(String),
-    /// From `scancel --signal` or `--signal`, for salloc's command.
-    Signal(Signal),
     /// The last.
     Ended(JobOver),
 }

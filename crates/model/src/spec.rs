@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use nix::sys::resource::Resource;
 
 use crate::dependency::Dependency;
 use crate::ids::{Gid, Uid};
@@ -109,6 +110,23 @@ word_enum!(LimitKind, "resource limit" {
     ResidentSet = "RSS",
     Stack = "STACK",
 });
+
+impl LimitKind {
+    pub fn resource(self) -> Resource {
+        match self {
+            Self::AddressSpace => Resource::RLIMIT_AS,
+            Self::Core => Resource::RLIMIT_CORE,
+            Self::Cpu => Resource::RLIMIT_CPU,
+            Self::Data => Resource::RLIMIT_DATA,
+            Self::FileSize => Resource::RLIMIT_FSIZE,
+            Self::LockedMemory => Resource::RLIMIT_MEMLOCK,
+            Self::OpenFiles => Resource::RLIMIT_NOFILE,
+            Self::Processes => Resource::RLIMIT_NPROC,
+            Self::ResidentSet => Resource::RLIMIT_RSS,
+            Self::Stack => Resource::RLIMIT_STACK,
+        }
+    }
+}
 
 /// A soft resource limit of the submitting process; `u64::MAX` is unlimited.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

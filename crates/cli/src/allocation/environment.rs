@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStringExt;
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
-use nix::sys::resource::{Resource, getrlimit};
+use nix::sys::resource::getrlimit;
 use nix::sys::stat::{Mode, umask};
 use sluice_model::ParseError;
 use sluice_model::rejection::RejectionKind;
@@ -31,6 +31,7 @@ pub fn context(
     environment.extend(from_file.unwrap_or_default());
     // An enclosing job's value would contradict the memory that the node announces for this one.
     environment.remove(&b"SLURM_MEM_PER_GPU"[..]);
+    environment.insert("SLURM_OOM_KILL_STEP".into(), "0".into());
 
     environment.extend(variables.into_iter().map(|(name, value)| (name.into(), value.into())));
 
@@ -148,19 +149,7 @@ pub fn soft_limits() -> Result<Vec<SoftLimit>> {
 }
 
 fn soft_limit(kind: LimitKind) -> Result<SoftLimit> {
-    let resource = match kind {
-        LimitKind::AddressSpace => Resource::RLIMIT_AS,
-        LimitKind::Core => Resource::RLIMIT_CORE,
-        LimitKind::Cpu => Resource::RLIMIT_CPU,
-        LimitKind::Data => Resource::RLIMIT_DATA,
-        LimitKind::FileSize => Resource::RLIMIT_FSIZE,
-        LimitKind::LockedMemory => Resource::RLIMIT_MEMLOCK,
-        LimitKind::OpenFiles => Resource::RLIMIT_NOFILE,
-        LimitKind::Processes => Resource::RLIMIT_NPROC,
-        LimitKind::ResidentSet => Resource::RLIMIT_RSS,
-        LimitKind::Stack => Resource::RLIMIT_STACK,
-    };
-    let (value, _) = getrlimit(resource).with_context(|| format!("cannot read the {kind} limit"))?;
+    let (value, _) = getrlimit(kind.resource()).with_context(|| format!("cannot read the {kind} limit"))?;
     Ok(SoftLimit { kind, value })
 }
 

@@ -196,7 +196,6 @@ impl Asker {
                         return Ok(Outcome::Started(jobs));
                     }
                     JobNews::Message(text) => self.say(text),
-                    JobNews::Signal(_) => {}
                     JobNews::Ended(over) => return Ok(Outcome::Ended(over)),
                 }
             }

@@ -7,6 +7,7 @@ use sluice_model::resources::{MemoryUnit, Resources};
 use sluice_model::spec::{JobSpec, OpenMode};
 
 use super::resources::{gpu_count, listed_nodes};
+use crate::input;
 use crate::options::Options;
 
 /// Options that are passed on as they were typed.
@@ -24,8 +25,13 @@ const ECHOED: [(&str, &str); 11] = [
     ("mem-bind", "SLURM_MEM_BIND"),
 ];
 
-const OF_WHOLE_JOB: [&str; 4] =
-    ["SLURM_JOB_DEPENDENCY", "SLURM_MEM_BIND", "SLURM_MEM_BIND_VERBOSE", "SLURM_OPEN_MODE"];
+const OF_WHOLE_JOB: [&str; 5] = [
+    "SLURM_JOB_DEPENDENCY",
+    "SLURM_MEM_BIND",
+    "SLURM_MEM_BIND_VERBOSE",
+    "SLURM_OOM_KILL_STEP",
+    "SLURM_OPEN_MODE",
+];
 
 pub type Variables = Vec<(&'static str, String)>;
 
@@ -58,7 +64,10 @@ pub fn variables(options: &Options, spec: &JobSpec) -> Result<Variables> {
     let per_task = Some(gpu_count(&resources.gres_per_task)).filter(|count| *count > 0);
     let implied = gpu_bind.clone().or(per_task.map(|count| format!("per_task:{count}")));
     let memory_bind: Option<MemoryBind> = options.parse("mem-bind")?;
+    let dies_whole = options
+        .read("oom-kill-step", |text| if text.is_empty() { Ok(true) } else { input::yes_or_no(text) })?;
     let derived = [
+        ("SLURM_OOM_KILL_STEP", dies_whole.map(|wanted| u8::from(wanted).to_string())),
         ("SLURM_MEM_PER_GPU", gpu_memory.map(|memory| memory.megabytes.to_string())),
         (
             "SLURM_OPEN_MODE",

@@ -9,11 +9,11 @@ use std::process::{Child, Command};
 use anyhow::{Context, Result};
 use nix::sys::signal::SigSet;
 use nix::unistd::{AccessFlags, User, access, getuid};
-use sluice_model::environment::{self, LAUNCHER_DEFAULTS};
+use sluice_model::environment;
 use sluice_model::interactive::RunningJob;
 use sluice_model::spec::Submission;
 
-use crate::allocation::environment::submit_place;
+use crate::allocation::environment::{ours, submit_place};
 use crate::allocation::step_defaults;
 use crate::options::Options;
 use crate::session::Cluster;
@@ -53,10 +53,12 @@ impl UserCommand {
         let path = locate(&self.program).with_context(|| format!("Unable to find command \"{name}\""))?;
         let mut command = Command::new(path);
         command.arg0(&self.program).args(self.arguments);
-        for (name, _) in std::env::vars_os().filter(|(name, _)| is_of_enclosing_job(name)) {
-            command.env_remove(name);
-        }
-        command.envs(LAUNCHER_DEFAULTS.into_iter().filter(|(name, _)| std::env::var_os(name).is_none()));
+        let mut inherited = ours();
+        inherited.retain(|name, _| !is_of_enclosing_job(name));
+        command
+            .env_clear()
+            .envs(inherited.iter().map(|(name, value)| (OsStr::from_bytes(name), OsStr::from_bytes(value))));
+        command.envs(environment::launcher_defaults(|name| std::env::var_os(name)));
         command.envs(job_variables(jobs)).envs(self.variables);
         // SAFETY: setting the mask is one system call, which is safe between fork and exec.
         unsafe { command.pre_exec(move || Ok(mask.thread_set_mask()?)) };
@@ -89,10 +91,10 @@ fn locate(program: &OsStr) -> Option<PathBuf> {
     candidates.find(|path| path.is_file() && access(path, AccessFlags::X_OK).is_ok())
 }
 
-fn is_of_enclosing_job(name: &OsStr) -> bool {
+fn is_of_enclosing_job(name: &[u8]) -> bool {
     let is_of_component = |name: &str| name.contains("_HET_GROUP_") || name.contains("_PACK_GROUP_");
-    environment::describes_job(name.as_bytes())
-        || name.to_str().is_some_and(|name| name.starts_with("SLURM_") && is_of_component(name))
+    environment::describes_job(name)
+        || str::from_utf8(name).is_ok_and(|name| name.starts_with("SLURM_") && is_of_component(name))
 }
 
 fn job_variables(jobs: &[RunningJob]) -> environment::Variables {

@@ -59,7 +59,7 @@ pub fn run(
         End::Command(FAILURE)
     });
     let (exit, status) = match end {
-        End::HungUp => (FAILURE, 0),
+        End::HungUp => (ExitStatus { code: 0, signal: libc::SIGHUP.unsigned_abs() }, 0),
         End::Command(exit) if exit.signal == 0 => (exit, exit.code as u8),
         End::Command(exit) => (exit, u8::from(!QUIET_ENDS.contains(&exit.signal.cast_signed()))),
     };
@@ -121,7 +121,6 @@ impl Watch {
         match news {
             Ok(JobNews::Waiting(_) | JobNews::Started(_)) => {}
             Ok(JobNews::Message(text)) => session::note(format_args!("{NAME}: {text}")),
-            Ok(JobNews::Signal(signal)) => send(command, signal.0 as i32),
             Ok(JobNews::Ended(over)) => self.revoked(&over, command),
             Err(failure) => {
                 session::error(NAME, format_args!("cannot follow job {}: {failure:#}", self.held.job))

@@ -79,7 +79,6 @@ fn describe_run(env: &mut Environment, site: &Site<'_>, grant: &Grant) {
 pub fn for_step(site: &Site<'_>, grant: &Grant, share: &NodeShare) -> Environment {
     let mut env = Environment::default();
     describe_run(&mut env, site, grant);
-    env.set("SLURM_OOM_KILL_STEP", 0);
     env.set("SLURM_TOPOLOGY_ADDR", &grant.share.node);
     env.set("SLURM_TOPOLOGY_ADDR_PATTERN", "node");
     env.set("SLURM_CPUS_ON_NODE", share.cpus);

@@ -179,7 +179,7 @@ pub fn temporary_folder(chosen: Option<&Path>) -> &Path {
 pub fn apply_limits(process: &ProcessPlan) {
     let mut granted = Vec::new();
     for (name, wanted) in &process.limits {
-        let Ok(resource) = name.parse().map(resource_of) else { continue };
+        let Ok(resource) = name.parse().map(LimitKind::resource) else { continue };
         let Ok((_, hard)) = getrlimit(resource) else { continue };
         if *wanted > hard && process.limits_requested {
             complain(
@@ -196,28 +196,13 @@ pub fn apply_limits(process: &ProcessPlan) {
     }
 }
 
-fn resource_of(kind: LimitKind) -> Resource {
-    match kind {
-        LimitKind::AddressSpace => Resource::RLIMIT_AS,
-        LimitKind::Core => Resource::RLIMIT_CORE,
-        LimitKind::Cpu => Resource::RLIMIT_CPU,
-        LimitKind::Data => Resource::RLIMIT_DATA,
-        LimitKind::FileSize => Resource::RLIMIT_FSIZE,
-        LimitKind::LockedMemory => Resource::RLIMIT_MEMLOCK,
-        LimitKind::OpenFiles => Resource::RLIMIT_NOFILE,
-        LimitKind::Processes => Resource::RLIMIT_NPROC,
-        LimitKind::ResidentSet => Resource::RLIMIT_RSS,
-        LimitKind::Stack => Resource::RLIMIT_STACK,
-    }
-}
-
 /// Raises this process's soft limits, which a job inherits unless its submitter's are propagated.
 /// The stack and core limits change how programs behave, so they stay as the site set them.
 pub fn raise_own_limits() {
     // NCCL and RDMA pin much memory. Raising a hard limit needs a privilege that may be missing.
     let _ = setrlimit(Resource::RLIMIT_MEMLOCK, libc::RLIM_INFINITY, libc::RLIM_INFINITY);
     let raised = LimitKind::ALL.iter().filter(|kind| !matches!(kind, LimitKind::Stack | LimitKind::Core));
-    for (kind, resource) in raised.map(|kind| (kind, resource_of(*kind))) {
+    for (kind, resource) in raised.map(|kind| (kind, kind.resource())) {
         if let Err(error) = getrlimit(resource).and_then(|(_, hard)| setrlimit(resource, hard, hard)) {
             tracing::warn!("cannot raise the {kind} limit: {error}");
         }

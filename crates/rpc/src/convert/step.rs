@@ -9,7 +9,7 @@ wire_message!(interactive::RunningJob <=> pb::RunningJob {
 });
 wire_message!(interactive::RunningJobs <=> pb::RunningJobs { components });
 wire_oneof!(interactive::JobNews <=> pb::JobNews, pb::job_news::Kind {
-    Waiting, Started, Message, Signal, Ended,
+    Waiting, Started, Message, Ended,
 });
 wire_message!(interactive::JobOver <=> pb::JobOver { state, cancelled_by, failed_node });
 wire_message!(interactive::Release <=> pb::Release { job, exit, interrupted });
