@@ -17,6 +17,7 @@ pub fn tests() -> Vec<Test> {
         a_submit_is_synced_before_it_is_answered,
         a_submit_whose_reply_is_lost_makes_one_job,
         every_job_runs_once_though_every_daemon_keeps_crashing,
+        every_step_runs_once_and_alone_though_the_controller_keeps_stopping,
         an_empty_state_folder_kills_no_job,
         on_postgres_an_outage_refuses_submits_and_loses_nothing,
     ]
@@ -105,6 +106,33 @@ fn every_job_runs_once_though_every_daemon_keeps_crashing() {
     let mut ran: Vec<u32> = ran().lines().map(|line| line.parse().unwrap()).collect();
     ran.sort_unstable();
     assert_eq!(ran, (1..=JOBS).collect::<Vec<_>>());
+}
+
+fn every_step_runs_once_and_alone_though_the_controller_keeps_stopping() {
+    const STEPS: usize = 60;
+    let cluster = Cluster::start();
+    // Two steps with the same GPU would make the same folder.
+    let task = "mkdir gpu$SLURM_STEP_GPUS && echo $1 >>ran && sleep 0.1 && rmdir gpu$SLURM_STEP_GPUS";
+    let srun = format!("srun -Q --exact -n1 --gres=gpu:1 sh -c '{task}' sh $number");
+    fs::write(cluster.path("session"), format!("for number in $(seq {STEPS}); do {srun} & done; wait"))
+        .unwrap();
+    let shell = sluice_tests::Shell::clone(&cluster);
+    let salloc = thread::spawn(move || shell.run("salloc -N1 -n4 --gres=gpu:2 sh session"));
+    let ran = || fs::read_to_string(cluster.path("ran")).unwrap_or_default();
+    for (round, signal) in
+        [Signal::SIGKILL, Signal::SIGTERM, Signal::SIGKILL, Signal::SIGTERM].into_iter().enumerate()
+    {
+        eventually("more steps to run", || (ran().lines().count() > 10 * round).then_some(()));
+        let old = cluster.pid("ctld");
+        kill(old, signal).unwrap();
+        eventually("a restart", || (cluster.pid("ctld") != old).then_some(()));
+    }
+
+    salloc.join().unwrap();
+    cluster.await_output("sacct -nP -j 1 -o State | uniq -c | xargs", &format!("{} COMPLETED", STEPS + 1));
+    let mut ran: Vec<usize> = ran().lines().map(|line| line.parse().unwrap()).collect();
+    ran.sort_unstable();
+    assert_eq!(ran, (1..=STEPS).collect::<Vec<_>>());
 }
 
 fn on_postgres_an_outage_refuses_submits_and_loses_nothing() {

@@ -10,6 +10,7 @@ pub fn tests() -> Vec<Test> {
         a_user_cannot_submit_as_another,
         a_user_cannot_cancel_or_alter_anothers_job,
         a_user_cannot_administer,
+        a_nodes_root_reaches_only_roots_jobs_on_that_node,
         a_user_cannot_read_anothers_script_or_environment,
         a_job_writes_only_where_its_user_can,
         keys_databases_and_logs_are_private,
@@ -65,6 +66,24 @@ fn a_user_cannot_cancel_or_alter_anothers_job() {
     assert_eq!(cluster.run(view), before);
     alice.run(&format!("scancel {running} {held}"));
     cluster.await_output(view, "");
+}
+
+fn a_nodes_root_reaches_only_roots_jobs_on_that_node() {
+    need_root();
+    let cluster = Cluster::start();
+    cluster.run("salloc --no-shell -w n1; salloc --no-shell -w n2");
+    cluster.as_user(ALICE).run("salloc --no-shell -w n1");
+    let sockets = Folder::create(&cluster.etc("slurm.conf")).unwrap();
+    let on_n1 = cluster.with("SLUICE_SOCKET", sockets.socket(Daemon::Agent("n1")));
+    assert_eq!(on_n1.run("srun --jobid=1 printenv SLURMD_NODENAME"), "n1");
+    on_n1.run("scontrol update JobId=1 Comment=mine");
+    for job in [2, 3] {
+        on_n1.refused(&format!("srun --jobid={job} true"), DENIED);
+        on_n1.refused(&format!("sbcast --jobid={job} /bin/true $PWD/copy"), DENIED);
+        on_n1.refused(&format!("scancel {job}"), DENIED);
+    }
+    on_n1.refused("salloc --no-shell", DENIED);
+    on_n1.run("scancel 1");
 }
 
 fn a_user_cannot_administer() {

@@ -16,7 +16,11 @@ use crate::machine::Applicant;
 use crate::record::Blob;
 
 /// One component for each of these nodes.
-fn submit_on(rig: &mut Rig, nodes: &[&str], adjust: impl Fn(&mut Submission)) -> Result<u32, RejectionKind> {
+pub fn submit_on(
+    rig: &mut Rig,
+    nodes: &[&str],
+    adjust: impl Fn(&mut Submission),
+) -> Result<u32, RejectionKind> {
     let owner = Owner { uid: Uid(ALICE), ..Owner::default() };
     let applicant = Applicant { caller: caller(ALICE), owner: owner.into(), closed: Vec::new() };
     let component = |node: &&str| {

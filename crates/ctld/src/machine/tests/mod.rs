@@ -1,6 +1,7 @@
 //! Stories told to the machine, on a pretend clock, with pretend agents and a store in memory.
 
 mod allocations;
+mod components;
 mod jobs;
 mod nodes;
 mod random;

@@ -7,13 +7,14 @@ use std::sync::Arc;
 use fastrand::Rng;
 use sluice_model::agent::{Order, PrologEnded, Report, StepEnded, StepOfAttempt, StepOutcome};
 use sluice_model::allocation::NodeShare;
-use sluice_model::command::{JobAction, NodeChanges, NodeTransition, RequeueRequest};
+use sluice_model::command::{JobAction, JobChanges, NodeChanges, NodeTransition, RequeueRequest};
 use sluice_model::gres::Gres;
 use sluice_model::ids::AttemptId;
-use sluice_model::spec::Holder;
+use sluice_model::spec::{Holder, Submission};
 use sluice_model::step::{StepAsk, StepKind, StepNews, StepRequest};
 use sluice_model::time::TimeLimit;
 
+use super::components::submit_on;
 use super::rig::{ROOT, Rig, caller};
 use super::srun::{ask, exited};
 use crate::machine::{Effect, ListenerId, News, Parting};
@@ -182,25 +183,35 @@ impl Storm {
     fn submit(&mut self) {
         let rng = &mut self.rng;
         let holder = rng.choice([None, Some(Holder::Salloc), Some(Holder::Nobody)]).unwrap();
-        let job = self.rig.submit(|job| {
-            let (resources, nodes) = (Arc::make_mut(&mut job.spec.resources), rng.u32(1..=3));
+        let pair = rng.choice([None, None, Some(["n1", "n2"]), Some(["n3", "n3"])]).unwrap();
+        let (nodes, no_kill) = (if pair.is_some() { 1 } else { rng.u32(1..=3) }, rng.bool());
+        let describe = |job: &mut Submission| {
+            let resources = Arc::make_mut(&mut job.spec.resources);
             (resources.min_nodes, resources.tasks) = (Some(nodes), Some(2 * nodes));
             resources.gres_per_node = vec![Gres::gpus(None, 2)];
-            (job.spec.holder, job.spec.no_kill) = (holder, rng.bool());
-        });
+            (job.spec.holder, job.spec.no_kill) = (holder, no_kill);
+        };
+        let job = match pair {
+            Some(nodes) => submit_on(&mut self.rig, &nodes, describe).unwrap(),
+            None => self.rig.submit(describe),
+        };
         self.jobs.push(job);
         self.holders.extend(holder.map(|_| (job, Some(self.rig.attend(job)))));
     }
 
     fn srun(&mut self) {
         let running = self.rig.machine.state().jobs.values().filter(|job| job.running().is_some());
-        let Some(job) = self.rng.choice(running.map(|job| job.id).collect::<Vec<_>>()) else { return };
+        let Some(job) = self.rng.choice(running.cloned().collect::<Vec<_>>()) else { return };
         let (rng, nodes) = (&mut self.rng, 1 + u32::from(self.rig.requests % 3 == 0));
-        let mut ask = ask(&job.to_string(), nodes, nodes * rng.u32(1..=2));
+        let mut ask = ask(&job.id.to_string(), nodes, nodes * rng.u32(1..=2));
         ask.shape.kind = if rng.u8(0..4) == 0 { StepKind::Overlapping } else { StepKind::Ordinary };
         Arc::make_mut(&mut ask.shape.resources).gres_per_node = vec![Gres::gpus(None, rng.u64(1..=2))];
         let ask = StepAsk { no_kill: rng.bool(), time_limit: rng.bool().then_some(TimeLimit(1)), ..ask };
-        let request = self.rig.step_request(vec![ask]);
+        let parts = match job.het.filter(|_| rng.bool()) {
+            Some(het) => het.components().map(|id| StepAsk { job: id.into(), ..ask.clone() }).collect(),
+            None => vec![ask],
+        };
+        let request = self.rig.step_request(parts);
         self.sruns.push(Srun { listener: Some(self.rig.send_step(&request)), request });
     }
 
@@ -228,11 +239,15 @@ impl Storm {
 
     fn command(&mut self) {
         let Some(job) = self.rng.choice(&self.jobs) else { return };
-        let (step, action) = match self.rng.u8(0..8) {
+        let (step, action) = match self.rng.u8(0..9) {
             0 => (String::new(), JobAction::Cancel),
             1 => (String::new(), JobAction::Suspend),
             2..5 => (String::new(), JobAction::Resume),
             5 => (String::new(), JobAction::Requeue(RequeueRequest::default())),
+            6 => (
+                String::new(),
+                JobAction::Update(JobChanges { min_nodes: Some(1), ..JobChanges::default() }.into()),
+            ),
             _ => (format!(".{}", self.rng.u8(0..3)), JobAction::Cancel),
         };
         let _ = self.rig.command(ROOT, &format!("{job}{step}"), action);

@@ -10,6 +10,7 @@ use sluice_model::statistics::{Extreme, Spread, TaskStatistics};
 use sluice_model::step::{AccessRequest, Purpose, StepAsk, StepKind, StepRequest};
 use sluice_model::time::TimeLimit;
 
+use super::components::submit_on;
 use super::rig::{ALICE, ROOT, Rig, attempt, caller, config};
 use super::srun::{ask, exited, whole_cluster};
 use crate::machine::{News, Parting};
@@ -231,6 +232,26 @@ fn a_step_that_cannot_start_on_one_node_is_ended_on_the_others() {
     rig.end_step("n1", attempt(1, 0), 0, exited(0, 9));
     assert_eq!(rig.ended_steps(), ["1.0 FAILED 0:53"]);
     assert_eq!(rig.node_state("n2"), "ALLOCATED+DRAIN no cgroup");
+}
+
+#[test]
+fn the_parts_of_a_step_start_together_under_one_number_and_end_together() {
+    let mut rig = Rig::new("");
+    submit_on(&mut rig, &BOTH, |_| {}).unwrap();
+    rig.srun(ask("1+1", 1, 1));
+    let request = rig.step_request(vec![ask("1+0", 1, 1), ask("1+1", 1, 1)]);
+    let both = rig.send_step(&request);
+    assert_eq!((rig.heard(both), rig.machine.state().steps.len()), (vec!["waiting".into()], 1));
+    rig.end_step("n2", attempt(2, 0), 0, exited(0, 0));
+    assert_eq!(rig.heard(both), ["created 1 n1.example:0 n2.example:1"]);
+
+    rig.outgoing();
+    rig.command(ALICE, "1+1.1", JobAction::Cancel).unwrap();
+    assert_eq!(rig.outgoing(), ["n1 terminate 1-0.1 Cancelled", "n2 terminate 2-0.1 Cancelled"]);
+    rig.end_step("n1", attempt(1, 0), 1, exited(0, 9));
+    assert_eq!(rig.heard(both), ["Terminating(Cancelled)"]);
+    rig.end_step("n2", attempt(2, 0), 1, exited(0, 9));
+    assert_eq!(rig.heard(both), ["Ended"]);
 }
 
 #[test]
