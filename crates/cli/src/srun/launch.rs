@@ -1,6 +1,6 @@
 //! Runs a step that has been given its resources, between srun's own prolog and epilog.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use sluice_model::link::{Route, TaskLaunch};
 use sluice_model::step::{Permit, StepLayout};
 use sluice_rpc::link::Dialer;
@@ -39,6 +39,10 @@ pub fn run(
     sources: Sources<'_>,
 ) -> Result<Outcome> {
     let (permit, jobs) = (dialer.permit(), &dialer.ticket().jobs);
+    ensure!(
+        [permit.parts.len(), jobs.len()] == [parts.len(); 2],
+        "the controller did not grant every part of the step"
+    );
     let (mut ready, mut launches) = (Vec::new(), Vec::new());
     for ((part, layout), job) in parts.iter().zip(&permit.parts).zip(jobs) {
         let mut environment = variables::for_tasks(part, permit, jobs, sources.held.is_some())?;

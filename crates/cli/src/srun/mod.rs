@@ -81,7 +81,7 @@ fn run(mut typed: Vec<Options>, submit_line: String) -> Result<ExitCode> {
     } else if typed[0].value("gres") == Some("help") {
         return allocation::list_gres(&mut cluster);
     }
-    let whole = typed[typed.len() - 1].clone();
+    let whole = components::whole(&typed)?;
     if let Some(last) = typed.last_mut().filter(|last| last.has("test-only") && last.operands.is_empty()) {
         last.operands.push(NAME.into());
     }

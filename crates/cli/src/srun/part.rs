@@ -1,5 +1,6 @@
 //! One program of a step, with what it asks for and how its tasks are started.
 
+use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -63,8 +64,15 @@ impl Part {
         inherited::drop_variable(&mut options, "SLURM_STEP_GRES");
         let mut submission = job::submission(&options, &self.name(), submit_line, &mut Vec::new())?;
         let (for_job, for_step) = (Arc::make_mut(&mut submission.spec.resources), &self.shape.resources);
-        for_job.tasks = for_step.tasks;
+        (for_job.tasks, for_job.min_nodes, for_job.max_nodes) =
+            (for_step.tasks, for_step.min_nodes, for_step.max_nodes);
         for_job.required_nodes.clone_from(&for_step.required_nodes);
+        if let Some(most) = busiest(&self.shape.task_nodes) {
+            // A job cannot ask for a different number of tasks on each node.
+            let cpus = most.saturating_mul(for_job.cpus_per_task.unwrap_or(1));
+            for_job.min_cpus_per_node =
+                for_job.min_cpus_per_node.max(Some(cpus).filter(|_| !for_job.overcommit));
+        }
         submission.spec.command = Some(options.operands[0].to_string_lossy().into_owned());
         Ok(submission)
     }
@@ -119,6 +127,13 @@ fn shape(options: &Options, warnings: &mut Vec<String>) -> Result<StepShape> {
     if distribution.pack == Some(true) && !inherited::is_typed(options, "nodes") {
         asked.min_nodes = asked.min_nodes.map(|_| 1);
     }
+    let listed = asked.required_nodes.len();
+    if let Some(tasks) = asked.tasks.filter(|tasks| (*tasks as usize) < listed && asked.min_nodes.is_none())
+        && distribution.nodes != Some(NodeOrder::Arbitrary)
+    {
+        warnings.push(format!("can't run {tasks} processes on {listed} nodes, setting nnodes to {tasks}"));
+        (asked.min_nodes, asked.max_nodes) = (Some(tasks), Some(tasks));
+    }
     let is_arbitrary = distribution.nodes == Some(NodeOrder::Arbitrary);
     let task_nodes = if is_arbitrary { task_nodes(options, &mut asked)? } else { Vec::new() };
     let kinds = [
@@ -154,6 +169,13 @@ fn task_nodes(options: &Options, asked: &mut Resources) -> Result<Vec<String>> {
     asked.required_nodes.sort_by(|a, b| sort_key(a).cmp(&sort_key(b)));
     asked.required_nodes.dedup();
     Ok(nodes)
+}
+
+/// How often the most listed node is listed.
+fn busiest(nodes: &[String]) -> Option<u32> {
+    let mut counts = BTreeMap::new();
+    nodes.iter().for_each(|node| *counts.entry(node).or_insert(0) += 1);
+    counts.into_values().max()
 }
 
 fn launch(

@@ -1,10 +1,12 @@
 //! The environment that srun gives all tasks of one part. The nodes add what differs between them.
 
+use std::ffi::OsStr;
 use std::net::{IpAddr, ToSocketAddrs, UdpSocket};
+use std::os::unix::ffi::OsStrExt;
 
 use anyhow::{Result, ensure};
 use bytes::Bytes;
-use sluice_model::environment::{LAUNCHER_DEFAULTS, describes_job, of_allocation, of_options, of_step};
+use sluice_model::environment::{describes_job, launcher_defaults, of_allocation, of_options, of_step};
 use sluice_model::interactive::RunningJob;
 use sluice_model::launch_settings::Mpi;
 use sluice_model::spec::{JobSpec, MAX_ENVIRONMENT_BYTES};
@@ -12,6 +14,7 @@ use sluice_model::step::{Permit, StepShare};
 
 use super::inherited::is_typed;
 use super::part::Part;
+use super::policy::switch;
 use crate::allocation::environment::{self, Environment};
 use crate::allocation::{job, step_defaults};
 use crate::input;
@@ -35,7 +38,9 @@ pub fn for_tasks(part: &Part, permit: &Permit, jobs: &[RunningJob], is_own_job: 
         // Unlike sbatch, Slurm's srun lets the caller's value beat one that follows ALL.
         environment.extend(ours);
     }
-    let mut defaults = LAUNCHER_DEFAULTS.map(|(name, value)| (name, value.to_owned())).to_vec();
+    let defaults =
+        launcher_defaults(|name| environment.get(name.as_bytes()).map(|value| OsStr::from_bytes(value)));
+    let mut defaults: Vec<_> = defaults.into_iter().map(|(name, value)| (name, value.to_owned())).collect();
     let origin = [
         ("SLURM_SUBMIT_DIR", input::absolute(".").unwrap_or_default()),
         ("SLURM_SUBMIT_HOST", job::short_host_name()?),
@@ -84,7 +89,7 @@ fn of_command(part: &Part, permit: &Permit) -> Vec<(&'static str, String)> {
         ("SLURM_MPI_TYPE", (launch.mpi != Mpi::None).then(|| launch.mpi.to_string())),
         (
             "SLURM_OOM_KILL_STEP",
-            options.last("oom-kill-step").map(|given| given.value.clone().unwrap_or("1".into())),
+            options.read("oom-kill-step", switch).ok().flatten().map(|is_on| u8::from(is_on).to_string()),
         ),
         ("SRUN_DEBUG", Some(level.to_string())),
     ];
