@@ -7,6 +7,7 @@
 use std::env;
 use std::path::PathBuf;
 
+mod binding;
 mod cgroup;
 mod daemons;
 mod fields;
@@ -28,6 +29,7 @@ mod syntax;
 mod text_file;
 mod values;
 
+pub use binding::DefaultBinding;
 pub use gres::{AutoDetect, GpuEnvironment, GpuLine, GresLine, Links, ResourceLine};
 pub use load::Loaded;
 pub use problems::{Place, Problem, Problems, Severity};

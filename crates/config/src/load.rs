@@ -130,6 +130,7 @@ fn build(files: Files, source: &Source, report: &Report) -> Result<Loaded, Probl
     let mut defined = nodes::read(lines.nodes, global.value("SlurmdPort", values::port), &budget, report);
     let gres_lines = gres::read(files.gres, &budget, report);
     gres_check::match_nodes(&mut defined, &gres_lines, report);
+    let binding = crate::DefaultBinding::read(&global, &defined);
     let mut nodes: Vec<_> = defined.into_iter().map(|node| node.spec).collect();
     let gres = gres_rules::settle(&global, &mut nodes, &gres_lines, &Place::file(&source.file));
     let node_sets = nodes::read_sets(lines.node_sets, &nodes, &budget, report);
@@ -147,6 +148,7 @@ fn build(files: Files, source: &Source, report: &Report) -> Result<Loaded, Probl
         slurm_user: daemons.slurm_user(),
         keys: daemons.keys(),
         steps: crate::steps::read(&global, agent.kill_wait, controller.node_timeout),
+        binding,
         controller,
         accounting: daemons.accounting(),
         cgroup: cgroup::read(files.cgroup, &agent, &global, report),

@@ -42,6 +42,7 @@ pub struct Config {
     pub controller: ControllerSettings,
     pub accounting: AccountingSettings,
     pub agent: AgentSettings,
+    pub binding: crate::DefaultBinding,
     pub cgroup: CgroupSettings,
     pub jobs: JobSettings,
     pub steps: StepSettings,

@@ -7,6 +7,7 @@ use crate::hostlist;
 use crate::interactive::RunningJob;
 use crate::job::{ArrayPart, ArrayShape};
 use crate::resources::{MemoryUnit, Resources};
+use crate::spec::Holder;
 use crate::step::{StepKind, StepLayout};
 use crate::time::Timestamp;
 
@@ -225,6 +226,9 @@ pub fn of_step(parts: &[StepLayout], jobs: &[RunningJob]) -> Variables {
         variables.set("SLURM_NNODES", nodes.len());
         variables.set_all(&["SLURM_NTASKS", "SLURM_NPROCS"], tasks);
         variables.set("SLURM_TASKS_PER_NODE", &tasks_per_node);
+    }
+    // A shell that `srun --pty` starts would pass it on to every step that is run there.
+    if first.kind != StepKind::Interactive && job.spec.holder != Some(Holder::Srun) {
         first.distribution.variables().into_iter().for_each(|(name, value)| variables.set(name, value));
     }
     variables

@@ -211,9 +211,7 @@ pub const KEYS: &[Key] = &[
     unsupported("SwitchType", SWITCH),
     honoured("TaskEpilog"),
     honoured("TaskPlugin").list_of(words::TASK_PLUGINS),
-    unsupported("TaskPluginParam", "tasks are bound to all the cores of their job")
-        .or("(null type)")
-        .off(&["None"]),
+    honoured("TaskPluginParam").or("(null type)").options(words::TASK_OPTIONS),
     honoured("TaskProlog"),
     not_needed("TCPTimeout", TRANSPORT).seconds("2"),
     not_needed("TLSParameters", IDENTITY),

@@ -286,6 +286,18 @@ pub const AGENT: &[Key] = &[
     unsupported("shutdown_on_reboot", REBOOT),
 ];
 
+pub const TASK_OPTIONS: &[Key] = &[
+    honoured("Autobind"),
+    honoured("Cores"),
+    honoured("None"),
+    honoured("Sockets"),
+    honoured("Threads"),
+    honoured("Verbose"),
+    unsupported("OOMKillStep", "each job or step chooses, with --oom-kill-step"),
+    unsupported("SlurmdOffSpec", "the agent runs on any CPU"),
+    unsupported("SlurmdSpecOverride", "CpuSpecList and MemSpecLimit are as configured"),
+];
+
 pub const TASK_PLUGINS: &[Key] = &[honoured("task/affinity"), honoured("task/cgroup"), honoured("task/none")];
 
 pub const TOPOLOGY_OPTIONS: &[Key] = &[

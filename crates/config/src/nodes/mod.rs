@@ -5,6 +5,7 @@ mod hardware;
 
 use std::collections::{HashMap, HashSet};
 
+use sluice_model::binding::CpuBindKind;
 use sluice_model::hostlist::sort_key;
 use sluice_model::node::{InitialState, NodeSpec};
 
@@ -22,6 +23,7 @@ const MAX_TEXT_BYTES: usize = 1024;
 
 pub(crate) struct Defined {
     pub spec: NodeSpec,
+    pub cpu_bind: Option<CpuBindKind>,
     pub place: Place,
 }
 
@@ -49,7 +51,8 @@ pub(crate) fn read(
             continue;
         }
         let specs = read_line(&fields, default_port, MAX_NODES - nodes.len(), budget);
-        nodes.extend(specs.into_iter().map(|spec| Defined { spec, place: place.clone() }));
+        let cpu_bind = fields.given("CpuBind", crate::binding::unit).flatten();
+        nodes.extend(specs.into_iter().map(|spec| Defined { spec, cpu_bind, place: place.clone() }));
     }
     nodes.sort_by(|a, b| sort_key(&a.spec.name).cmp(&sort_key(&b.spec.name)));
     let mut reported = HashSet::new();

@@ -173,6 +173,7 @@ impl Machine {
 
     /// Brings a job's steps into line with a change to the job.
     pub(in crate::machine) fn review_steps(&mut self, id: JobId) {
+        self.forget_held(id);
         let Some(job) = self.job(id) else { return };
         self.waiting_steps.wake(job.leader());
         let steps: Vec<Arc<Step>> = self.state.steps_of(id).cloned().collect();

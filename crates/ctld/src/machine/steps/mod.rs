@@ -8,7 +8,7 @@ mod creation;
 mod ending;
 mod waiting;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use sluice_model::agent::StepOfAttempt;
@@ -25,8 +25,9 @@ use crate::state::Step;
 pub(super) struct StepIndexes {
     /// The first part of the step that each request made.
     requests: HashMap<(JobId, RequestId), StepOfAttempt>,
-    /// What the steps of each job hold, and how many they are.
-    held: HashMap<AttemptId, (Held, u32)>,
+    /// What the steps of each job hold, and how many they are. It stays while the job runs, since it
+    /// knows which node's turn is next.
+    held: BTreeMap<AttemptId, (Held, u32)>,
     with_ports: BTreeSet<StepOfAttempt>,
 }
 
@@ -64,6 +65,17 @@ impl Machine {
         self.timers.extend(due.map(|due| (due, Timer::Step(id))));
     }
 
+    /// Forgets the job's attempts that have neither steps nor the chance of more.
+    fn forget_held(&mut self, job: JobId) {
+        let running = self.job(job).filter(|job| job.running().is_some()).map(|job| job.attempt());
+        let all =
+            self.step_indexes.held.range(AttemptId { job, number: 0 }..=AttemptId { job, number: u32::MAX });
+        let over = all.filter(|(attempt, (_, steps))| *steps == 0 && Some(**attempt) != running);
+        for attempt in over.map(|(attempt, _)| *attempt).collect::<Vec<_>>() {
+            self.step_indexes.held.remove(&attempt);
+        }
+    }
+
     fn remove_step(&mut self, id: StepOfAttempt) {
         let Some(step) = self.state.steps.remove(&id) else { return };
         self.changes.live_steps.insert(id);
@@ -71,10 +83,8 @@ impl Machine {
         if let Some((held, count)) = self.step_indexes.held.get_mut(&id.attempt) {
             held.remove(step.layout.kind, &step.resources, &step.layout.shares);
             *count -= 1;
-            if *count == 0 {
-                self.step_indexes.held.remove(&id.attempt);
-            }
         }
+        self.forget_held(id.attempt.job);
         self.step_indexes.requests.remove(&(step.lead().attempt.job, step.request));
         if self.step_indexes.with_ports.remove(&id) {
             self.waiting_steps.wake_all();

@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
-use sluice_model::agent::Grant;
 use sluice_model::allocation::NodeShare;
 use sluice_model::binding::{CpuBind, CpuBindKind, mask_text};
 use sluice_model::distribution::{CpuOrder, NodeOrder};
@@ -32,10 +31,13 @@ pub(super) struct Binder {
     pub node_cpus: u32,
     pub has_whole_node: bool,
     pub cpus_per_task: u32,
-    pub tasks_per_socket: Option<u32>,
     pub spread: Spread,
     /// A launcher's daemons bind what they start themselves.
     pub is_launcher: bool,
+    /// The site's, by name: in place of automatic binding, and for when that finds no match.
+    pub default: Option<String>,
+    pub fallback: Option<String>,
+    pub verbose: bool,
 }
 
 /// One CPU as the configuration describes the node.
@@ -82,8 +84,8 @@ impl Bound {
 }
 
 impl StepCpus {
-    pub fn new(node: &Node, grant: &Grant, layout: &StepLayout, share: &NodeShare) -> Self {
-        let hardware = node.spec.hardware;
+    pub fn new(node: &Node, layout: &StepLayout, share: &NodeShare) -> Self {
+        let (hardware, site) = (node.spec.hardware, &node.config.binding);
         let usable = hardware.threads_per_core.min(layout.threads_per_core.unwrap_or(u32::MAX)).max(1);
         let threads_of = |core: u32| {
             let cpus: Vec<_> = node.cpus_of(&core.into()).iter().collect();
@@ -111,7 +113,9 @@ impl StepCpus {
             node_cpus: node.cpus_of(&IndexSet::below(hardware.cores())).last().map_or(0, |last| last + 1),
             has_whole_node: share.cores.union(&node.spec.reserved_cores).len() >= hardware.cores(),
             cpus_per_task: layout.cpus_per_task.max(1),
-            tasks_per_socket: grant.spec.resources.tasks_per_socket,
+            default: site.on(&node.spec.name).map(|kind| kind.to_string()),
+            fallback: site.fallback.map(|kind| kind.to_string()),
+            verbose: site.verbose,
             spread,
             is_launcher: matches!(layout.kind, StepKind::ExternalLauncher | StepKind::Interactive),
         });
@@ -122,9 +126,9 @@ impl StepCpus {
         self.binder.is_some()
     }
 
-    pub fn bind(&self, bind: &CpuBind, tasks: usize) -> Result<Bound, String> {
+    pub fn bind(&self, bind: &CpuBind, tasks: usize, per_socket: Option<u32>) -> Result<Bound, String> {
         if let Some(binder) = &self.binder {
-            return binder.bind(bind, tasks);
+            return binder.bind(&binder.complete(bind, tasks), tasks, per_socket);
         }
         let task =
             TaskCpus { cpus: self.limit.as_ref().map(|cpus| cpus.iter().copied().collect()), cores: None };
@@ -154,13 +158,22 @@ impl Binder {
         thread.core / self.cores_per_socket
     }
 
-    fn bind(&self, bind: &CpuBind, tasks: usize) -> Result<Bound, String> {
-        use CpuBindKind::*;
-        let kind = if self.is_launcher { Some(None) } else { bind.kind.filter(|kind| *kind != Rank) };
-        let (label, described, tasks) = match kind.or_else(|| self.automatic(tasks)) {
-            Some(None) if self.has_whole_node => {
-                let described = as_given(&CpuBind { kind, list: Vec::new(), verbose: bind.verbose });
-                ("NONE", described, vec![self.unbound(); tasks])
+    /// `bind`, with what it leaves to the site and to the shape of the step.
+    fn complete(&self, bind: &CpuBind, tasks: usize) -> CpuBind {
+        if self.is_launcher {
+            return CpuBind { kind: Some(CpuBindKind::None), list: Vec::new(), verbose: bind.verbose };
+        }
+        let named = |name: &Option<String>| name.as_ref()?.parse().ok();
+        let kind = bind.kind.filter(|kind| *kind != CpuBindKind::Rank).or(named(&self.default));
+        let kind = kind.or_else(|| self.automatic(tasks)).or(named(&self.fallback));
+        CpuBind { kind, list: bind.list.clone(), verbose: bind.verbose || self.verbose }
+    }
+
+    fn bind(&self, bind: &CpuBind, tasks: usize, per_socket: Option<u32>) -> Result<Bound, String> {
+        use CpuBindKind::{MapCpus, MapDomains, MaskCpus, MaskDomains, RankDomains};
+        let (label, described, tasks) = match bind.kind {
+            Some(CpuBindKind::None) if self.has_whole_node => {
+                ("NONE", as_given(bind), vec![self.unbound(); tasks])
             }
             Some(kind @ (MapCpus | MaskCpus | RankDomains | MapDomains | MaskDomains)) => {
                 let (label, tasks) = self.as_listed(kind, &bind.list, tasks)?;
@@ -168,8 +181,8 @@ impl Binder {
             }
             unit => {
                 let fits = tasks.saturating_mul(self.cpus_per_task as usize) <= self.threads.len();
-                let masks = match unit.filter(|unit| fits && *unit != None) {
-                    Some(unit) => self.generate(unit, tasks),
+                let masks = match unit.filter(|unit| fits && *unit != CpuBindKind::None) {
+                    Some(unit) => self.generate(unit, tasks, per_socket),
                     _ => vec![self.of_threads(self.threads.iter())],
                 };
                 let list =
@@ -247,7 +260,7 @@ impl Binder {
     }
 
     /// Deals the step's threads to its tasks, and widens what each gets to whole units.
-    fn generate(&self, unit: CpuBindKind, tasks: usize) -> Vec<TaskCpus> {
+    fn generate(&self, unit: CpuBindKind, tasks: usize, per_socket: Option<u32>) -> Vec<TaskCpus> {
         let domains =
             (unit == CpuBindKind::Domains).then(Domains::read).filter(|domains| !domains.0.is_empty());
         let widen = |dealt: Vec<&Thread>| {
@@ -262,18 +275,18 @@ impl Binder {
                 _ => own,
             }
         };
-        self.deal(unit == CpuBindKind::Cores, tasks).into_iter().map(widen).collect()
+        self.deal(unit == CpuBindKind::Cores, tasks, per_socket).into_iter().map(widen).collect()
     }
 
     /// When whole cores run out, they are dealt again.
-    fn deal(&self, whole_cores: bool, tasks: usize) -> Vec<Vec<&Thread>> {
+    fn deal(&self, whole_cores: bool, tasks: usize, per_socket: Option<u32>) -> Vec<Vec<&Thread>> {
         let fresh = || -> Vec<VecDeque<&[Thread]>> {
             let sockets = self.threads.chunk_by(|a, b| self.socket(a) == self.socket(b));
             sockets.map(|socket| socket.chunk_by(|a, b| whole_cores && a.core == b.core).collect()).collect()
         };
         let mut sockets = fresh();
         let tasks_each = match self.spread {
-            Spread::WhenFull => self.tasks_per_socket.unwrap_or(u32::MAX),
+            Spread::WhenFull => per_socket.unwrap_or(u32::MAX),
             Spread::EachTask => 1,
             Spread::EachCpu => u32::MAX,
         };

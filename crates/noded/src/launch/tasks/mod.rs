@@ -74,17 +74,18 @@ impl TaskLayout {
             peer: admitted.peer(),
             peer_count: permit.peers().count() as u32,
             task_count: permit.task_count(),
-            cpus: StepCpus::new(node, grant, admitted.layout(), &share.share),
+            cpus: StepCpus::new(node, admitted.layout(), &share.share),
             gpus: StepGpus::new(node, &share.share.visible_gpus())?,
         })
     }
 
     /// In order of rank. The error is for the user.
     pub fn tasks(&self, launch: &TaskLaunch) -> Result<Vec<TaskSetup>, String> {
-        let bound = self.cpus.bind(&launch.cpu_bind, self.ranks.len())?;
+        let mut common = self.common_variables(launch);
+        let per_socket = common.get("SLURM_NTASKS_PER_SOCKET").and_then(|count| count.to_str()?.parse().ok());
+        let bound = self.cpus.bind(&launch.cpu_bind, self.ranks.len(), per_socket)?;
         let cores: Vec<_> = bound.tasks.iter().map(|task| task.cores.as_ref()).collect();
         let gpus = self.gpus.bind(&launch.gpu_bind, &cores)?;
-        let mut common = self.common_variables(launch);
         describe_binding(&mut common, "SLURM_CPU_BIND", bound.described.as_ref());
         describe_binding(&mut common, "SLURM_MEM_BIND", memory::described(&launch.memory_bind).as_ref());
         let mut setups = Vec::new();

@@ -89,6 +89,18 @@ fn masks_follow_the_unit_and_the_order_over_sockets() {
 }
 
 #[test]
+fn the_site_chooses_where_the_user_does_not() {
+    let masks = |tasks, default: Option<&str>, bind| {
+        let mut step = layout("0-7", tasks, 1, Spread::EachTask);
+        let binder = step.cpus.binder.as_mut().unwrap();
+        (binder.default, binder.fallback) = (default.map(Into::into), Some("threads".into()));
+        step.tasks(&launch(bind, "")).unwrap()[1].cpus.clone().unwrap().len()
+    };
+    assert_eq!([masks(2, None, ""), masks(3, None, "")], [8, 1]);
+    assert_eq!([masks(2, Some("cores"), ""), masks(2, Some("cores"), "threads")], [2, 1]);
+}
+
+#[test]
 fn a_map_must_stay_within_the_step() {
     let part = layout("0-1", 3, 1, Spread::EachTask);
     let tasks = part.tasks(&launch("v,map_cpu:3,1", "")).unwrap();
