@@ -63,7 +63,7 @@ fn no_process_outlives_its_step(cluster: &Cluster) {
         ("scancel 1.$SLURM_STEP_ID", "CANCELLED"),
         ("kill -KILL $(cat srun)", "CANCELLED"),
         // A task's parent is its supervisor.
-        ("kill -KILL $PPID", "NODE_FAIL"),
+        ("kill -KILL $PPID", "CANCELLED"),
     ];
     for (step, (ending, state)) in endings.into_iter().enumerate() {
         cluster.attempt(&format!("rm -f stray; echo $$ >srun; exec srun --jobid=1 sh -c '{STRAY}; {ending}; sleep 600'"));

@@ -4,7 +4,9 @@ mod accounting;
 mod agent_confinement;
 mod agent_gpus;
 mod agent_jobs;
+mod agent_permits;
 mod agent_restart;
+mod agent_steps;
 mod allocations;
 mod check;
 mod conformance;
@@ -23,7 +25,9 @@ fn main() -> std::process::ExitCode {
         agent_confinement::tests(),
         agent_gpus::tests(),
         agent_jobs::tests(),
+        agent_permits::tests(),
         agent_restart::tests(),
+        agent_steps::tests(),
         allocations::tests(),
         check::tests(),
         conformance::tests(),
