@@ -14,8 +14,10 @@ mod controller;
 mod durability;
 mod hosts;
 mod hosts_steps;
+mod mpi;
 mod security;
 mod submit;
+mod training;
 mod up;
 mod whole_path;
 
@@ -35,8 +37,10 @@ fn main() -> std::process::ExitCode {
         durability::tests(),
         hosts::tests(),
         hosts_steps::tests(),
+        mpi::tests(),
         security::tests(),
         submit::tests(),
+        training::tests(),
         up::tests(),
         whole_path::tests(),
     ];

@@ -121,7 +121,8 @@ fn a_heterogeneous_step_is_one_world() {
     let expected = "0/3 part=0 n1 node=0 all=3\n1/3 part=1 n2 node=3 all=3\n2/3 part=1 n2 node=3 all=3";
     for (compiler, mpi) in [("mpicc.mpich", "pmi2"), ("mpicc.openmpi", "pmix")] {
         let cluster = with_ranks(compiler);
-        let srun = |second| format!("srun --mpi={mpi} -w n1 -n1 ./program : -w {second} -n2 ./program | sort");
+        let srun =
+            |second| format!("srun --mpi={mpi} -w n1 -n1 ./program : -w {second} -n2 ./program | sort");
         assert_eq!(cluster.run(&srun("n2")), expected);
         assert_eq!(cluster.run(&srun("n1")), expected.replace("n2", "n1"));
     }
@@ -141,7 +142,8 @@ fn a_rank_that_ends_early_does_not_hang_the_others() {
     mpich.refused(&format!("srun --mpi=pmi2 {TWO_BY_TWO} {without_rank_1}"), "waiting for rank 1");
     mpich.refused(&format!("srun --mpi=pmi2 -N2 -n2 {without_rank_1}"), "whose tasks have all ended");
     let open_mpi = with_ranks("mpicc.openmpi");
-    open_mpi.refused(&format!("srun --mpi=pmix {TWO_BY_TWO} {without_rank_1}"), "rank 1 ended without joining");
+    open_mpi
+        .refused(&format!("srun --mpi=pmix {TWO_BY_TWO} {without_rank_1}"), "rank 1 ended without joining");
     open_mpi.refused(&format!("srun --mpi=pmix -N2 -n2 {without_rank_1}"), "whose tasks have all ended");
     open_mpi.refused("srun --mpi=pmix -N2 -n2 ./program crash", "rank 1 ended without finalizing");
 }
@@ -158,14 +160,19 @@ fn the_server_is_the_users_and_outlasts_a_signal() {
         head -n1 <&$PMI_FD
     "#;
     let alice = cluster.as_user(ALICE).with("TASK", task);
-    assert_eq!(alice.run(r#"srun --mpi=pmi2 bash -c "$TASK""#), format!("{ALICE}\ncmd=universe_size rc=0 size=1"));
-    alice.refused("srun --mpi=pmi2 bash -c 'echo hello >&$PMI_FD; exec sleep 1000'", "broke the PMI protocol");
+    assert_eq!(
+        alice.run(r#"srun --mpi=pmi2 bash -c "$TASK""#),
+        format!("{ALICE}\ncmd=universe_size rc=0 size=1")
+    );
+    alice
+        .refused("srun --mpi=pmi2 bash -c 'echo hello >&$PMI_FD; exec sleep 1000'", "broke the PMI protocol");
 }
 
 fn a_killed_step_leaves_no_pmix_folder() {
     let cluster = setup().start();
     need_library(&cluster, "libpmix.so.2");
-    let job = cluster.submit(r#"--wrap 'srun --mpi=pmix sh -c "echo \$PMIX_SERVER_TMPDIR >folder; exec sleep 1000"'"#);
+    let job = cluster
+        .submit(r#"--wrap 'srun --mpi=pmix sh -c "echo \$PMIX_SERVER_TMPDIR >folder; exec sleep 1000"'"#);
     assert!(Path::new(&cluster.await_file("folder")).is_dir());
     assert_eq!(pmix_folders(&cluster), 1);
     cluster.run(&format!("scancel --signal=KILL {job}.0"));

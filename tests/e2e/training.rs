@@ -41,7 +41,9 @@ pub fn tests() -> Vec<Test> {
     let sessions = blocks().into_iter().filter(|block| block.language == "console");
     let test = |(session, number): (Block, u32)| {
         let words: Vec<_> = session.heading.split([' ', '-']).filter(|word| !word.is_empty()).collect();
-        harness::test(&format!("training::{number}_{}", words.join("_").to_lowercase()), move || check(session.text))
+        harness::test(&format!("training::{number}_{}", words.join("_").to_lowercase()), move || {
+            check(session.text)
+        })
     };
     sessions.zip(1..).map(test).collect()
 }
