@@ -8,9 +8,9 @@ use nix::sys::signal::{SigSet, raise};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
 /// Those that would end or stop a process with its terminal raw, and those about the terminal.
-const CAUGHT: [Signal; 16] = [
-    SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU, SIGVTALRM, SIGPROF, SIGIO, SIGPWR,
-    SIGTSTP, SIGTTIN, SIGCONT, SIGWINCH,
+const CAUGHT: [Signal; 17] = [
+    SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU, SIGXFSZ, SIGVTALRM, SIGPROF, SIGIO,
+    SIGPWR, SIGTSTP, SIGTTIN, SIGCONT, SIGWINCH,
 ];
 
 /// Make it before any thread, so that each inherits the mask.

@@ -9,6 +9,7 @@ mod part;
 mod policy;
 mod program;
 mod request;
+mod shape;
 mod step;
 mod streams;
 mod table;

@@ -1,6 +1,5 @@
 //! One program of a step, with what it asks for and how its tasks are started.
 
-use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
@@ -8,20 +7,18 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use sluice_model::binding::{CpuBind, CpuBindKind, GpuBind};
-use sluice_model::distribution::{Distribution, NodeOrder};
-use sluice_model::hostlist::sort_key;
 use sluice_model::ids::JobRef;
 use sluice_model::interactive::RunningJob;
 use sluice_model::launch_settings::{LaunchSettings, Mpi};
 use sluice_model::link::TaskLaunch;
-use sluice_model::resources::{Resources, Sharing};
+use sluice_model::resources::Resources;
 use sluice_model::spec::{ProcessContext, Submission};
-use sluice_model::step::{StepAsk, StepKind, StepShape};
+use sluice_model::step::{StepAsk, StepShape};
 
-use super::inherited;
 use super::multi_prog::Programs;
 use super::program::{self, Broadcast};
-use crate::allocation::{environment, job, resources};
+use super::{inherited, shape};
+use crate::allocation::{environment, job};
 use crate::input;
 use crate::options::Options;
 
@@ -39,7 +36,7 @@ impl Part {
     pub fn read(options: Options, settings: &LaunchSettings, warnings: &mut Vec<String>) -> Result<Self> {
         let programs =
             options.has("multi-prog").then(|| Programs::load(Path::new(&options.operands[0]))).transpose()?;
-        let mut shape = shape(&options, warnings)?;
+        let mut shape = shape::read(&options, warnings)?;
         let asked = Arc::make_mut(&mut shape.resources);
         if asked.tasks.or(asked.tasks_per_node).is_none() {
             asked.tasks = programs.as_ref().and_then(Programs::task_count);
@@ -62,17 +59,13 @@ impl Part {
     pub fn submission(&self, submit_line: &str) -> Result<Submission> {
         let mut options = self.options.clone();
         inherited::drop_variable(&mut options, "SLURM_STEP_GRES");
+        if !self.shape.task_nodes.is_empty() {
+            inherited::imply(&mut options, &["--nodelist", &self.shape.task_nodes.join(",")])?;
+        }
         let mut submission = job::submission(&options, &self.name(), submit_line, &mut Vec::new())?;
         let (for_job, for_step) = (Arc::make_mut(&mut submission.spec.resources), &self.shape.resources);
         (for_job.tasks, for_job.min_nodes, for_job.max_nodes) =
             (for_step.tasks, for_step.min_nodes, for_step.max_nodes);
-        for_job.required_nodes.clone_from(&for_step.required_nodes);
-        if let Some(most) = busiest(&self.shape.task_nodes) {
-            // A job cannot ask for a different number of tasks on each node.
-            let cpus = most.saturating_mul(for_job.cpus_per_task.unwrap_or(1));
-            for_job.min_cpus_per_node =
-                for_job.min_cpus_per_node.max(Some(cpus).filter(|_| !for_job.overcommit));
-        }
         submission.spec.command = Some(options.operands[0].to_string_lossy().into_owned());
         Ok(submission)
     }
@@ -106,76 +99,6 @@ impl Part {
         (asked.constraint, asked.prefer, asked.required_nodes, asked.excluded_nodes) = Default::default();
         Ok(ask)
     }
-}
-
-fn shape(options: &Options, warnings: &mut Vec<String>) -> Result<StepShape> {
-    let plane_size = std::env::var("SLURM_DIST_PLANESIZE").ok();
-    let distribution =
-        options.read("distribution", |text| Distribution::parse_with_plane(text, plane_size.as_deref()))?;
-    let distribution = distribution.unwrap_or_default();
-    let mut asked = Resources { sharing: Sharing::Default, ..resources::read(options, warnings)? };
-    if let (Some(tasks), Some(per_node), Some(nodes)) = (asked.tasks, asked.tasks_per_node, asked.max_nodes)
-        && tasks > per_node.saturating_mul(nodes)
-        && options.has("jobid")
-    {
-        warnings.push(format!(
-            "can't honor --ntasks-per-node set to {per_node} which doesn't match the requested tasks {tasks} with \
-             the maximum number of requested nodes {nodes}. Ignoring --ntasks-per-node."
-        ));
-        asked.tasks_per_node = None;
-    }
-    if distribution.pack == Some(true) && !inherited::is_typed(options, "nodes") {
-        asked.min_nodes = asked.min_nodes.map(|_| 1);
-    }
-    let listed = asked.required_nodes.len();
-    if let Some(tasks) = asked.tasks.filter(|tasks| (*tasks as usize) < listed && asked.min_nodes.is_none())
-        && distribution.nodes != Some(NodeOrder::Arbitrary)
-    {
-        warnings.push(format!("can't run {tasks} processes on {listed} nodes, setting nnodes to {tasks}"));
-        (asked.min_nodes, asked.max_nodes) = (Some(tasks), Some(tasks));
-    }
-    let is_arbitrary = distribution.nodes == Some(NodeOrder::Arbitrary);
-    let task_nodes = if is_arbitrary { task_nodes(options, &mut asked)? } else { Vec::new() };
-    let kinds = [
-        ("interactive", StepKind::Interactive),
-        ("external-launcher", StepKind::ExternalLauncher),
-        ("overlap", StepKind::Overlapping),
-    ];
-    Ok(StepShape {
-        resources: asked.into(),
-        without_gres: inherited::wants_no_gres(options),
-        exact: options.has("exact"),
-        kind: kinds
-            .into_iter()
-            .find(|(long, _)| options.has(long))
-            .map_or(StepKind::Ordinary, |(_, kind)| kind),
-        first_node: options.parse("relative")?,
-        distribution,
-        task_nodes,
-    })
-}
-
-/// Each rank's node. Names beyond the task count are left out of the request.
-fn task_nodes(options: &Options, asked: &mut Resources) -> Result<Vec<String>> {
-    let mut nodes = resources::listed_nodes(options)?;
-    let tasks = asked.tasks.map_or(nodes.len(), |tasks| tasks as usize);
-    ensure!(
-        tasks <= nodes.len(),
-        "the arbitrary distribution needs a node for each of {tasks} tasks, and {} are listed",
-        nodes.len()
-    );
-    nodes.truncate(tasks);
-    asked.required_nodes.clone_from(&nodes);
-    asked.required_nodes.sort_by(|a, b| sort_key(a).cmp(&sort_key(b)));
-    asked.required_nodes.dedup();
-    Ok(nodes)
-}
-
-/// How often the most listed node is listed.
-fn busiest(nodes: &[String]) -> Option<u32> {
-    let mut counts = BTreeMap::new();
-    nodes.iter().for_each(|node| *counts.entry(node).or_insert(0) += 1);
-    counts.into_values().max()
 }
 
 fn launch(

@@ -65,7 +65,7 @@ impl Policy {
 }
 
 /// On without a value, and with any number but zero.
-pub fn switch(text: &str) -> Result<bool> {
+fn switch(text: &str) -> Result<bool> {
     if text.is_empty() {
         Ok(true)
     } else {

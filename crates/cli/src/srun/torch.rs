@@ -5,9 +5,9 @@ use sluice_model::interactive::RunningJob;
 use sluice_model::step::Permit;
 
 use super::inherited::{drop_inherited, imply, is_typed};
-use super::variables;
+use super::{shape, variables};
 use crate::allocation::environment::{self, Environment};
-use crate::allocation::resources::{self, gpu_count};
+use crate::allocation::resources::gpu_count;
 use crate::options::Options;
 
 pub const PORT_VARIABLE: &str = "MASTER_PORT";
@@ -21,7 +21,7 @@ pub fn lacks_count(options: &Options) -> bool {
 
 /// One task for each GPU, if there are GPUs. `job` is the allocation that srun was run in.
 pub fn count_tasks(options: &mut Options, job: Option<&RunningJob>) -> Result<()> {
-    let asked = resources::read(options, &mut Vec::new())?;
+    let asked = shape::asked(options, &mut Vec::new())?;
     let asks_for_gpus = gpu_count(&asked.gres_per_node) > 0 || gpu_count(&asked.gres_per_job) > 0;
     let shares = || job.iter().flat_map(|job| &job.allocation.shares);
     let inherits_gpus = !options.has("gres") && shares().any(|share| !share.gpus.is_empty());

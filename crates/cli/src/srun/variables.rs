@@ -14,7 +14,6 @@ use sluice_model::step::{Permit, StepShare};
 
 use super::inherited::is_typed;
 use super::part::Part;
-use super::policy::switch;
 use crate::allocation::environment::{self, Environment};
 use crate::allocation::{job, step_defaults};
 use crate::input;
@@ -41,6 +40,7 @@ pub fn for_tasks(part: &Part, permit: &Permit, jobs: &[RunningJob], is_own_job: 
     let defaults =
         launcher_defaults(|name| environment.get(name.as_bytes()).map(|value| OsStr::from_bytes(value)));
     let mut defaults: Vec<_> = defaults.into_iter().map(|(name, value)| (name, value.to_owned())).collect();
+    defaults.push(("SLURM_OOM_KILL_STEP", "0".into()));
     let origin = [
         ("SLURM_SUBMIT_DIR", input::absolute(".").unwrap_or_default()),
         ("SLURM_SUBMIT_HOST", job::short_host_name()?),
@@ -87,10 +87,6 @@ fn of_command(part: &Part, permit: &Permit) -> Vec<(&'static str, String)> {
         ("SLURM_SRUN_COMM_HOST", address),
         ("SLURM_LABELIO", launch.label.then(|| "1".into())),
         ("SLURM_MPI_TYPE", (launch.mpi != Mpi::None).then(|| launch.mpi.to_string())),
-        (
-            "SLURM_OOM_KILL_STEP",
-            options.read("oom-kill-step", switch).ok().flatten().map(|is_on| u8::from(is_on).to_string()),
-        ),
         ("SRUN_DEBUG", Some(level.to_string())),
     ];
     variables.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
