@@ -42,7 +42,8 @@ impl Site {
     /// For step 1.7.
     fn dialer(&self, signer: &Cluster, change: impl FnOnce(&mut Permit)) -> Dialer {
         let identity = std::fs::read(self.0.state("spool/n1/identity.json")).unwrap();
-        let store = serde_json::from_slice::<serde_json::Value>(&identity).unwrap()["store"].as_u64().unwrap();
+        let store =
+            serde_json::from_slice::<serde_json::Value>(&identity).unwrap()["store"].as_u64().unwrap();
         let share = NodeShare { node: "n1".into(), cpus: 1, tasks: 1, ..NodeShare::default() };
         let layout = StepLayout {
             attempt: AttemptId { job: JobId(1), number: 0 },

@@ -32,7 +32,8 @@ fn a_step_opens_only_its_own_gpus_and_each_task_all_of_them() {
     let dgx = Dgx::new(&[]);
     let cluster = confined(dgx.cluster(), "ConstrainDevices=yes\n").start();
     let openable = cluster.etc("openable");
-    let step = |options: &str| format!("srun {options} {} | xargs -L1 sh -c \"echo \\$#\" -", openable.display());
+    let step =
+        |options: &str| format!("srun {options} {} | xargs -L1 sh -c \"echo \\$#\" -", openable.display());
     let steps = [step("-n2 --gpus-per-task=1"), step("-n1 --gres=gpu:1"), step("-n1 --gres=none")];
     std::fs::write(cluster.path("job"), format!("#!/bin/sh\n{}\n", steps.join("\n"))).unwrap();
     assert_eq!(cluster.run("sbatch -QW -n2 --gres=gpu:4 -o out job >/dev/null; cat out"), "2\n2\n1\n0");
@@ -53,7 +54,8 @@ fn a_step_over_its_own_memory_dies_and_its_job_goes_on() {
 
 fn oom_kill_step_ends_the_other_tasks_too() {
     let script = format!("[ $SLURM_PROCID = 0 ] || {FILL}; sleep 600");
-    with_memory_limits().refused(&format!("srun -N1 -n2 --mem=50 --oom-kill-step sh -c '{script}'"), "oom_kill event");
+    with_memory_limits()
+        .refused(&format!("srun -N1 -n2 --mem=50 --oom-kill-step sh -c '{script}'"), "oom_kill event");
 }
 
 fn no_process_outlives_its_step(cluster: &Cluster) {
@@ -66,7 +68,9 @@ fn no_process_outlives_its_step(cluster: &Cluster) {
         ("kill -KILL $PPID", "CANCELLED"),
     ];
     for (step, (ending, state)) in endings.into_iter().enumerate() {
-        cluster.attempt(&format!("rm -f stray; echo $$ >srun; exec srun --jobid=1 sh -c '{STRAY}; {ending}; sleep 600'"));
+        cluster.attempt(&format!(
+            "rm -f stray; echo $$ >srun; exec srun --jobid=1 sh -c '{STRAY}; {ending}; sleep 600'"
+        ));
         cluster.await_output(&format!("sacct -nP -j 1.{step} -o State | cut -d' ' -f1"), state);
         assert!(!is_alive(cluster.await_file("stray")), "after {ending}");
     }
@@ -83,7 +87,8 @@ fn no_process_outlives_its_step_in_a_cgroup() {
 
 fn a_step_keeps_its_output_status_and_visitors_across_the_agents_death() {
     let cluster = Cluster::setup().conf("JobAcctGatherType=jobacct_gather/linux").start();
-    cluster.submit(&format!("-w n1 -o out --wrap 'srun sh -c \"echo before; {AWAIT_GO}; echo after; exit 5\"'"));
+    cluster
+        .submit(&format!("-w n1 -o out --wrap 'srun sh -c \"echo before; {AWAIT_GO}; echo after; exit 5\"'"));
     cluster.await_file("out");
     cluster.crash("noded-n1");
     assert_eq!(cluster.run("sstat -anP -j 1 -o JobID,NTasks | sort"), "1.0|1\n1.batch|1");
@@ -95,7 +100,10 @@ fn a_step_keeps_its_output_status_and_visitors_across_the_agents_death() {
 fn steps_that_are_over_leave_nothing_in_the_spool() {
     let cluster = Cluster::start();
     cluster.run("salloc --no-shell -w n1; for n in $(seq 20); do srun --jobid=1 true; done");
-    cluster.await_output(&format!("ls {} | xargs", cluster.state("spool/n1/jobs/1-0").display()), "journal spent");
+    cluster.await_output(
+        &format!("ls {} | xargs", cluster.state("spool/n1/jobs/1-0").display()),
+        "journal spent",
+    );
 }
 
 fn a_stopped_srun_does_not_keep_a_cancelled_jobs_node() {
@@ -138,7 +146,9 @@ fn a_tasks_files_and_streams_are_its_users() {
 
 fn labelled_files_get_whole_lines_and_the_notice_of_cancellation() {
     let cluster = Cluster::start();
-    let lines = cluster.run("srun -N1 -n2 -l -o out%n sh -c 'yes line | head -n 20000; printf end'; sort out0 | uniq -c | xargs");
+    let lines = cluster.run(
+        "srun -N1 -n2 -l -o out%n sh -c 'yes line | head -n 20000; printf end'; sort out0 | uniq -c | xargs",
+    );
     assert_eq!(lines, "1 0: end 20000 0: line 1 1: end 20000 1: line");
     cluster.attempt("srun -w n1 -l -o out%n sh -c 'echo last; scancel $SLURM_JOB_ID; sleep 600'");
     let written = cluster.run("cat out0");
@@ -158,7 +168,8 @@ fn a_file_that_never_opens_does_not_outlast_a_cancellation() {
 }
 
 fn unbuffered_output_is_a_terminal_that_changes_no_byte() {
-    Cluster::start().run("head -c 300000 /dev/urandom >data; srun -u sh -c '[ -t 1 ] && cat data' | cmp - data");
+    Cluster::start()
+        .run("head -c 300000 /dev/urandom >data; srun -u sh -c '[ -t 1 ] && cat data' | cmp - data");
 }
 
 fn a_task_can_wait_for_its_children() {

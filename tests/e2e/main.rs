@@ -16,6 +16,8 @@ mod hosts;
 mod hosts_steps;
 mod mpi;
 mod security;
+mod srun;
+mod srun_terminal;
 mod submit;
 mod training;
 mod up;
@@ -39,6 +41,8 @@ fn main() -> std::process::ExitCode {
         hosts_steps::tests(),
         mpi::tests(),
         security::tests(),
+        srun::tests(),
+        srun_terminal::tests(),
         submit::tests(),
         training::tests(),
         up::tests(),
