@@ -4,8 +4,9 @@ use std::io::{self, Write};
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use sluice_model::rejection::{Rejection, RejectionKind};
+use sluice_model::view::ClusterView;
 
 use super::{Fields, Layout, buffered_stdout, date_line, now};
 use crate::options::{Given, OptionSpec, Options, Origin};
@@ -107,4 +108,14 @@ pub fn typed_format(options: &Options) -> Result<Option<&Given>> {
 /// Whether a query failed because the one job that it names is not known.
 pub fn is_unknown_job(error: &anyhow::Error) -> bool {
     error.downcast_ref::<Rejection>().is_some_and(|rejection| rejection.kind == RejectionKind::InvalidJobId)
+}
+
+/// A node may also be asked for by its host name, or as `localhost`.
+pub fn node_name(view: &ClusterView, asked: &str) -> Result<String> {
+    let own_name = (asked == "localhost").then(nix::unistd::gethostname).transpose()?;
+    let host = own_name.as_ref().and_then(|name| name.to_str()?.split('.').next()).unwrap_or(asked);
+    let specs = || view.nodes.iter().map(|node| &node.spec);
+    let spec = specs().find(|spec| spec.name == asked);
+    let spec = spec.or_else(|| specs().find(|spec| spec.name == host || spec.hostname == host));
+    Ok(spec.with_context(|| format!("Invalid node name {asked}"))?.name.clone())
 }

@@ -33,7 +33,7 @@ pub use self::history::{HistoryScene, history};
 pub use self::job::{JobScene, job_states, jobs};
 pub use self::node::{NodeGroup, node_groups, nodes};
 pub use self::partition::partitions;
-pub use self::step::steps;
+pub use self::step::{Process, jobs_on_node, processes, steps, steps_on_node};
 use self::value::{List, NO_ITEMS, Number, merged};
 
 /// The one version of the shapes.

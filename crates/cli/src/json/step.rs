@@ -1,7 +1,7 @@
 //! Steps that are running.
 
 use serde::Serialize;
-use sluice_model::ids::StepId;
+use sluice_model::ids::{JobId, StepId};
 use sluice_model::job::ArrayPart;
 use sluice_model::step::StepView;
 use sluice_model::time::{TimeLimit, Timestamp};
@@ -16,6 +16,38 @@ const NO_TASK: u32 = u32::MAX - 1;
 pub fn steps(steps: &[StepView], cluster: &str, now: Timestamp) -> Document<impl Serialize> {
     let each = steps.iter().map(move |view| step(view, cluster));
     Document::new(object! { steps: List(each), last_update: Number::time(Some(now)) })
+}
+
+pub fn jobs_on_node(jobs: &[JobId]) -> Document<impl Serialize> {
+    Document::new(object! { jobs: List(jobs.iter().map(|job| object! { job_id: job.0 })) })
+}
+
+pub fn steps_on_node(steps: &[StepView]) -> Document<impl Serialize> {
+    let each = steps
+        .iter()
+        .map(|view| object! { job_id: view.record.attempt.job.0, step_id: Text(view.record.step) });
+    Document::new(object! { steps: List(each) })
+}
+
+pub struct Process {
+    pub pid: u32,
+    pub job: JobId,
+    pub step: StepId,
+    /// For a task: its rank on its node, and in its step.
+    pub ranks: Option<(u32, u32)>,
+}
+
+pub fn processes(processes: &[Process]) -> Document<impl Serialize> {
+    let each = processes.iter().map(|process| {
+        object! {
+            global_task_id: Number::or_unset(process.ranks.map(|ranks| ranks.1)),
+            local_task_id: Number::or_unset(process.ranks.map(|ranks| ranks.0)),
+            job_id: process.job.0,
+            pid: process.pid,
+            step_id: Text(process.step),
+        }
+    });
+    Document::new(object! { pids: List(each) })
 }
 
 /// No frequency can be asked for. These are Slurm's two ways of saying that none was.

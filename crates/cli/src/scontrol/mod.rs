@@ -4,6 +4,7 @@ mod daemons;
 mod job_changes;
 mod jobs;
 mod keyword;
+mod local;
 mod records;
 mod resize;
 mod table;
@@ -55,6 +56,10 @@ use Command::{Plain, Setting, With};
 const COMMANDS: &[(&str, Option<Command>)] = &[
     ("show", Some(With(1, records::show))),
     ("completing", Some(Plain(records::completing))),
+    ("listjobs", Some(With(0, local::list_jobs))),
+    ("liststeps", Some(With(0, local::list_steps))),
+    ("listpids", Some(With(0, local::list_pids))),
+    ("pidinfo", Some(With(1, local::pid_info))),
     ("hold", Some(With(1, |control, words| jobs::act(control, words, JobAction::Hold)))),
     ("uhold|holdu", Some(With(1, |control, words| jobs::act(control, words, JobAction::UserHold)))),
     ("release", Some(With(1, |control, words| jobs::act(control, words, JobAction::Release)))),
@@ -82,8 +87,8 @@ const COMMANDS: &[(&str, Option<Command>)] = &[
     ("verbose", Some(Setting(|control| (control.quiet, control.verbose) = (false, true)))),
     ("quit|exit", Some(Setting(|control| control.is_done = true))),
     ("abort", None), ("cancel_reboot", None), ("cluster", None), ("errnumstr", None),
-    ("fsdampeningfactor", None), ("getaddrs", None), ("listjobs", None), ("listpids", None),
-    ("liststeps", None), ("pidinfo", None), ("power", None), ("reboot", None), ("schedloglevel", None),
+    ("fsdampeningfactor", None), ("getaddrs", None),
+    ("power", None), ("reboot", None), ("schedloglevel", None),
     ("setdebug", None), ("setdebugflags", None), ("takeover", None), ("token", None),
 ];
 

@@ -11,7 +11,7 @@ mod tests;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 pub use options::OPTIONS;
 use sluice_model::rejection::RejectionKind;
 use sluice_model::view::{ClusterView, JobFilter};
@@ -19,7 +19,10 @@ use sluice_model::view::{ClusterView, JobFilter};
 use self::fields::FIELDS;
 use self::options::SYNTAX;
 use self::request::Request;
-use crate::format::{self, listing::is_unknown_job};
+use crate::format::{
+    self,
+    listing::{is_unknown_job, node_name},
+};
 use crate::json::{self, JobScene};
 use crate::json_option::{self, Printer};
 use crate::options::Options;
@@ -108,14 +111,4 @@ fn view(cluster: &mut Cluster, is_needed: bool, filter: &mut JobFilter) -> Resul
         *node = node_name(&view, node)?;
     }
     Ok(view)
-}
-
-/// `--nodelist` also takes a node's host name, and `localhost`.
-fn node_name(view: &ClusterView, asked: &str) -> Result<String> {
-    let own_name = (asked == "localhost").then(nix::unistd::gethostname).transpose()?;
-    let host = own_name.as_ref().and_then(|name| name.to_str()?.split('.').next()).unwrap_or(asked);
-    let specs = || view.nodes.iter().map(|node| &node.spec);
-    let spec = specs().find(|spec| spec.name == asked);
-    let spec = spec.or_else(|| specs().find(|spec| spec.name == host || spec.hostname == host));
-    Ok(spec.with_context(|| format!("Invalid node name {asked}"))?.name.clone())
 }
