@@ -59,7 +59,7 @@ pub(crate) fn setting<'a>(config: &'a ConfigView, key: &str) -> &'a str {
 }
 
 pub(super) fn items(text: &str) -> impl Iterator<Item = &str> {
-    text.split(',').map(str::trim).filter(|item| !item.is_empty() && !item.eq_ignore_ascii_case("none"))
+    text.split(',').map(str::trim).filter(|item| !["", "none", "NONE", "(null type)"].contains(item))
 }
 
 /// The digits that it starts with, as in `300 sec`.

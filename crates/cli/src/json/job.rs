@@ -143,7 +143,6 @@ fn standing(job: &JobView, detail: &JobDetail) -> impl Serialize {
             (asked.gres_flags.contains(&GresFlag::DisableBinding), "GRES_BINDING_DISABLED"),
             (job.state == JobState::Running, "JOB_WAS_RUNNING"),
             (asked.memory.is_some_and(|memory| memory.per != MemoryUnit::Gpu), "EXACT_MEMORY_REQUESTED"),
-            (spec.account.is_none(), "USING_DEFAULT_ACCOUNT"),
             (spec.wckey.is_none(), "USING_DEFAULT_WCKEY"),
             (text::is_waiting(job) && detail.eligible.is_none(), "DEPENDENT"),
         ]),

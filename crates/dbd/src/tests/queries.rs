@@ -1,8 +1,8 @@
 use std::sync::Arc;
 
 use sluice_model::accounting::{AttemptRecord, Bounds, HistoryQuery};
-use sluice_model::ids::{Gid, JobRef, StepId, Uid};
-use sluice_model::job::{ArrayTasks, JobState};
+use sluice_model::ids::{Gid, JobId, JobRef, StepId, Uid};
+use sluice_model::job::{ArrayTasks, HetPart, JobState};
 use sluice_store::{Engine, Value};
 use sqlx::Row;
 
@@ -15,6 +15,7 @@ on_both_engines!(
     states_are_those_within_the_window,
     the_last_matching_attempt_stands_for_a_job,
     arrays_and_steps_are_selected_by_name,
+    components_are_selected_together_or_alone,
     every_list_narrows_the_answer,
     a_long_history_comes_in_order_and_through_indexes,
 );
@@ -91,6 +92,27 @@ async fn arrays_and_steps_are_selected_by_name(database: &Database) {
             entry.steps.iter().fold(id, |text, step| format!("{text} {}", step.step))
         });
         assert_eq!(entries.collect::<Vec<_>>().join("; "), expected);
+    }
+}
+
+async fn components_are_selected_together_or_alone(database: &Database) {
+    let part = |offset| AttemptRecord {
+        het: Some(HetPart { leader: JobId(1), offset, size: 2 }),
+        ..job(1 + offset, 0)
+    };
+    database.deliver(vec![entry(1, [part(0), part(1), job(3, 0)])]).await;
+    let cases: [(&str, Option<bool>, &[u32]); 7] = [
+        ("1", None, &[1, 2]),
+        ("2", None, &[2]),
+        ("1+1", None, &[2]),
+        ("1+2,2+1,3+0", None, &[]),
+        ("1", Some(false), &[1]),
+        ("2", Some(true), &[1, 2]),
+        ("1+0,3", Some(true), &[1, 2, 3]),
+    ];
+    for (jobs, whole_het, expected) in cases {
+        let found = database.attempts(HistoryQuery { whole_het, ..naming(jobs) }).await;
+        assert_eq!(Vec::from_iter(found.iter().map(|record| record.attempt.job.0)), expected, "{jobs}");
     }
 }
 

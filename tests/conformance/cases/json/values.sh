@@ -22,7 +22,7 @@ sinfo --json -p training | pick '[(g["node"]["state"], g["nodes"]["nodes"], g["c
 sacct --json -S1970-01-01-00:00:01 | pick '[(j["job_id"], j["state"]["current"], [s["step"]["id"] for s in j["steps"]]) for j in answer["jobs"]]'
 sacct --json -j 1 | pick '[answer["jobs"][0][key] for key in "exit_code required user nodes".split()]'
 sacct --json -j 2 | pick '[tres for tres in answer["jobs"][0]["tres"]["allocated"] if tres["type"] != "energy"]'
-scontrol --json show config | pick '[answer["slurm_conf"][key] for key in "ClusterName MinJobAge JobRequeue GresTypes DefMemPerCPU".split()]'
+scontrol --json show config | pick '[answer["slurm_conf"][key] for key in "ClusterName MinJobAge JobRequeue GresTypes SelectTypeParameters".split()]'
 SLURM_JSON=compact squeue --json=v0.0.45 | wc -l
 squeue --json=list 2>/dev/null | grep -x data_parser/v0.0.45
 fails squeue --json=nonsense

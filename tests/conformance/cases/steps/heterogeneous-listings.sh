@@ -1,5 +1,5 @@
 # Components go by LEADER+OFFSET in listings, and can be asked for together or alone.
-sbatch -n1 -J first -w dgx01 : -n2 -J second -w dgx02 --wrap 'srun --het-group=0,1 sleep 100'
+sbatch -n1 -J first -w dgx01 : -n2 -J second -w dgx02 --wrap 'srun --het-group=0,1 sleep 100; sleep 100'
 until_true prints RUNNING sacct -nP -j 1+1.0 -o State
 squeue -O JobID:6,JobArrayID:6,HetJobId:11,HetJobIdSet:15,HetJobOffset:15,Name: -S i
 squeue -h -j 2 -o %i
