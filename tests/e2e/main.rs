@@ -11,6 +11,7 @@ mod allocations;
 mod check;
 mod conformance;
 mod controller;
+mod diagnostics;
 mod durability;
 mod hosts;
 mod hosts_steps;
@@ -36,6 +37,7 @@ fn main() -> std::process::ExitCode {
         check::tests(),
         conformance::tests(),
         controller::tests(),
+        diagnostics::tests(),
         durability::tests(),
         hosts::tests(),
         hosts_steps::tests(),
