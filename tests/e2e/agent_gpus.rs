@@ -11,6 +11,10 @@ pub fn tests() -> Vec<Test> {
         version_2_confines_a_job_to_its_gpus,
         a_mig_job_opens_its_parent_and_its_own_capabilities,
         gpus_beyond_the_configured_count_are_denied_to_all,
+        bridged_gpus_are_given_together,
+        a_gpu_that_has_lost_its_switches_is_given_last,
+        jobs_with_shards_are_confined_to_the_gpu_that_they_share,
+        a_node_with_too_few_shards_is_drained,
         a_node_that_has_lost_a_gpu_is_drained,
         a_node_without_nvml_is_drained,
         a_device_file_that_is_missing_is_no_gpu,
@@ -44,6 +48,36 @@ fn confines_a_job_to_its_gpus(plugin: &str) {
     assert_eq!(view(&cluster, "--gres=gpu:h100:2"), "0,1|0,1|nvidia2 nvidia3");
     assert_eq!(view(&cluster, "--gres=gpu:h100:3"), "0,1,2|2,3,4|nvidia0 nvidia1 nvidia7");
     assert_eq!(view(&cluster, ""), "||");
+}
+
+fn bridged_gpus_are_given_together() {
+    let dgx = Dgx::new(&["SHUFFLED", "BRIDGED"]);
+    let cluster = dgx.cluster().conf("NodeName=n1 Gres=gpu:8").start();
+    assert!(view(&cluster, "--gpus=2").starts_with("0,2|"));
+    assert!(view(&cluster, "--gpus=2").starts_with("1,3|"));
+}
+
+fn a_gpu_that_has_lost_its_switches_is_given_last() {
+    let dgx = Dgx::new(&["UNLINKED=1"]);
+    let cluster = dgx.cluster().conf("NodeName=n1 Gres=gpu:8").start();
+    assert!(view(&cluster, "--gpus=7").starts_with("0,2,3,4,5,6,7|"));
+}
+
+fn jobs_with_shards_are_confined_to_the_gpu_that_they_share() {
+    let dgx = Dgx::new(&["SHUFFLED"]);
+    let setup = dgx.cluster().conf("GresTypes=gpu,shard").conf("NodeName=n1 Gres=gpu:8,shard:32");
+    let cluster = confined(setup, "ConstrainDevices=yes\n").start();
+    assert_eq!(view(&cluster, "--gres=gpu:1"), "0|0|nvidia3");
+    assert_eq!(view(&cluster, "--gres=shard:3"), "0|1|nvidia2");
+    assert_eq!(view(&cluster, "--gres=shard:1"), "0|1|nvidia2");
+}
+
+fn a_node_with_too_few_shards_is_drained() {
+    let dgx = Dgx::new(&[]);
+    let setup = dgx.cluster().conf("GresTypes=gpu,shard").conf("NodeName=n1 Gres=gpu:8,shard:32");
+    let cluster = setup.file("gres.conf", "AutoDetect=nvml\nName=shard Count=16\n").start();
+    let reason = cluster.run("sinfo -h -n n1 -o %E");
+    assert!(reason.contains("gres/shard count reported lower than configured (16 < 32)"), "{reason}");
 }
 
 /// A host may have both versions, or either alone.

@@ -4,11 +4,17 @@
  *   SHUFFLED           the minor numbers do not follow the order of the bus
  *   MIG                the last GPU is split into a 3g.40gb and two 1g.10gb instances
  *   LOST=N             GPU N has fallen off the bus
+ *   BRIDGED            there are no NVSwitches: bridges join GPUs 0 and 2, 1 and 3, 4 and 6, 5 and 7
+ *   UNLINKED=N         the NVLinks of GPU N are down
  */
 #define GPUS 8
 
 #ifndef LOST
 #define LOST (-1)
+#endif
+
+#ifndef UNLINKED
+#define UNLINKED (-1)
 #endif
 
 #ifdef SHUFFLED

@@ -7,6 +7,19 @@
 
 enum { SUCCESS = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NOT_FOUND = 6, INSUFFICIENT_SIZE = 7, GPU_IS_LOST = 15 };
 enum { MIG_SLOTS = 7, CORES_PER_SOCKET = 56, CORES = 112, WORD_BITS = 8 * sizeof(unsigned long) };
+enum { FIRST_BUS = 0x18, SWITCHES = 4, REMOTE_GPU = 0, REMOTE_SWITCH = 2 };
+
+#ifdef BRIDGED
+enum { IS_BRIDGED = 1, LINKS = 12 };
+#else
+enum { IS_BRIDGED = 0, LINKS = 18 };
+#endif
+
+struct pci_info {
+  char legacy_bus_id[16];
+  unsigned domain, bus, device, device_id, subsystem_id;
+  char bus_id[32];
+};
 
 /* An instance has a profile, and a GPU none. */
 struct device {
@@ -112,4 +125,28 @@ int nvmlDeviceGetGpuInstanceId(const struct device *device, unsigned *id) {
 int nvmlDeviceGetComputeInstanceId(const struct device *device, unsigned *id) {
   *id = 0;
   return device->profile ? SUCCESS : NOT_SUPPORTED;
+}
+
+int nvmlDeviceGetPciInfo_v3(const struct device *device, struct pci_info *pci) {
+  *pci = (struct pci_info){.bus = FIRST_BUS + device->gpu};
+  return SUCCESS;
+}
+
+int nvmlDeviceGetNvLinkState(const struct device *device, unsigned link, unsigned *is_active) {
+  if (device->profile || link >= LINKS) return INVALID_ARGUMENT;
+  *is_active = (int)device->gpu != UNLINKED;
+  return SUCCESS;
+}
+
+int nvmlDeviceGetNvLinkRemoteDeviceType(const struct device *device, unsigned link, unsigned *type) {
+  if (device->profile || link >= LINKS) return INVALID_ARGUMENT;
+  *type = IS_BRIDGED ? REMOTE_GPU : REMOTE_SWITCH;
+  return SUCCESS;
+}
+
+/* A switch has an address too, which is no GPU's. */
+int nvmlDeviceGetNvLinkRemotePciInfo_v2(const struct device *device, unsigned link, struct pci_info *pci) {
+  if (device->profile || link >= LINKS) return INVALID_ARGUMENT;
+  *pci = (struct pci_info){.bus = IS_BRIDGED ? FIRST_BUS + (device->gpu ^ 2) : link % SWITCHES};
+  return SUCCESS;
 }

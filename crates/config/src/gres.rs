@@ -41,6 +41,8 @@ pub struct GresLine {
     pub other: Option<ResourceLine>,
     /// `Flags=explicit`
     pub explicit: bool,
+    /// `Flags=one_sharing`, or else `all_sharing`.
+    pub one_sharing: Option<bool>,
 }
 
 impl GresLine {
@@ -75,8 +77,6 @@ pub struct ResourceLine {
     pub count: Option<u64>,
     /// Each device's files. For shards and MPS they are those of the GPUs that `count` is spread over.
     pub devices: Vec<Vec<PathBuf>>,
-    /// `Flags=one_sharing`, or else `all_sharing`.
-    pub one_sharing: Option<bool>,
 }
 
 pub(crate) struct Located {
@@ -100,6 +100,7 @@ fn read_line(line: Line, budget: &NameBudget, report: &Report) -> Located {
     let fields = Fields::new(&keys::GRES, line, report);
     let name = fields.given("Name", values::gres_name);
     let line = GresLine {
+        one_sharing: one_sharing(name.as_deref(), &fields),
         nodes: fields.has("NodeName").then(|| fields.value("NodeName", |text| budget.expand(text))),
         autodetect: fields
             .text("AutoDetect")
@@ -148,9 +149,12 @@ fn gpus(fields: &Fields, budget: &NameBudget) -> GpuLine {
 
 /// A list that makes no sense only costs the GPUs their preference for each other.
 fn links(fields: &Fields, gpus: usize) -> Option<Links> {
-    let counts: Vec<i32> =
-        fields.given("Links", |text| values::items(text).map(values::within(-1..=1023)).collect())?;
-    let own: Vec<_> = (0..counts.len()).filter(|at| counts[*at] < 0).collect();
+    let count = |item: &str| if item == "-1" { Ok(None) } else { values::number(item).map(Some) };
+    let counts: Vec<_> = fields.given("Links", |text| values::items(text).map(count).collect())?;
+    if counts.is_empty() {
+        return None;
+    }
+    let own: Vec<_> = (0..counts.len()).filter(|at| counts[*at].is_none()).collect();
     let ([own_number], 1, ..=MAX_GPUS_PER_NODE) = (own.as_slice(), gpus, counts.len()) else {
         fields.warn(
             "Links",
@@ -158,10 +162,7 @@ fn links(fields: &Fields, gpus: usize) -> Option<Links> {
         );
         return None;
     };
-    Some(Links {
-        own_number: *own_number,
-        to_each: counts.iter().map(|count| (*count).max(0) as u32).collect(),
-    })
+    Some(Links { own_number: *own_number, to_each: counts.iter().map(|count| count.unwrap_or(0)).collect() })
 }
 
 fn other(name: String, fields: &Fields, budget: &NameBudget) -> ResourceLine {
@@ -180,13 +181,19 @@ fn other(name: String, fields: &Fields, budget: &NameBudget) -> ResourceLine {
         fields
             .warn(key, format!("{key} is not supported for {name}: only GPUs are chosen by where they lie"));
     }
+    let kind = fields.given("Type", values::name);
+    ResourceLine { name, kind, count, devices }
+}
+
+fn one_sharing(name: Option<&str>, fields: &Fields) -> Option<bool> {
     let flags = fields.words("Flags");
     let (one, all) = (flags.has("one_sharing"), flags.has("all_sharing"));
     if one && all {
         fields.error("Flags", "one_sharing cannot be combined with all_sharing");
+    } else if (one || all) && !name.is_some_and(is_shared) {
+        fields.warn("Flags", "one_sharing and all_sharing have an effect only on shards and MPS");
     }
-    let kind = fields.given("Type", values::name);
-    ResourceLine { name, kind, count, devices, one_sharing: (one || all).then_some(one) }
+    (one || all).then_some(one)
 }
 
 fn device_files(text: &str, most: usize, budget: &NameBudget) -> Parsed<Vec<PathBuf>> {

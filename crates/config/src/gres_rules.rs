@@ -28,7 +28,7 @@ pub(crate) fn settle(global: &Fields, nodes: &mut [NodeSpec], lines: &[Located],
         least_loaded_sharing: select.has("LL_SHARED_GRES"),
     };
     if policy.one_task_per_sharing && !policy.multiple_sharing {
-        global.error(SELECT, "ONE_TASK_PER_SHARING_GRES needs MULTIPLE_SHARING_GRES_PJ");
+        global.warn(SELECT, "ONE_TASK_PER_SHARING_GRES has no effect without MULTIPLE_SHARING_GRES_PJ");
     }
     policy
 }
@@ -62,9 +62,8 @@ struct Described<'a> {
 impl<'a> Described<'a> {
     fn of(name: &'a str, lines: &'a [Located], global: &Fields) -> Self {
         let own = || lines.iter().filter(|located| located.line.name() == Some(name));
-        let sharing: BTreeMap<_, _> = own()
-            .filter_map(|Located { line, place }| Some((line.other.as_ref()?.one_sharing?, place)))
-            .collect();
+        let sharing: BTreeMap<_, _> =
+            own().filter_map(|Located { line, place }| Some((line.one_sharing?, place))).collect();
         if let (true, Some(place)) = (sharing.contains_key(&true), sharing.get(&false)) {
             global
                 .report

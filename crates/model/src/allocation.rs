@@ -21,6 +21,8 @@ pub struct NodeShare {
     pub gres: Vec<Gres>,
     /// Which GPUs its shards or MPS are of, and which devices it has of any other resource with files.
     pub portions: Vec<Portion>,
+    /// For showing a job's shards or MPS: how many each of the node's GPUs has. Otherwise empty.
+    pub gpu_capacities: Vec<u32>,
 }
 
 /// A job's nodes in order; the first runs the batch script.

@@ -208,4 +208,9 @@ mod tests {
         assert_eq!(Gres::parse_gpu_list("h100:4").unwrap(), [Gres::gpus(Some("h100"), 4)]);
         assert!("gpu:h100:many".parse::<Gres>().is_err() && "gpu:".parse::<Gres>().is_err());
     }
+
+    #[test]
+    fn a_count_is_written_with_the_largest_exact_suffix() {
+        assert_eq!([0, 1000, 3072, 4 << 30, 1 << 63].map(format_count), ["0", "1000", "3K", "4G", "8192P"]);
+    }
 }

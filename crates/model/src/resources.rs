@@ -77,5 +77,7 @@ pub struct Resources {
     /// Used instead of `constraint` when nodes that pass it are free.
     pub prefer: Option<Box<Constraint>>,
     pub required_nodes: Vec<String>,
+    /// For the arbitrary distribution: the tasks on each of `required_nodes`. Otherwise empty.
+    pub required_tasks: Vec<u32>,
     pub excluded_nodes: Vec<String>,
 }

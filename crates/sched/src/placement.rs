@@ -96,7 +96,9 @@ pub fn place(
     }
     let candidate = |node: NodeIndex| {
         let offer = offer(node)?;
-        Some(Candidate { node, room: counts.room(&cluster.nodes[node], &offer).ok()?, offer })
+        let room = counts.room(&cluster.nodes[node], &offer).ok()?;
+        let tasks = demand.fixed_tasks.get(&node).map_or(room.tasks, |tasks| *tasks);
+        (tasks <= room.tasks).then_some(Candidate { node, offer, room: Room { tasks, ..room } })
     };
     let best_linked_first = counts.wants.topology_fit.then(|| by_scatter(order, counts, cluster));
     let order = best_linked_first.as_deref().unwrap_or(order);

@@ -3,6 +3,8 @@
 use std::sync::LazyLock;
 
 use sluice_model::file_pattern::{PatternValues, StandardFiles};
+use sluice_model::gres::{Gres, format_count};
+use sluice_model::hostlist;
 use sluice_model::ids::JobRef;
 use sluice_model::index_set::IndexSet;
 use sluice_model::job::{ArrayPart, ArrayTasks, HetPart, JobState};
@@ -11,7 +13,6 @@ use sluice_model::resources::{Memory, MemoryUnit, Resources, Sharing};
 use sluice_model::spec::JobSpec;
 use sluice_model::time::Timestamp;
 use sluice_model::view::{JobDetail, JobView};
-use sluice_model::{gres::Gres, hostlist};
 
 use super::{Value, joined};
 
@@ -141,7 +142,9 @@ pub fn exclusive(detail: &JobDetail) -> &'static str {
 
 /// `gres/gpu:h100:2`. This and the three below are empty if the job made no such request.
 pub fn gres_request(list: &[Gres]) -> Value<'static> {
-    joined(list.iter().map(|gres| format!("gres/{gres}"))).into()
+    let count =
+        |gres: &Gres| if gres.is_counted() { format_count(gres.count) } else { gres.count.to_string() };
+    joined(list.iter().map(|gres| format!("gres/{}:{}", gres.label(), count(gres)))).into()
 }
 
 /// `cpu=4,gres/gpu=1`

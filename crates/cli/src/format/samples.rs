@@ -112,7 +112,7 @@ pub fn running(id: u32) -> JobView {
         memory_mb: 1536,
         gpus: IndexSet::below(2),
         gres: vec![Gres::gpus(Some("h100"), 2)],
-        portions: Vec::new(),
+        ..NodeShare::default()
     };
     let mut detail =
         JobDetail { allocation: Allocation { shares: ["n1", "n2"].map(share).into() }, ..detail() };

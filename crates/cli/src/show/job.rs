@@ -1,7 +1,7 @@
 //! `scontrol show job`
 
 use sluice_model::allocation::{Allocation, NodeShare};
-use sluice_model::gres::{Gres, GresFlag};
+use sluice_model::gres::GresFlag;
 use sluice_model::hostlist;
 use sluice_model::index_set::IndexSet;
 use sluice_model::resources::MemoryUnit;
@@ -123,14 +123,7 @@ fn size(record: &mut Record, job: &JobView, detail: &JobDetail) {
 
 /// A line for each run of nodes on which the job holds the same.
 fn shares(record: &mut Record, allocation: &Allocation) {
-    let mut total: Vec<Gres> = Vec::new();
-    for gres in allocation.shares.iter().flat_map(|share| &share.gres) {
-        match total.iter_mut().find(|sum| (&sum.name, &sum.kind) == (&gres.name, &gres.kind)) {
-            Some(sum) => sum.count += gres.count,
-            None => total.push(gres.clone()),
-        }
-    }
-    record.line().put("JOB_GRES", Value::from(joined(total)).or(Value::NULL));
+    record.line().put("JOB_GRES", Value::from(gres::of_job(allocation)).or(Value::NULL));
     let held = |share: &NodeShare| (cpu_ids(share), share.memory_mb, gres::of_share(share));
     for run in allocation.shares.chunk_by(|a, b| held(a) == held(b)) {
         let names: Vec<_> = run.iter().map(|share| &share.node).collect();
@@ -196,8 +189,12 @@ fn requests(record: &mut Record, job: &JobView, detail: &JobDetail) {
     let (spec, resources) = (&detail.spec, &detail.spec.resources);
     let kills = spec.kill_on_invalid_dependency.map(|kills| if kills { "Yes" } else { "No" });
     let binding = [(GresFlag::EnforceBinding, "Yes"), (GresFlag::DisableBinding, "No")];
-    let binding = binding.into_iter().find(|(flag, _)| resources.gres_flags.contains(flag));
-    record.line().put_some("GresEnforceBind", binding.map(|(_, word)| word));
+    let word_for = |words: [(GresFlag, &'static str); 2]| {
+        words.into_iter().find_map(|(flag, word)| resources.gres_flags.contains(&flag).then_some(word))
+    };
+    record.line().put_some("GresEnforceBind", word_for(binding));
+    let apart = [(GresFlag::OneTaskPerSharing, "Yes"), (GresFlag::MultipleTasksPerSharing, "No")];
+    record.put_some("GresOneTaskPerSharing", word_for(apart));
     record.put_some("KillOnInvalidDependent", kills);
     record.put_some("SpreadJob", resources.spread.then_some("Yes"));
     record.line().put_any("CpusPerTres", text::cpus_per_tres(resources));

@@ -79,7 +79,6 @@ fn the_rest_are_warnings_that_name_what_was_meant() {
         ("TopologyParam=TopologyTree", "TopologyPlugin=topology/tree"),
         ("TopologyPlugin=topology/block", "flat"),
         ("JobCompType=jobcomp/elasticsearch", "only in the accounting database"),
-        ("GresTypes=gpu,mps", "GresTypes=mps is not supported"),
     ] {
         Site::new(line).expect(&[&format!("slurm.conf:1: warning: ...{advice}")]);
     }

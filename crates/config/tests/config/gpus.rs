@@ -1,4 +1,5 @@
 use sluice_config::{AutoDetect, GpuEnvironment};
+use sluice_model::gres::{Gres, GresRule};
 
 use crate::Site;
 
@@ -23,13 +24,40 @@ fn lines_give_each_gpus_files_cores_and_variables() {
 }
 
 #[test]
-fn other_resources_are_dropped_with_a_warning() {
-    let site = site("gpu:1,fabric:no_consume:1", "Name=gpu File=/dev/nvidia0\nName=fabric Count=4G");
-    site.expect(&[
-        "gres.conf:2: warning: Name=fabric is not",
-        "slurm.conf:1: warning: Gres=fabric:no_consume:1 is not",
-    ]);
-    assert_eq!((site.usable().nodes[0].gres.len(), site.usable().gres_lines.len()), (1, 1));
+fn other_resources_come_in_the_order_of_their_names_with_their_rules() {
+    let nodes = "NodeName=n[1-2] CPUs=8 Gres=nic:2,fabric:no_consume:1,MPS:200,gpu:1,scratch:ssd:4G\n\
+        GresTypes=gpu,mps,scratch,fabric,nic\nAccountingStorageTRES=gres/mps,GRES/scratch:ssd";
+    let lines = "Name=gpu Type=a File=/dev/nvidia0\nNodeName=n2 Name=nic File=/dev/nic[0-1]\n\
+        NodeName=n2 Name=scratch Type=ssd Count=4G Flags=CountOnly,explicit";
+    let config = Site::new(nodes).with("gres.conf", lines).clean();
+    assert_eq!(
+        config.nodes[0].gres,
+        Gres::parse_list("gpu:a:1,mps:200,scratch:ssd:4G,fabric:1,nic:2").unwrap()
+    );
+    let rule = |name: &str| GresRule { name: name.into(), ..GresRule::default() };
+    let rules = [
+        GresRule { one_sharing: true, ..rule("mps") },
+        GresRule { explicit: true, ..rule("scratch") },
+        GresRule { no_consume: true, ..rule("fabric") },
+        GresRule { has_devices: true, ..rule("nic") },
+    ];
+    assert_eq!((&config.nodes[0].gres_rules[..], &config.nodes[1].gres_rules[..]), (&rules[..3], &rules[..]));
+    assert_eq!(config.accounting.tracked_gres, ["gres/gpu", "gres/mps", "gres/scratch:ssd"]);
+}
+
+#[test]
+fn mistakes_about_other_resources_are_named() {
+    for (gres, gres_conf, expected) in [
+        ("shard:4", "", "slurm.conf:1: error: ...shard divides GPUs, and the node has none"),
+        ("gpu:1,shard:4,mps:100", "", "slurm.conf:1: error: ...not both"),
+        ("nic:1", "", "slurm.conf:2: warning: nodes have nic, so GresTypes=nic is assumed"),
+        ("", "Name=nic File=/dev/nic0 Count=2", "gres.conf:1: error: Count differs"),
+        ("", "Name=scratch Count=4X", "gres.conf:1: error: ...expected a number"),
+        ("", "Name=mps Flags=one_sharing,all_sharing", "gres.conf:1: error: one_sharing cannot"),
+        ("gpu:2", "Name=gpu File=/dev/nvidia[0-1] Links=-1,2", "gres.conf:1: warning: Links has no effect"),
+    ] {
+        site(gres, gres_conf).expect(&[expected]);
+    }
 }
 
 #[test]

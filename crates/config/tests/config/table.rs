@@ -19,6 +19,7 @@ const VALUES: &[&str] = &[
     "n1",
     "gpu",
     "gpu:a",
+    "-1,2",
     "CPU=2",
     "CORE",
     "DOWN",

@@ -1,3 +1,7 @@
+use sluice_config::{Links, ResourceLine};
+use sluice_model::allocation::NodeShare;
+use sluice_model::gres::Portion;
+
 use super::*;
 use crate::host::Topology;
 
@@ -78,4 +82,80 @@ fn a_gpu_is_near_the_cores_of_its_socket() {
         device.describe(None, &dgx.map_cores(&hardware)).cores.to_string()
     };
     assert_eq!([near("56-111,168-223"), near("0-223")], ["56-111", ""]);
+}
+
+fn resource(name: &str, count: Option<u64>, files: &[&str]) -> ResourceLine {
+    let devices = files.iter().map(|file| vec![file.into()]).collect();
+    ResourceLine { name: name.into(), kind: None, count, devices }
+}
+
+fn divided(configured: &str, lines: &[ResourceLine]) -> Inventory {
+    let device = |minor| Device { files: vec![format!("/dev/nvidia{minor}").into()], ..detected(H100, None) };
+    let mut inventory = offer((0..4).map(device).collect(), "gpu:4");
+    inventory.divide(&Gres::parse_list(configured).unwrap(), &lines.iter().collect::<Vec<_>>());
+    inventory
+}
+
+#[test]
+fn a_count_is_spread_over_the_gpus_that_its_line_names() {
+    let shards = |lines: &[ResourceLine]| -> Vec<_> {
+        divided("shard:10", lines).registered().iter().map(|gpu| gpu.shards).collect()
+    };
+    assert_eq!(shards(&[]), [2, 2, 3, 3]);
+    assert_eq!(shards(&[resource("shard", Some(12), &[]), resource("mps", Some(400), &[])]), [3; 4]);
+    let by_file = [
+        resource("shard", Some(8), &["/dev/nvidia0", "/dev/nvidia2"]),
+        resource("shard", Some(2), &["/dev/nvidia3"]),
+    ];
+    assert_eq!(shards(&by_file), [4, 0, 4, 2]);
+}
+
+#[test]
+fn mps_is_told_as_a_percentage_of_its_gpu_and_never_as_zero() {
+    let inventory = divided("mps:1200", &[]);
+    let told = |count| {
+        let portions = vec![Portion { name: "mps".into(), device: 1, count }];
+        inventory.portion_variables(&NodeShare { portions, ..NodeShare::default() })
+    };
+    assert_eq!(told(200), [("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", "66".into())]);
+    assert_eq!(told(1), [("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", "1".into())]);
+}
+
+#[test]
+fn links_give_the_order_of_gpus_and_follow_those_that_are_offered() {
+    let linked = |file: &str, own_number, to_each: [u32; 3]| GpuLine {
+        links: Some(Links { own_number, to_each: to_each.into() }),
+        ..line(if own_number == 1 { "spare" } else { "h100" }, &[Path::new(file)])
+    };
+    let lines = [
+        linked("/dev/full", 2, [4, 1, 0]),
+        linked("/dev/null", 1, [0, 0, 1]),
+        linked("/dev/zero", 0, [0, 0, 4]),
+    ];
+    let inventory = offer(Found::from_lines(&lines.each_ref()).devices, "gpu:h100:2");
+    assert_eq!(inventory.files().concat(), [Path::new("/dev/zero"), Path::new("/dev/full")]);
+    assert_eq!(inventory.registered().into_iter().map(|gpu| gpu.links).collect::<Vec<_>>(), [[0, 4], [4, 0]]);
+}
+
+#[test]
+fn a_job_is_denied_the_other_devices_that_it_was_not_given() {
+    let find =
+        |configured, line: ResourceLine| Others::find(&Gres::parse_list(configured).unwrap(), &[&line]);
+    let others = find("nic:2,scratch:4G", resource("nic", None, &["/dev/null", "/dev/zero", "/dev/full"]));
+    let share = NodeShare {
+        gres: Gres::parse_list("nic:1").unwrap(),
+        portions: vec![Portion { name: "nic".into(), device: 1, count: 1 }],
+        ..NodeShare::default()
+    };
+    assert_eq!(
+        others.denied_to(&share).collect::<Vec<_>>(),
+        [Path::new("/dev/null"), Path::new("/dev/full")]
+    );
+    assert_eq!((others.denied_to(&NodeShare::default()).count(), &others.shortfall), (3, &None));
+    for short in [resource("nic", None, &["/dev/null", "/dev/absent"]), resource("nic", Some(1), &[])] {
+        assert_eq!(
+            find("nic:2", short).shortfall.unwrap(),
+            "gres/nic count reported lower than configured (1 < 2)"
+        );
+    }
 }

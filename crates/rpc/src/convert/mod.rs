@@ -55,6 +55,7 @@ wire_message!(resources::Resources <=> pb::Resources {
     min_cpus_per_node, min_sockets, min_cores_per_socket, threads_per_core, memory, tmp_disk_mb,
     gres_per_node, gres_per_job, gres_per_task, sharing, overcommit, contiguous, spread, use_min_nodes,
     constraint, prefer, required_nodes, excluded_nodes, tasks_per_socket, gres_per_socket, gres_flags,
+    required_tasks,
 });
 
 wire_enum!(spec::MailEvent <=> pb::MailEvent {
@@ -83,7 +84,7 @@ wire_message!(spec::Submission <=> pb::Submission {
 });
 
 wire_message!(allocation::NodeShare <=> pb::NodeShare {
-    node, cores, cpus, tasks, memory_mb, gpus, gres, portions,
+    node, cores, cpus, tasks, memory_mb, gpus, gres, portions, gpu_capacities,
 });
 wire_message!(allocation::Allocation <=> pb::Allocation { shares });
 

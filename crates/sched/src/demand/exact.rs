@@ -64,6 +64,9 @@ impl Exact<'_> {
             count: portion.count,
         };
         share.gres.extend(Gres::sum(&portions.iter().map(of_gpu).collect::<Vec<_>>()));
+        if let Some(Portion { name, .. }) = portions.first() {
+            share.gpu_capacities = node.setup.gpus.iter().map(|gpu| gpu.capacity(name)).collect();
+        }
         share.portions = portions;
         counted::add(&mut share, node, self.vacancy, &wants.counted, self.tasks, whole_node)
             .ok_or(Unfit::Gres)?;

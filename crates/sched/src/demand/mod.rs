@@ -47,6 +47,8 @@ pub struct Pool {
 pub struct Demand {
     pub counts: Counts,
     pub required: Vec<NodeIndex>,
+    /// The tasks on each required node, if the job says.
+    pub fixed_tasks: BTreeMap<NodeIndex, u32>,
     /// In order of preference. All of a job's nodes come from one.
     pub pools: Vec<Pool>,
 }
@@ -67,7 +69,8 @@ impl Demand {
                 return (size, Err(Obstacle::Invalid(rejection)));
             }
         };
-        let mut demand = Self { counts, required: Vec::new(), pools: Vec::new() };
+        let mut demand =
+            Self { counts, required: Vec::new(), fixed_tasks: BTreeMap::new(), pools: Vec::new() };
         let fewest_nodes = demand.find_nodes(resources, partition, cluster);
         let size =
             demand.size(*fewest_nodes.as_ref().unwrap_or(&demand.counts.min_nodes), partition, cluster);
@@ -89,6 +92,7 @@ impl Demand {
         cluster: &Cluster,
     ) -> Result<u32, Obstacle> {
         self.required = indexes(&resources.required_nodes, cluster)?;
+        self.fix_tasks(resources, cluster);
         let mut allowed = cluster.members[partition].clone();
         let members = allowed.count_ones(..) as u32;
         // One that has since been removed is excluded well enough.
@@ -120,6 +124,17 @@ impl Demand {
         unfit.insert(Unfit::Features, suitable.count_ones(..) as u32 - featured);
         unfit.retain(|_, count| *count > 0);
         self.fewest_empty_nodes(cluster, |_| true).ok_or(Obstacle::NeverFits { nodes: members, unfit })
+    }
+
+    /// The counts lapse once the job's nodes or tasks have been changed so that they no longer add up.
+    fn fix_tasks(&mut self, resources: &Resources, cluster: &Cluster) {
+        let (names, tasks) = (&resources.required_nodes, &resources.required_tasks);
+        let total = tasks.iter().fold(0_u32, |sum, tasks| sum.saturating_add(*tasks));
+        if names.len() == tasks.len() && self.counts.tasks == Some(total) && !self.counts.chooses_among_listed
+        {
+            let index = |(name, tasks): (&String, &u32)| Some((cluster.node_named(name)?, *tasks));
+            self.fixed_tasks = names.iter().zip(tasks).filter_map(index).collect();
+        }
     }
 
     fn suits(&self, node: &Node, resources: &Resources) -> Result<(), Unfit> {

@@ -69,7 +69,7 @@ impl Wants {
             || (policy.one_task_per_sharing && !has(GresFlag::MultipleTasksPerSharing));
         let shared = shared.pop().map(|want| SharedWant {
             may_span_gpus: policy.multiple_sharing,
-            one_task_per_gpu: apart && want.per_task > 0,
+            one_task_per_gpu: apart && policy.multiple_sharing && want.per_task > 0,
             least_loaded: policy.least_loaded_sharing,
             want,
         });

@@ -39,8 +39,8 @@ impl Search<'_> {
         let has_its_own = |socket: &Socket| {
             self.per_socket.iter().all(|need| need.among.intersection(&socket.gpus).len() >= need.count)
         };
-        sockets.retain(|socket| !socket.cores.is_empty() && has_its_own(socket));
-        sockets.retain(|socket| !self.bound || !socket.gpus.is_empty());
+        sockets.retain(has_its_own);
+        sockets.retain(|socket| !self.bound || !(socket.gpus.is_empty() || socket.cores.is_empty()));
 
         let gpu_count: u32 = self.per_node.iter().map(|need| need.count).sum();
         let for_tasks = self.tasks_per_socket.map_or(1, |most| self.tasks.div_ceil(most));
@@ -107,7 +107,7 @@ impl Search<'_> {
             } else {
                 socket.cores.clone()
             };
-            (!cores.is_empty()).then_some(Zone { cores, gpus: gpus.len() })
+            (!self.bound || !cores.is_empty()).then_some(Zone { cores, gpus: gpus.len() })
         };
         let zones: Vec<_> = sockets.iter().zip(&near).map(zone).collect::<Option<_>>()?;
         Some((self.cores_in(&zones)?, united(near.iter())))

@@ -1,8 +1,10 @@
 //! The scheduler, driven through its public face on a pretend clock.
 
 mod backfill;
+mod locality;
 mod placement;
 mod priority;
 mod random;
 mod rig;
+mod sharing;
 mod together;

@@ -1,6 +1,6 @@
 use sluice_model::ids::Uid;
 use sluice_model::index_set::IndexSet;
-use sluice_model::resources::{Memory, MemoryUnit};
+use sluice_model::resources::{Memory, MemoryUnit, Resources};
 use sluice_sched::{Availability, Obstacle, Policy};
 
 use crate::rig::{Rig, ask, nodes, policy};
@@ -131,4 +131,12 @@ fn absurd_counts_are_obstacles_and_not_overflows() {
     ] {
         assert!(rig.obstacle(words).is_some(), "{words}");
     }
+}
+
+#[test]
+fn an_arbitrary_distribution_gets_each_nodes_own_tasks() {
+    let mut rig = Rig::new(3);
+    let arbitrary = || Resources { required_tasks: vec![1, 9], ..ask("n=10 w=n[1-2]") };
+    let (first, _) = (rig.submit_with(arbitrary(), |_| {}), rig.submit_with(arbitrary(), |_| {}));
+    assert_eq!((rig.running_ids(), rig.layout(first)), (vec![first], "n1:1t/1c/0g n2:9t/9c/0g".into()));
 }

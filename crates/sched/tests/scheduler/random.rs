@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use fastrand::Rng;
+use sluice_model::gres::{Gres, Portion};
 use sluice_model::ids::JobId;
 use sluice_model::time::Timestamp;
+use sluice_sched::NodeSetup;
 
-use crate::rig::{Rig, nodes, policy};
+use crate::rig::{Rig, local_nodes, nodes, policy};
 
 fn random_request(rng: &mut Rng, node_count: usize) -> String {
     let (nodes, gpus, cpus) = (rng.usize(1..=node_count), rng.u32(1..=8), rng.u32(1..=8));
@@ -22,24 +24,46 @@ fn random_request(rng: &mut Rng, node_count: usize) -> String {
     }
 }
 
+const SHARDS: u32 = 4;
+const SCRATCH: u64 = 10;
+
+/// As often as not, one for which it matters which cores and GPUs it gets.
+fn particular_request(rng: &mut Rng, node_count: usize) -> String {
+    let (nodes, few, cpus) = (rng.usize(1..=node_count), rng.u32(1..=4), rng.u32(1..=8));
+    match rng.u32(0..12) {
+        0..3 => format!("N={nodes} gres=shard:{few}"),
+        3 => format!("gres=scratch:{},gpu:{few}", rng.u64(1..=SCRATCH)),
+        4 => format!("gres=gpu:{few} c={cpus} flag=enforce-binding"),
+        5 => format!("N=1 n=2 c={cpus} sockets=2 gpus-per-socket={few}"),
+        6 => format!("N=1 n={few} per-socket=2"),
+        _ => random_request(rng, node_count).replace("l40s", "h100"),
+    }
+}
+
 fn assert_nothing_is_given_twice(rig: &Rig, seed: u64) {
     let (mut taken, mut memory) = (BTreeSet::new(), BTreeMap::new());
+    let (mut shards, mut scratch) = (BTreeMap::new(), BTreeMap::new());
     for share in rig.running.values().flat_map(|start| &start.allocation.shares) {
         let mut parts =
             share.cores.iter().map(|core| ("core", core)).chain(share.gpus.iter().map(|gpu| ("gpu", gpu)));
         assert!(parts.all(|part| taken.insert((&share.node, part))), "seed {seed}: {share:?}");
+        for Portion { device, count, .. } in &share.portions {
+            *shards.entry((&share.node, ("gpu", *device))).or_insert(0) += count;
+        }
+        *scratch.entry(&share.node).or_insert(0) += share.tres().get("gres/scratch");
         let used = memory.entry(&share.node).or_insert(0);
         *used += share.memory_mb;
         assert!(*used <= 64_000 && share.cores.len() == share.cpus, "seed {seed}: {share:?}");
     }
+    assert!(shards.iter().all(|(gpu, used)| *used <= SHARDS.into() && !taken.contains(gpu)), "seed {seed}");
+    assert!(scratch.values().all(|used| *used <= SCRATCH), "seed {seed}");
 }
 
 /// Jobs run to their limits, so each must start no later than the start that was planned for it when
 /// it became the first in the queue, however many are submitted behind it.
-fn run(seed: u64) {
+fn run(seed: u64, cluster: fn(usize) -> Vec<NodeSetup>, request: fn(&mut Rng, usize) -> String) {
     let mut rng = Rng::with_seed(seed);
-    let mut cluster = nodes(rng.usize(1..=6));
-    cluster[0].gpus[5..].iter_mut().for_each(|gpu| gpu.kind = Some("l40s".into()));
+    let cluster = cluster(rng.usize(1..=6));
     let node_count = cluster.len();
     let mut rig = Rig::with(cluster, policy());
     let (mut waiting, mut promised) = (BTreeSet::new(), BTreeMap::<u32, Timestamp>::new());
@@ -53,7 +77,7 @@ fn run(seed: u64) {
         if unsubmitted > 0 && next_submit < next_end {
             rig.now = next_submit;
             unsubmitted -= 1;
-            waiting.insert(rig.submit(&random_request(&mut rng, node_count), rng.u32(1..=120)));
+            waiting.insert(rig.submit(&request(&mut rng, node_count), rng.u32(1..=120)));
         } else {
             rig.now = next_end;
             ends(&rig).into_iter().take_while(|end| end.0 == next_end).for_each(|(_, job)| rig.end(job));
@@ -72,7 +96,25 @@ fn run(seed: u64) {
 
 #[test]
 fn no_resource_is_given_twice_no_planned_start_slips_and_every_job_runs() {
-    (0..200).for_each(run);
+    let mixed = |count| {
+        let mut cluster = nodes(count);
+        cluster[0].gpus[5..].iter_mut().for_each(|gpu| gpu.kind = Some("l40s".into()));
+        cluster
+    };
+    (0..200).for_each(|seed| run(seed, mixed, random_request));
+}
+
+#[test]
+fn the_same_holds_with_shards_counted_resources_and_rules_for_sockets() {
+    let divisible = |count| {
+        let mut cluster = local_nodes(count);
+        for node in &mut cluster {
+            node.gpus.iter_mut().for_each(|gpu| gpu.shards = SHARDS);
+            node.counted = vec![Gres { name: "scratch".into(), kind: None, count: SCRATCH }];
+        }
+        cluster
+    };
+    (0..50).for_each(|seed| run(seed, divisible, particular_request));
 }
 
 /// A job submitted behind the queue, whether it starts or not, moves no planned start at any depth.

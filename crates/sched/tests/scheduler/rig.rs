@@ -56,6 +56,15 @@ pub fn nodes(count: usize) -> Vec<NodeSetup> {
     (1..=count).map(node).collect()
 }
 
+/// The same, with four of the GPUs near each socket.
+pub fn local_nodes(count: usize) -> Vec<NodeSetup> {
+    let mut nodes = nodes(count);
+    for (index, gpu) in nodes.iter_mut().flat_map(|node| node.gpus.iter_mut().enumerate()) {
+        gpu.cores = if index < 4 { 0..8 } else { 8..16 }.collect();
+    }
+    nodes
+}
+
 /// Resources from sbatch-like words: `N=2 n=4 gres=gpu:8 exclusive`.
 pub fn ask(words: &str) -> Resources {
     let mut resources = Resources::default();

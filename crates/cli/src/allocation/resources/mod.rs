@@ -2,6 +2,8 @@
 
 mod gres;
 
+use std::collections::HashMap;
+
 use anyhow::{Context, Result, bail, ensure};
 use sluice_model::hostlist::sort_key;
 use sluice_model::rejection::RejectionKind;
@@ -131,14 +133,18 @@ fn read_hosts(options: &Options, resources: &mut Resources) -> Result<()> {
         names
     };
     let listed = listed_nodes(options)?;
+    resources.required_nodes = distinct(listed.clone());
     if options
         .value("distribution")
         .is_some_and(|method| method.to_ascii_lowercase().starts_with("arbitrary"))
     {
         ensure!(!listed.is_empty(), "--distribution=arbitrary needs --nodelist or --nodefile");
         resources.tasks.get_or_insert(u32::try_from(listed.len())?);
+        let mut times_listed = HashMap::<&str, u32>::new();
+        listed.iter().for_each(|name| *times_listed.entry(name).or_default() += 1);
+        resources.required_tasks =
+            resources.required_nodes.iter().map(|name| times_listed[name.as_str()]).collect();
     }
-    resources.required_nodes = distinct(listed);
     resources.excluded_nodes = distinct(options.read("exclude", input::hosts)?.unwrap_or_default());
     Ok(())
 }
@@ -229,6 +235,14 @@ mod tests {
             "-c2 --cpus-per-gpu=2",
             "--cpus-per-gpu=2",
             "--gres=gpu:1 --gpus-per-node=1",
+            "--gres=gpu:1,shard:1",
+            "--gres=gpu:1,gpu:h100:1",
+            "--gpus=1 --gres-flags=enforce-binding,disable-binding",
+            "--gpus=1 --gres-flags=sideways",
+            "--gres=shard:1 --gres-flags=one-task-per-sharing",
+            "--gpus-per-socket=1 --ntasks-per-gpu=1 -N1",
+            "-n2 --gpus-per-task=1 --tres-per-task=gres/gpu=2",
+            "-n2 -c3 --tres-per-task=cpu=2",
             "--exclusive -s",
             "--gpus-per-task=1",
             "--ntasks-per-gpu=2",
@@ -259,5 +273,6 @@ mod tests {
         assert_eq!(asked("", "-B 2:4:*").unwrap().tasks, Some(8));
         let resources = asked("", "-m arbitrary -w b,a,b").unwrap();
         assert_eq!((resources.tasks, resources.required_nodes), (Some(3), vec!["a".into(), "b".into()]));
+        assert_eq!(resources.required_tasks, [1, 2]);
     }
 }
