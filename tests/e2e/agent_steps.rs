@@ -1,6 +1,6 @@
 //! Steps of srun on a node: their confinement, their output, and the death of whatever they depend on.
 
-use sluice_tests::{ALICE, Cluster, Dgx, Test, eventually, is_alive, need_root};
+use sluice_tests::{ALICE, Cluster, Dgx, Test, eventually, is_alive, need_program, need_root};
 
 use crate::agent_confinement::{STRAY, confined};
 
@@ -21,6 +21,9 @@ pub fn tests() -> Vec<Test> {
         a_file_that_never_opens_does_not_outlast_a_cancellation,
         unbuffered_output_is_a_terminal_that_changes_no_byte,
         a_task_can_wait_for_its_children,
+        a_signal_outranks_an_exit_code_on_one_node,
+        a_program_in_the_path_that_may_not_be_run_is_named,
+        a_shell_on_a_terminal_is_hung_up_when_its_srun_dies,
         a_suspended_jobs_steps_stop,
     ]
 }
@@ -176,6 +179,27 @@ fn a_task_can_wait_for_its_children() {
     let task = "(while [ -e /proc/$$ ]; do sleep 0.01; done; sleep 0.2; echo child) & exit 3";
     let outcome = Cluster::start().attempt(&format!("srun --wait-for-children sh -c '{task}'"));
     assert_eq!((outcome.status, outcome.stdout.as_str()), (Some(3), "child"));
+}
+
+fn a_signal_outranks_an_exit_code_on_one_node() {
+    let cluster = Cluster::start();
+    cluster.attempt("srun -N1 -n2 sh -c '[ $SLURM_PROCID = 1 ] || exit 3; kill -USR1 $$'");
+    cluster.await_output("sacct -nP -j 1.0 -o ExitCode", "0:10");
+}
+
+fn a_program_in_the_path_that_may_not_be_run_is_named() {
+    let script = "mkdir tools; touch tools/tool; PATH=$PATH:$PWD/tools srun tool";
+    Cluster::start().refused(script, "tools/tool: Permission denied");
+}
+
+fn a_shell_on_a_terminal_is_hung_up_when_its_srun_dies() {
+    need_program("script");
+    let cluster = Cluster::setup().conf("KillWait=600").start();
+    let task =
+        "trap '' TERM; trap 'echo HUP >got; exit' HUP; kill -KILL $(cat srun); while :; do sleep 0.01; done";
+    std::fs::write(cluster.path("task"), task).unwrap();
+    cluster.attempt("script -qc 'echo $$ >srun; exec srun --pty sh task' typescript");
+    assert_eq!(cluster.await_file("got"), "HUP");
 }
 
 fn a_suspended_jobs_steps_stop() {

@@ -58,7 +58,7 @@ impl FromStr for Task {
 pub struct TaskEnd {
     pub outcome: StepOutcome,
     pub at: Timestamp,
-    pub usage: Option<Usage>,
+    pub usage: Option<Box<Usage>>,
     /// Some process outlasted SIGKILL by `UnkillableStepTimeout`.
     pub unkillable: bool,
 }

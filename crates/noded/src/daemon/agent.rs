@@ -171,7 +171,7 @@ impl Agent {
                 News::Unserved(caller, why) => self.door.refuse(*caller, why),
             },
             caller = self.door.next(), if takes_orders => self.take_call(caller),
-            Some(()) = async { Some(tokio::time::sleep(patience?).await) } => self.handle(Event::Time),
+            () = tokio::time::sleep(patience.unwrap_or_default()), if patience.is_some() => self.handle(Event::Time),
             Some(order) = async { Some(link?.next().await) } => match order {
                 Some(Ok(Order::Reconfigure)) => return Ok(Some(Request::Reconfigure)),
                 Some(Ok(Order::Shutdown)) => return Ok(Some(Request::Stop)),

@@ -93,6 +93,7 @@ impl Attempt {
             Task::Prolog => Some(Report::PrologEnded(PrologEnded { attempt, succeeded: end.succeeded() })),
             Task::Step(step) => {
                 let TaskEnd { outcome, at: ended, usage, .. } = end.clone();
+                let usage = usage.map(|usage| *usage);
                 Some(Report::StepEnded(Box::new(StepEnded { attempt, step, outcome, ended, usage })))
             }
             Task::Epilog => None,

@@ -5,6 +5,7 @@
 
 mod attempt;
 mod calls;
+mod messages;
 #[cfg(test)]
 mod step_tests;
 mod steps;
@@ -14,9 +15,7 @@ mod tests;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use sluice_model::agent::{
-    BatchLaunch, Grant, Order, Report, SignalOrder, StepOfAttempt, Termination, TerminationCause, Welcome,
-};
+use sluice_model::agent::{Grant, Order, Report, SignalOrder, Termination, TerminationCause, Welcome};
 use sluice_model::ids::{AttemptId, StoreId};
 use sluice_model::signal::SignalScope;
 use sluice_model::time::Timestamp;
@@ -24,6 +23,7 @@ use sluice_model::time::Timestamp;
 use self::attempt::Attempt;
 pub use self::attempt::{History, Progress};
 pub use self::calls::{Call, CallId};
+pub use self::messages::{Effect, Event, Start};
 use crate::task::{Task, TaskEnd};
 
 /// What the decisions depend on in the configuration.
@@ -40,58 +40,6 @@ pub struct Policy {
 pub struct Allegiance {
     pub store: StoreId,
     pub epoch: u64,
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub enum Event {
-    Order(Order),
-    TaskEnded(AttemptId, Task, TaskEnd),
-    /// Answered, sooner or later, with one effect that names the call.
-    Called(Call),
-    /// [`Machine::next_deadline`] has come.
-    Time,
-    Disconnected,
-    /// The controller does not know the node, and its jobs may be running elsewhere.
-    Disowned,
-    Configured(Policy),
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub struct Start {
-    pub task: Task,
-    pub grant: Arc<Grant>,
-    /// For the batch step.
-    pub launch: Option<Box<BatchLaunch>>,
-    /// For a step of srun.
-    pub call: Option<CallId>,
-    /// For the epilog: how the script ended, if it ran here.
-    pub script_end: Option<TaskEnd>,
-}
-
-/// To be carried out in order.
-#[derive(Debug, Clone, PartialEq)]
-pub enum Effect {
-    Send(Report),
-    SaveGrant(Arc<Grant>),
-    SaveTermination(Termination),
-    SaveAllegiance(Allegiance),
-    /// Comes before attempts are dropped unasked. Their controller, should it return, would otherwise
-    /// take them for never delivered, and run them again.
-    RenewIncarnation,
-    Erase(AttemptId),
-    /// Note that the step is spent, and drop all else about it.
-    EraseStep(StepOfAttempt),
-    /// Answered, sooner or later, with [`Event::TaskEnded`].
-    Start(Start),
-    /// Pass the order on to the task's supervisor.
-    Tell(AttemptId, Task, Order),
-    /// Pass the connection on to the task's supervisor.
-    Pass(CallId, AttemptId, Task),
-    /// Have sbcast's files written, as the job's user.
-    ReceiveFiles(CallId, Arc<Grant>),
-    Refuse(CallId, String),
-    /// Close the stream, for this reason, and register again once [`Machine::may_register`].
-    Detach(&'static str),
 }
 
 #[derive(Debug, Default)]

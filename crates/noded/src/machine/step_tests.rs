@@ -1,6 +1,6 @@
 //! Steps of srun, and the other commands that call on a node.
 
-use sluice_model::agent::{StepOutcome, StepTermination};
+use sluice_model::agent::{StepOfAttempt, StepOutcome, StepTermination};
 use sluice_model::allocation::NodeShare;
 use sluice_model::ids::{StepId, Uid};
 use sluice_model::signal::Signal;

@@ -40,8 +40,8 @@ enum Kind {
     Terminating(pb::Termination),
     #[prost(string, tag = "3")]
     Started(String),
-    #[prost(message, tag = "4")]
-    Ended(StoredEnd),
+    #[prost(message, boxed, tag = "4")]
+    Ended(Box<StoredEnd>),
 }
 
 #[derive(Message)]
@@ -71,13 +71,13 @@ impl Record {
             Self::Granted(grant) => Kind::Granted(Box::new(grant.to_wire())),
             Self::Terminating(termination) => Kind::Terminating(termination.to_wire()),
             Self::Started(task) => Kind::Started(task.to_string()),
-            Self::Ended(task, end) => Kind::Ended(StoredEnd {
+            Self::Ended(task, end) => Kind::Ended(Box::new(StoredEnd {
                 task: task.to_string(),
                 outcome: end.outcome.to_wire(),
                 at: end.at.to_wire(),
                 usage: end.usage.to_wire(),
                 unkillable: end.unkillable,
-            }),
+            })),
         };
         [&[0], cobs::encode_vec(&Stored { kind: Some(kind) }.encode_to_vec()).as_slice(), &[0]].concat()
     }

@@ -259,7 +259,7 @@ impl<'a> Crew<'a> {
             outcome = StepOutcome::OutOfMemory;
         }
         let childless = self.clear();
-        let usage = self.meter.as_mut().and_then(|meter| meter.finish(position));
+        let usage = self.meter.as_mut().and_then(|meter| meter.finish(position)).map(Box::new);
         let emptied = self.cgroup.take().is_none_or(|cgroup| cgroup.destroy(self.give_up_at()));
         self.phase = Phase::Concluded;
         let unkillable = !(childless && emptied);

@@ -147,8 +147,10 @@ fn find_program(name: &Path, search_path: Option<&OsStr>) -> PathBuf {
     if name.as_os_str().as_bytes().contains(&b'/') {
         return std::env::current_dir().unwrap_or_default().join(name);
     }
-    let mut candidates =
-        search_path.into_iter().flat_map(std::env::split_paths).map(|folder| folder.join(name));
-    let can_run = |path: &PathBuf| path.is_file() && unistd::access(path, AccessFlags::X_OK).is_ok();
-    candidates.find(can_run).unwrap_or_else(|| name.to_owned())
+    let candidates = search_path.into_iter().flat_map(std::env::split_paths).map(|folder| folder.join(name));
+    let mut files = candidates.filter(|path| path.is_file()).peekable();
+    let first = files.peek().cloned();
+    let can_run = |path: &PathBuf| unistd::access(path, AccessFlags::X_OK).is_ok();
+    // One that may not be run makes a better error than none.
+    files.chain([name.to_owned()]).find(can_run).or(first).unwrap_or_else(|| name.to_owned())
 }

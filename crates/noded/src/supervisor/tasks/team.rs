@@ -26,6 +26,7 @@ struct Member {
     setup: TaskSetup,
     pid: Pid,
     is_prepared: bool,
+    exit: Option<ExitStatus>,
     /// Those that it has opened for output and error, while they are needed.
     files: [Option<File>; 2],
     /// Its error stream, if that is no file and an epilog will need it.
@@ -46,7 +47,6 @@ pub struct Team {
     /// Where the step's notices go, if the first task's errors go to a file.
     notice_file: Option<File>,
     due_epilogs: Vec<usize>,
-    worst: ExitStatus,
     /// The first, after which the step is killed.
     pub fault: Option<Fault>,
     pub streams: Streams,
@@ -66,7 +66,6 @@ impl Team {
             start_line: None,
             notice_file: None,
             due_epilogs: Vec::new(),
-            worst: ExitStatus::SUCCESS,
             fault: None,
             streams: Streams::default(),
             scribe: None,
@@ -111,7 +110,14 @@ impl Team {
             self.running.insert(pid, index);
             let [_, _, error] = wiring.wires;
             let error = error.end.filter(|_| !self.process.task_epilogs.is_empty());
-            self.members.push(Member { setup, pid, is_prepared: false, files: [None, None], error });
+            self.members.push(Member {
+                setup,
+                pid,
+                is_prepared: false,
+                exit: None,
+                files: [None, None],
+                error,
+            });
         }
         Ok(())
     }
@@ -201,7 +207,7 @@ impl Team {
     /// Its rank, if the process was a task's.
     pub fn note_end(&mut self, pid: Pid, exit: ExitStatus) -> Option<u32> {
         let index = self.running.remove(&pid)?;
-        self.worst = std::cmp::max_by_key(self.worst, exit, |exit| (exit.code, exit.signal));
+        self.members[index].exit = Some(exit);
         if self.members[index].is_prepared && self.fault.is_none() {
             self.due_epilogs.push(index);
         }
@@ -228,9 +234,11 @@ impl Team {
         !self.running.is_empty()
     }
 
-    /// A task that will not die counts as killed.
+    /// As in Slurm: the signal of the first rank that died of one, or else the highest code. A task that will
+    /// not die counts as killed.
     pub fn worst_exit(&self) -> ExitStatus {
-        if self.has_running_tasks() { killed_by(Signal::KILL) } else { self.worst }
+        let exits = || self.members.iter().map(|member| member.exit.unwrap_or(killed_by(Signal::KILL)));
+        exits().find(|exit| exit.signal != 0).or(exits().max_by_key(|exit| exit.code)).unwrap_or_default()
     }
 
     /// Writes a notice to the first task's error file. False if it has none.

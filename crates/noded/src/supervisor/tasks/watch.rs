@@ -91,6 +91,7 @@ impl Watch<'_> {
     fn await_scribe(&mut self) {
         let Some(scribe) = &mut self.team.scribe else { return };
         scribe.release();
+        self.crew.reap();
         let (pid, mut deadline) = (scribe.pid, None);
         while self.crew.has_helper(pid) {
             deadline = deadline.or(self.mood.is_cancelled.then(|| after(SCRIBE_LIMIT)));

@@ -1,5 +1,7 @@
 //! Starts supervisors, adopts those of an earlier agent, passes them orders and collects their results.
 
+mod guests;
+
 use std::collections::HashMap;
 use std::io::{PipeReader, PipeWriter};
 use std::os::fd::{AsFd, OwnedFd};
@@ -12,7 +14,6 @@ use sluice_model::agent::{Grant, Order, StepOutcome};
 use sluice_model::ids::AttemptId;
 use sluice_model::job::Owner;
 use sluice_model::signal::Signal;
-use sluice_model::step::Purpose;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::task::JoinSet;
@@ -26,7 +27,7 @@ use crate::launch::plan::{Account, Commission};
 use crate::launch::{self, Accounts};
 use crate::machine::{Allegiance, History, Progress, Start};
 use crate::node::Node;
-use crate::spool::{Hatch, Identity, Introduction, Record, Remote, Spool};
+use crate::spool::{Hatch, Identity, Record, Remote, Spool};
 use crate::task::{Task, TaskEnd};
 use crate::{cgroup, host, processes};
 
@@ -242,47 +243,6 @@ impl Runner {
             self.remotes.remove(&(id, task));
             self.give_up((id, task, TaskEnd::node_fault(&error)), caller, &error);
         }
-    }
-
-    /// Hands an sattach or sstat to the supervisor of a running step.
-    pub fn pass(&mut self, id: AttemptId, task: Task, caller: Caller) {
-        let permit = caller.admitted.permit();
-        let introduction = Introduction {
-            own_pem: caller.credentials.own_pem().into(),
-            key: permit.key.clone(),
-            may_attach: permit.purpose == Purpose::Attach,
-            position: caller.admitted.position(),
-        };
-        if let Err(error) =
-            Hatch::pass(&self.spool.folder(id).hatch(task), &introduction, caller.socket.as_fd())
-        {
-            self.turn_away(
-                caller,
-                format!("the supervisor of step {}.{task} does not answer: {error}", id.job),
-            );
-        }
-    }
-
-    pub fn receive_files(&mut self, grant: &Grant, caller: Caller) {
-        if let Err(error) = may_become(&grant.owner) {
-            return self.turn_away(caller, error.to_string());
-        }
-        let (account, id) = (self.accounts.find(&grant.owner), grant.attempt);
-        let made = std::io::pipe().map(|pipe| _ = self.lifelines.entry(id).or_insert(pipe));
-        let account = async { made.context("cannot make a pipe").and(account.await) };
-        self.background.spawn(async move { Done::LookedUpForFiles(id, Box::new(caller), account.await) });
-    }
-
-    fn hand_over_files(
-        &mut self,
-        node: &Node,
-        id: AttemptId,
-        caller: &Caller,
-        account: Account,
-    ) -> anyhow::Result<()> {
-        let (lifeline, _) = self.lifelines.get(&id).context("the job has ended")?;
-        let plan = Commission::Broadcast(Box::new(launch::broadcast(node, account, caller.link())));
-        self.steps.hand_over(&plan.to_file(&[])?, &[lifeline.as_fd(), caller.socket.as_fd()])
     }
 
     pub fn erase(&mut self, id: AttemptId) -> anyhow::Result<()> {
