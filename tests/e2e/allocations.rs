@@ -17,6 +17,7 @@ pub fn tests() -> Vec<Test> {
         a_shell_has_job_control_and_the_terminal_is_restored,
         revocation_hangs_up_the_shells_work,
         the_shell_can_be_an_interactive_step,
+        each_component_is_forecast,
         sbcast_holds_little_of_a_large_file,
         sbcast_names_a_node_that_stalls_and_serves_the_others,
         sstat_names_a_node_that_does_not_answer,
@@ -64,9 +65,7 @@ fn sigterm_goes_to_the_command_and_sigint_is_left_to_it() {
 
 fn salloc_tells_of_the_time_limit() {
     let cluster = Cluster::start();
-    let script = "scontrol update JobId=$SLURM_JOB_ID EndTime=now+2; exec sleep 100";
-    cluster
-        .refused(&format!("salloc -t5 --kill-command sh -c '{script}'"), "Job 1 has exceeded its time limit");
+    cluster.refused("salloc -t1 --kill-command sleep 200", "Job 1 has exceeded its time limit");
     cluster.await_state(1, "TIMEOUT");
 }
 
@@ -155,6 +154,13 @@ fn the_shell_can_be_an_interactive_step() {
     session.enter("echo on=$SLURMD_NODENAME/$(srun printenv SLURM_STEP_ID </dev/null)\n", "on=n2/0");
     assert_eq!(cluster.run("squeue -hs -o %i"), "1.interactive");
     session.enter("exit 3\n", "status=3");
+}
+
+fn each_component_is_forecast() {
+    let cluster = Cluster::start();
+    let forecast =
+        cluster.run("sbatch --test-only -w n1 : -w n2 -n3 --wrap true 2>&1 | grep -o 'using.*n[12]'");
+    assert_eq!(forecast, "using 1 processors on nodes n1\nusing 3 processors on nodes n2");
 }
 
 fn sbcast_holds_little_of_a_large_file() {

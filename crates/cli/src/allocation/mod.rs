@@ -76,8 +76,9 @@ pub fn list_gres(cluster: &mut Cluster) -> Result<ExitCode> {
 
 /// `--test-only`. Each component is tried by itself.
 pub fn forecast(command: &str, cluster: &mut Cluster, components: &[Submission]) -> Result<ExitCode> {
-    for submission in components {
-        let submission: pb::Submission = submission.to_wire();
+    for component in components {
+        let script = components[0].script.clone();
+        let submission: pb::Submission = Submission { script, ..component.clone() }.to_wire();
         let reply = cluster
             .call(Patience::Restart, async |mut controller| controller.test_submit(submission.clone()).await);
         let Forecast { job, start, cpus, node_list, partition } = Forecast::from_wire(reply?)?;
