@@ -17,7 +17,7 @@ const RUN: &str = "testbed etc setpriv --reuid user1 --regid team-a --init-group
 /// they name a worker that does not exist.
 const PREAMBLE: &str = "\
 cp -r /srv/etc/files/. .
-export PATH=$(dirname $(command -v srun)):/usr/bin:$PATH OMP_NUM_THREADS=1 PET_REDIRECTS=99:1 PET_TEE=99:1
+export PATH=$(dirname $(command -v srun)):/usr/bin:$PATH OMP_NUM_THREADS=1 PET_REDIRECTS=9:1 PET_TEE=9:1
 ";
 
 struct Block {
