@@ -103,12 +103,11 @@ impl Pmix {
 
 /// For the library's own static strings.
 fn constant(text: *const c_char) -> String {
-    // SAFETY: both callers pass what a function of the library returned as a C string.
     if text.is_null() {
-        String::new()
-    } else {
-        unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned()
+        return String::new();
     }
+    // SAFETY: both callers pass what a function of the library returned as a C string.
+    unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned()
 }
 
 /// # Safety
