@@ -23,6 +23,7 @@ pub fn tests() -> Vec<Test> {
         a_cancelled_scripts_tasks_get_their_time_to_end,
         the_last_line_names_the_rank_that_failed_first,
         a_dead_supervisor_ends_the_step_and_names_its_node,
+        a_node_that_is_set_down_is_named,
         a_node_that_cannot_start_its_tasks_ends_the_step,
         a_step_ends_while_the_controller_is_away,
         a_launch_outgrows_the_descriptor_limit_and_passes_it_on,
@@ -176,6 +177,14 @@ fn a_dead_supervisor_ends_the_step_and_names_its_node() {
     assert!(outcome.stderr.lines().last().unwrap().contains("rank 1 on n2 failed first"), "{outcome:?}");
     assert!(!is_alive(cluster.await_file("up.0")));
     cluster.await_output("sinfo -h -o %T", "idle");
+}
+
+fn a_node_that_is_set_down_is_named() {
+    let script = "srun -N2 sh -c \"$TASK\" & until [ -s up.0 -a -s up.1 ]; do sleep 0.1; done
+                  scontrol update NodeName=n2 State=DOWN Reason=test; wait $!";
+    let outcome = Cluster::start().with("TASK", WAITING_TASK).attempt(script);
+    assert_eq!(outcome.status, Some(1));
+    assert_eq!(outcome.stderr.lines().last(), Some("srun: error: rank 1 on n2 failed first: Node failure"));
 }
 
 fn a_node_that_cannot_start_its_tasks_ends_the_step() {

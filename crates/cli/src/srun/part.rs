@@ -12,7 +12,7 @@ use sluice_model::interactive::RunningJob;
 use sluice_model::launch_settings::{LaunchSettings, Mpi};
 use sluice_model::link::TaskLaunch;
 use sluice_model::resources::Resources;
-use sluice_model::spec::{ProcessContext, Submission};
+use sluice_model::spec::{Holder, ProcessContext, Submission};
 use sluice_model::step::{StepAsk, StepShape};
 
 use super::multi_prog::Programs;
@@ -66,6 +66,7 @@ impl Part {
         let (for_job, for_step) = (Arc::make_mut(&mut submission.spec.resources), &self.shape.resources);
         (for_job.tasks, for_job.min_nodes, for_job.max_nodes) =
             (for_step.tasks, for_step.min_nodes, for_step.max_nodes);
+        submission.spec.holder = Some(Holder::Srun);
         submission.spec.command = Some(options.operands[0].to_string_lossy().into_owned());
         Ok(submission)
     }

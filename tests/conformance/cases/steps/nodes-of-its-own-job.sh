@@ -12,3 +12,4 @@ show
 show -n2
 show -n3 -m block
 fails srun -n4 true
+env -u SLURM_HOSTFILE srun --test-only -N2 true 2>&1 | grep -o "using 2 processors"

@@ -10,6 +10,7 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use sluice_model::agent::TerminationCause;
 use sluice_model::interactive::JobNews;
 use sluice_model::launch_settings::Mpi;
 use sluice_model::link::{TaskLaunch, ToNode};
@@ -171,7 +172,12 @@ impl<'a> Step<'a> {
 
     fn on_news(&mut self, news: Result<StepNews>) {
         match news {
-            Ok(StepNews::Terminating(_)) => self.on_termination(),
+            Ok(StepNews::Terminating(cause)) => {
+                self.on_termination();
+                if cause == TerminationCause::NodeFailure {
+                    self.ending.verdict = Some(Fate::FAILURE);
+                }
+            }
             Ok(StepNews::NodeLost(node)) => {
                 for peer in self.links.peers() {
                     // Its tasks may have been killed, and its link closed, before this news came.
