@@ -35,7 +35,7 @@ wire_enum!(rejection::RejectionKind <=> pb::RejectionKind {
     NodeConfigUnavailable, TooManyCpus, InvalidMemory, InvalidGres, InvalidFeature, InvalidTimeLimit,
     InvalidQos, InvalidArray, InvalidDependency, CircularDependency, TooLarge, InvalidConfiguration,
     InvalidRequest, QueueFull, StorageFailed, LoneComponent, StepLimit, PortsBusy, InvalidDistribution, BatchOnly,
-    NoScript,
+    NoScript, InvalidTaskCount, TooManyThreads, InsufficientGres, TooManyPorts,
 });
 wire_message!(rejection::Rejection <=> pb::Rejection { kind, detail });
 

@@ -71,7 +71,7 @@ impl Machine {
         }
         if ranks > MAX_TASKS {
             return Err(Refusal::Never(
-                RejectionKind::TooManyCpus.because(format!("a step may have {MAX_TASKS} tasks")),
+                RejectionKind::InvalidTaskCount.because(format!("a step may have {MAX_TASKS} tasks")),
             ));
         }
         for ((job, ask), layout) in jobs.iter().zip(&waiter.request.parts).zip(layouts) {
@@ -132,7 +132,7 @@ impl Machine {
         let allowed = self.state.config.jobs.max_tasks_per_node;
         if most_tasks > allowed {
             let why = format!("{most_tasks} tasks would share a node, and MaxTasksPerNode is {allowed}");
-            return Err(Refusal::Never(RejectionKind::TooManyCpus.because(why)));
+            return Err(Refusal::Never(RejectionKind::InvalidTaskCount.because(why)));
         }
         let ports = match ask.ports {
             // As in Slurm, a site that has ports gives every step some; but here none waits for them unasked.
@@ -174,7 +174,7 @@ impl Machine {
         let all = &self.state.config.steps.ports;
         if count > all.len() {
             let why = format!("the step needs {count} ports, and MpiParams=ports has {}", all.len());
-            return Err(Refusal::Never(RejectionKind::PortsBusy.because(why)));
+            return Err(Refusal::Never(RejectionKind::TooManyPorts.because(why)));
         }
         let names: HashSet<_> = node_names(shares).collect();
         let running =

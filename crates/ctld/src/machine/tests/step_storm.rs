@@ -202,7 +202,7 @@ impl Storm {
     fn srun(&mut self) {
         let running = self.rig.machine.state().jobs.values().filter(|job| job.running().is_some());
         let Some(job) = self.rng.choice(running.cloned().collect::<Vec<_>>()) else { return };
-        let (rng, nodes) = (&mut self.rng, 1 + u32::from(self.rig.requests % 3 == 0));
+        let (rng, nodes) = (&mut self.rng, 1 + u32::from(self.rig.requests.is_multiple_of(3)));
         let mut ask = ask(&job.id.to_string(), nodes, nodes * rng.u32(1..=2));
         ask.shape.kind = if rng.u8(0..4) == 0 { StepKind::Overlapping } else { StepKind::Ordinary };
         Arc::make_mut(&mut ask.shape.resources).gres_per_node = vec![Gres::gpus(None, rng.u64(1..=2))];

@@ -272,7 +272,7 @@ fn the_sites_limits_and_a_jobs_owner_are_respected() {
     assert_eq!(
         heard,
         [
-            "refused TooManyCpus",
+            "refused InvalidTaskCount",
             "refused JobPending",
             "refused InvalidJobId",
             "created 0 n1.example:0",
@@ -287,7 +287,7 @@ fn no_two_steps_on_a_node_have_the_same_port_whatever_their_jobs() {
     (0..2).for_each(|_| _ = rig.allocate(Holder::Nobody, |_| {}));
     let [too_many, first, second] = [("1", 4), ("1", 0), ("2", 2)]
         .map(|(job, count)| rig.srun(StepAsk { ports: Some(count), ..ask(job, 1, 1) }));
-    assert_eq!([rig.heard(too_many), rig.heard(second)], [["refused PortsBusy"], ["waiting"]]);
+    assert_eq!([rig.heard(too_many), rig.heard(second)], [["refused TooManyPorts"], ["waiting"]]);
     rig.end_step("n1", attempt(1, 0), 0, exited(0, 0));
     for srun in [first, second] {
         let News::Created(voucher) = &rig.news[&srun][0] else { panic!("{:?}", rig.news) };
