@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use sluice_config::Config;
+use sluice_model::allocation::NodeShare;
 use sluice_model::index_set::IndexSet;
 use sluice_model::node::{Hardware, NodeSpec};
 
@@ -43,7 +44,7 @@ impl Node {
         if node.problem.is_none() && node.confines_devices() {
             node.problem = node
                 .gpus
-                .denied(&IndexSet::default())
+                .denied_to(&NodeShare::default())
                 .err()
                 .map(|error| format!("cannot confine GPUs: {error:#}"));
         }

@@ -231,9 +231,11 @@ fn divide(mut taken: Vec<Candidate>, counts: &Counts, cluster: &Cluster) -> Opti
         let dealt = deal(whole.tasks, &rooms, |_| true, counts.even_tasks);
         parts.iter_mut().zip(dealt).for_each(|(part, tasks)| part.tasks = tasks);
     }
+    // As in Slurm, GPUs fill one node after another, unless they decide the tasks of a given node count.
+    let in_turn = counts.tasks_per_gpu > 0 && counts.asked_nodes > 1;
     for (want, total) in whole.gpus.into_iter().enumerate().filter(|(_, total)| *total > 0) {
         let rooms: Vec<_> = taken.iter().map(|candidate| candidate.room.gpus[want]).collect();
-        let dealt = deal(total, &rooms, |at| parts[at].gpus == Room::default().gpus, false);
+        let dealt = deal(total, &rooms, |at| parts[at].gpus == Room::default().gpus, in_turn);
         parts.iter_mut().zip(dealt).for_each(|(part, gpus)| part.gpus[want] = gpus);
     }
     let take = |(candidate, part): (&Candidate, &Room)| {

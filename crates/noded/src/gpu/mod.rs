@@ -210,7 +210,7 @@ impl Inventory {
     }
 
     /// The devices that a job with this share must not open. MIG siblings share their parent's.
-    pub fn denied(&self, share: &IndexSet) -> anyhow::Result<Vec<DeviceNumber>> {
+    fn denied(&self, share: &IndexSet) -> anyhow::Result<Vec<DeviceNumber>> {
         let numbers = |files: &mut dyn Iterator<Item = &PathBuf>| {
             // A file that has gone with its GPU cannot be opened.
             files
