@@ -16,7 +16,7 @@ const UNLIMITED_SPAN: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// These make the launchers of MPICH, Intel MPI and Open MPI start their daemons with srun, beside any
 /// other steps. Unlike the rest, they are set only where the user has not set them.
-pub const LAUNCHER_DEFAULTS: [(&str, &str); 6] = [
+const LAUNCHER_DEFAULTS: [(&str, &str); 6] = [
     ("HYDRA_BOOTSTRAP", "slurm"),
     ("HYDRA_LAUNCHER_EXTRA_ARGS", "--external-launcher"),
     ("I_MPI_HYDRA_BOOTSTRAP", "slurm"),
@@ -25,7 +25,7 @@ pub const LAUNCHER_DEFAULTS: [(&str, &str); 6] = [
     ("PRTE_MCA_plm_slurm_args", "--external-launcher"),
 ];
 
-/// Those of [`LAUNCHER_DEFAULTS`] that an environment lacks. `get` gives its value of a variable.
+/// The settings for MPI launchers that an environment lacks. `get` gives its value of a variable.
 pub fn launcher_defaults<V: AsRef<OsStr>>(
     get: impl Fn(&str) -> Option<V>,
 ) -> Vec<(&'static str, &'static str)> {

@@ -61,6 +61,16 @@ impl Room {
         if let Some(megabytes) = want.memory_per(MemoryUnit::Cpu).filter(|_| !want.asked.overcommit) {
             lower(stock.memory_mb / megabytes / u64::from(want.cpus_per_task), Limit::Memory);
         }
+        let gpus = want.least_gpus_on_a_node();
+        let cpus = u64::from(stock.cores.len() * want.threads(stock));
+        if !want.asked.overcommit
+            && want.cpus_per_gpu.is_some_and(|each| gpus.saturating_mul(each.into()) > cpus)
+        {
+            lower(0, Limit::Cpus);
+        }
+        if want.memory_per(MemoryUnit::Gpu).is_some_and(|each| gpus.saturating_mul(each) > stock.memory_mb) {
+            lower(0, Limit::Memory);
+        }
         for (gres, per) in &want.gres {
             let has = stock.count(gres);
             match (per, want.tasks_per_gpu.filter(|_| gres.name == GPU && gres.kind.is_none())) {

@@ -161,7 +161,10 @@ fn steps_get_the_nodes_in_turn() {
     let steps = ["n=1", "n=2", "n=3", "n=2", "N=2", "w=1", "x=2 N=1", "n=1"];
     let nodes = steps.map(|options| ranks(&rig.start(&format!("overlap {options}"))));
     assert_eq!(nodes, ["1", "23", "123", "12", "13", "1", "1", "2"]);
-    assert_eq!(ranks(&Rig::new(&[2, 10]).place("N=1 n=5").unwrap()), "22222");
+    let uneven = Rig::new(&[2, 10]);
+    let nodes =
+        ["N=1 n=5", "N=1 G=1 cpus-per-gpu=4", "N=0"].map(|options| ranks(&uneven.place(options).unwrap()));
+    assert_eq!(nodes, ["22222", "2", "1"]);
 }
 
 #[test]

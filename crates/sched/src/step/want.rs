@@ -156,7 +156,7 @@ impl<'a> Want<'a> {
             }
         };
         let tasks = self.tasks.unwrap_or(u32::MAX).max(1);
-        (self.min_nodes, self.max_nodes) = (least.min(tasks).max(1), most.min(tasks).min(usable));
+        (self.min_nodes, self.max_nodes) = (least.min(tasks).max(1), most.min(tasks).min(usable).max(1));
         if self.min_nodes > usable {
             let detail =
                 format!("the step asks for {} nodes, and may use {usable} of the job's", self.min_nodes);
@@ -215,6 +215,14 @@ impl<'a> Want<'a> {
     /// How many tasks these cores of a node have CPUs for.
     pub fn tasks_in(&self, cores: u32, stock: &Stock<'_>) -> u32 {
         cores * self.threads(stock) / self.task_width(stock)
+    }
+
+    pub fn least_gpus_on_a_node(&self) -> u64 {
+        let certain = self
+            .gres
+            .iter()
+            .filter(|(gres, per)| gres.name == GPU && (*per != Per::Step || self.max_nodes == 1));
+        certain.map(|(gres, _)| gres.count).fold(0, u64::saturating_add)
     }
 
     pub fn memory_per(&self, unit: MemoryUnit) -> Option<u64> {
