@@ -143,7 +143,9 @@ fn of_component(job: &RunningJob) -> Variables {
 
 fn of_step_defaults(job: &RunningJob) -> Variables {
     let mut variables = of_options(&job.spec.resources);
-    match job.memory.filter(|memory| memory.megabytes > 0).map(|memory| (memory.per, memory.megabytes)) {
+    // Only a batch script is told of a default that applied.
+    let memory = if job.spec.holder.is_some() { job.spec.resources.memory } else { job.memory };
+    match memory.filter(|memory| memory.megabytes > 0).map(|memory| (memory.per, memory.megabytes)) {
         Some((MemoryUnit::Node, megabytes)) => variables.set("SLURM_MEM_PER_NODE", megabytes),
         Some((MemoryUnit::Cpu, megabytes)) => variables.set("SLURM_MEM_PER_CPU", megabytes),
         Some((MemoryUnit::Gpu, _)) | None => {}

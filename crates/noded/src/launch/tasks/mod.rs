@@ -107,6 +107,7 @@ impl TaskLayout {
 
     fn common_variables(&self, launch: &TaskLaunch) -> Environment {
         let mut env = Environment::default();
+        env.set("SLURM_OOM_KILL_STEP", 0);
         launch.context.environment.iter().for_each(|entry| env.put(entry));
         env.remove_if(|name| environment::describes_share(name) || name.starts_with(b"SLURM_MEM_BIND"));
         env.merge(self.variables.clone());
