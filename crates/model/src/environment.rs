@@ -218,7 +218,9 @@ pub fn of_step(parts: &[StepLayout], jobs: &[RunningJob]) -> Variables {
     let nodes: Vec<_> = shares().map(|share| &share.share.node).collect();
     let tasks: u64 = shares().map(|share| u64::from(share.ranks.len())).sum();
     let tasks_per_node = run_lengths(shares().map(|share| share.ranks.len()));
-    variables.set_all(&["SLURM_STEP_ID", "SLURM_STEPID"], first.step);
+    // Programs read it as a number, and this is Slurm's for the interactive step.
+    let step = if first.kind == StepKind::Interactive { "-6".into() } else { first.step.to_string() };
+    variables.set_all(&["SLURM_STEP_ID", "SLURM_STEPID"], step);
     variables.set("SLURM_STEP_NODELIST", hostlist::fold(&nodes));
     variables.set("SLURM_STEP_NUM_NODES", nodes.len());
     variables.set("SLURM_STEP_NUM_TASKS", tasks);

@@ -29,6 +29,7 @@ impl Limit {
         let (kind, what) = match self {
             Self::Cpus => (RejectionKind::TooManyCpus, "CPUs"),
             Self::Memory => (RejectionKind::InvalidMemory, "memory"),
+            Self::Gres if tasks > 0 => (RejectionKind::InsufficientGres, "generic resources"),
             Self::Gres => (RejectionKind::InvalidGres, "generic resources"),
         };
         match tasks {

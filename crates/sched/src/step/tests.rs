@@ -185,9 +185,9 @@ fn a_step_that_could_never_fit_is_refused_even_while_others_run() {
         ("gres=gpu:5", InvalidGres),
         ("gres=gpu:a100:1", InvalidGres),
         ("G=5 n=1", InvalidGres),
-        ("n=3 gpus-per-task=3", InvalidGres),
-        ("threads=2", NodeConfigUnavailable),
-        ("n=2000000 O", InvalidRequest),
+        ("n=3 gpus-per-task=3", InsufficientGres),
+        ("threads=2", TooManyThreads),
+        ("n=2000000 O", InvalidTaskCount),
         ("m=arbitrary hosts=1 n=2", InvalidDistribution),
     ];
     for (options, kind) in cases {

@@ -246,7 +246,7 @@ impl<'a> Want<'a> {
 
 fn checked_tasks(tasks: u64) -> Result<u32, Rejection> {
     let tasks = u32::try_from(tasks).ok().filter(|tasks| (1..=MAX_TASKS).contains(tasks));
-    tasks.ok_or_else(|| RejectionKind::InvalidRequest.because(format!("a step has 1 to {MAX_TASKS} tasks")))
+    tasks.ok_or_else(|| RejectionKind::InvalidTaskCount.because(format!("a step has 1 to {MAX_TASKS} tasks")))
 }
 
 fn unavailable(detail: String) -> Rejection {
@@ -280,7 +280,7 @@ fn threads_per_core(job: &Job<'_>, asked: &Resources) -> Result<Option<u32>, Rej
         .map(|threads| (threads, job.resources.threads_per_core.unwrap_or_else(of_nodes)))
     {
         Some((threads, most)) if threads > most.max(1) => {
-            Err(unavailable(format!("the job has {most} threads per core")))
+            Err(RejectionKind::TooManyThreads.because(format!("the job has {most} threads per core")))
         }
         _ => Ok(asked.threads_per_core.or(job.resources.threads_per_core)),
     }
