@@ -4,7 +4,6 @@ use std::ffi::OsString;
 
 use anyhow::{Context, Result, ensure};
 use sluice_model::rejection::RejectionKind;
-use sluice_model::resources::Resources;
 use sluice_model::spec::{JobSpec, MAX_TEXT_BYTES, MailEvent, OpenMode, Submission, WarningSignal};
 
 use super::{refused, resources};
@@ -38,7 +37,7 @@ fn spec(options: &Options, name: &str, warnings: &mut Vec<String>) -> Result<Job
         qos: text("qos"),
         wckey: text("wckey"),
         comment: text("comment"),
-        resources: with_room_for_listed_tasks(options, resources::read(options, warnings)?)?.into(),
+        resources: resources::read(options, warnings)?.into(),
         time_limit: options.read("time", input::time_limit)?,
         time_min: options.read("time-min", input::time_limit)?,
         deadline: options.read("deadline", |text| input::date_time(text, Lean::Future))?,
@@ -53,23 +52,6 @@ fn spec(options: &Options, name: &str, warnings: &mut Vec<String>) -> Result<Job
         submit_session: nix::unistd::getsid(None).map_or(0, |session| session.as_raw().unsigned_abs()),
         ..JobSpec::default()
     })
-}
-
-/// The arbitrary distribution puts a task on a node each time that it is named, so each node gets room for the most.
-fn with_room_for_listed_tasks(options: &Options, mut asked: Resources) -> Result<Resources> {
-    if options
-        .value("distribution")
-        .is_some_and(|method| method.to_ascii_lowercase().starts_with("arbitrary"))
-    {
-        let mut listed = resources::listed_nodes(options)?;
-        listed.truncate(asked.tasks.map_or(usize::MAX, |tasks| tasks as usize));
-        listed.sort_unstable();
-        let most = u32::try_from(listed.chunk_by(String::eq).map(<[_]>::len).max().unwrap_or(1))?;
-        let cpus =
-            (most > 1 && !asked.overcommit).then(|| most.saturating_mul(asked.cpus_per_task.unwrap_or(1)));
-        asked.min_cpus_per_node = asked.min_cpus_per_node.max(cpus);
-    }
-    Ok(asked)
 }
 
 pub fn no_kill(options: &Options) -> Result<bool> {
