@@ -50,8 +50,9 @@ fn is_stuck_writing(pid: &str) -> bool {
 
 fn a_gibibyte_reaches_a_slow_reader_intact_in_flat_memory() {
     let cluster = Cluster::start();
-    // Its length is a prime, so a chunk that is lost, repeated or moved shifts all that follows.
-    let block: Vec<u8> = (0..1_048_583).map(|_| fastrand::u8(..)).collect();
+    // Its length is a prime, so a chunk that is lost, repeated or moved shifts all that follows. It ends
+    // a line, so that all of it arrives while the task is still there to be measured.
+    let block: Vec<u8> = (0..1_048_582).map(|_| fastrand::u8(..)).chain([b'\n']).collect();
     fs::write(cluster.path("block"), &block).unwrap();
     let task = "echo $PPID >supervisor; cat $(yes block | head -n 1024) & echo $! >writer; wait; \
                 until [ -e go ]; do sleep 0.1; done";
