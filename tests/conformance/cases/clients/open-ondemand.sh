@@ -1,6 +1,6 @@
 # The listings that Open OnDemand reads, typed as it types them.
 us=$'\x1f'
-as user1 sbatch --parsable -J train -N2 -c2 --gres=gpu:2 -t 60 -w 'dgx[01-02]' -A root --wrap 'sleep 100'
+as user1 sbatch --parsable -J train -N2 -c2 --gres=gpu:2 -t 50 -w 'dgx[01-02]' -A root --wrap 'sleep 100'
 wait_state 1 RUNNING
 as user1 sbatch --parsable -H -a 1-3 --mem=2G -t 5 -A root --wrap true
 steady='Account JobID BatchHost MinCpus NumCPUs MinTmpDisk NumNodes Dependency Feature ArrayJobID GroupName
