@@ -126,7 +126,7 @@ impl Step<'_> {
     pub(super) fn close_unreached(&mut self) {
         let is_launched = self.launches.is_empty();
         for peer in self.links.peers() {
-            if !self.links.is_closed(peer) && !(is_launched && self.links.is_open(peer)) {
+            if !(self.links.is_closed(peer) || is_launched && self.links.is_open(peer)) {
                 self.give_up(peer);
             }
         }
