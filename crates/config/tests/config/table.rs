@@ -25,6 +25,7 @@ const VALUES: &[&str] = &[
     "DOWN",
     "f",
     "sqlite:///x",
+    "lz4",
 ];
 
 /// Words that only restate what holds without them.
@@ -38,7 +39,9 @@ const DEFAULTS: &[&str] = &[
     "DOWN",
     "IDLE",
     "jobacct_gather/none",
+    "mpi/none",
     "NO",
+    "none",
     "priority/multifactor",
     "proctrack/cgroup",
     "sched/backfill",
@@ -47,6 +50,9 @@ const DEFAULTS: &[&str] = &[
     "task/none",
     "UNKNOWN",
 ];
+
+/// Keys that act only beside another, and are tested with it.
+const DEPENDENT: &[&str] = &["InteractiveStepOptions"];
 
 /// Where a setting of each section goes: the file, and the text before it.
 fn context(section: &str) -> (&str, &'static str) {
@@ -91,7 +97,7 @@ fn every_honoured_key_and_word_changes_the_configuration() {
         let responds =
             |name: &str| VALUES.iter().any(|value| changes(&format!("{name}={quote}{value}{quote}")));
         for key in section.keys.iter().filter(|key| is_acted_on(key)) {
-            if key.words.known().is_empty() && !responds(key.name) {
+            if key.words.known().is_empty() && !DEPENDENT.contains(&key.name) && !responds(key.name) {
                 idle.push(key.name.to_string());
             }
             for word in

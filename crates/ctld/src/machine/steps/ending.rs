@@ -136,8 +136,8 @@ impl Machine {
             StepOutcome::Exited(_) | StepOutcome::OutOfMemory => {}
             StepOutcome::Abandoned => self.srun_died(id),
             StepOutcome::Lost => {
-                self.lose_shares(id, &position.into());
                 self.tell_of_lost_nodes(&step, &position.into());
+                self.lose_shares(id, &position.into());
             }
             StepOutcome::NodeFault(why) => {
                 self.drain(node, why);
@@ -167,6 +167,9 @@ impl Machine {
     pub(in crate::machine) fn note_lost_node(&mut self, job: JobId, node: &str) {
         let shares = self.state.steps_of(job).filter_map(|step| Some((step.id(), step.position_on(node)?)));
         for (id, position) in shares.collect::<Vec<_>>() {
+            self.step(id).inspect(|step| {
+                self.tell_of_lost_nodes(step, &IndexSet::from(position).difference(&step.lost))
+            });
             self.edit_step(id, |step| step.lost = step.lost.union(&position.into()));
         }
     }
@@ -209,7 +212,6 @@ impl Machine {
                 step.record.state = JobState::Cancelled;
             }
         });
-        self.tell_of_lost_nodes(step, &lost);
         if !lost.is_empty() {
             self.lose_shares(id, &lost);
         } else if !step.no_kill {

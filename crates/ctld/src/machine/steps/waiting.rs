@@ -104,10 +104,10 @@ impl Machine {
         let (job, step) = self.job(id.attempt.job).zip(self.step(id)).ok_or(RejectionKind::InvalidJobId)?;
         self.check_ownership(caller, &job)?;
         self.listen(listener, Subject::Step(id), if has_ticket { Told::Started } else { Told::Nothing });
-        self.tell_srun(id);
         for part in step.part_ids().filter_map(|part| self.step(part)).collect::<Vec<_>>() {
-            self.tell_of_lost_nodes(&part, &part.lost.difference(&part.nodes));
+            self.tell_of_lost_nodes(&part, &part.lost);
         }
+        self.tell_srun(id);
         Ok(())
     }
 

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use sluice_model::agent::{Report, StepEnded, StepOutcome, Usage};
-use sluice_model::command::{JobAction, JobChanges, SignalRequest};
+use sluice_model::command::{JobAction, JobChanges, NodeChanges, NodeTransition, SignalRequest};
 use sluice_model::ids::{JobId, StepId};
 use sluice_model::rejection::RejectionKind;
 use sluice_model::signal::{Signal, SignalScope};
@@ -71,7 +71,7 @@ fn each_outcome_has_slurms_state() {
     ];
     for (step, outcome) in (0..).zip(outcomes) {
         rig.srun(ask("1", 1, 1));
-        rig.end_step("n1", attempt(1, 0), step, outcome);
+        rig.end_step(BOTH[step as usize % 2], attempt(1, 0), step, outcome);
     }
     let states = [
         "1.0 COMPLETED 0:0",
@@ -221,6 +221,17 @@ fn a_lost_node_ends_the_steps_on_it_unless_they_are_no_kill() {
         (rig.heard(frail), rig.heard(next)),
         (vec!["Ended".into()], vec!["created 2 n2.example:0".into()])
     );
+}
+
+#[test]
+fn srun_hears_first_which_node_was_set_down_though_it_still_answers() {
+    let mut rig = allocated("");
+    let srun = rig.srun(ask("1", 2, 2));
+    rig.heard(srun);
+    let (state, reason) = (Some(NodeTransition::Down), Some("test".into()));
+    let changes = NodeChanges { nodes: vec!["n2".into()], state, reason, ..NodeChanges::default() };
+    rig.call(|machine| machine.update_nodes(&caller(ROOT), &changes)).unwrap();
+    assert_eq!(rig.heard(srun), ["NodeLost(\"n2\")", "Terminating(NodeFailure)"]);
 }
 
 #[test]
