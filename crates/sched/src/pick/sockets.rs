@@ -57,7 +57,8 @@ impl Search<'_> {
                     order.sort_by_key(|socket| (socket.gpus.len() < gpu_count, socket.gpus.len()));
                     return order.iter().find_map(|socket| self.on(&[socket]));
                 }
-                let keys: [fn(&Socket) -> (u32, u32); 2] = [
+                type Key = fn(&Socket) -> (u32, u32);
+            let keys: [Key; 2] = [
                     |socket| (socket.gpus.len(), socket.cores.len()),
                     |socket| (socket.cores.len(), socket.gpus.len()),
                 ];
