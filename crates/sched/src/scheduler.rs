@@ -16,7 +16,7 @@ use crate::demand::Size;
 use crate::node::{Availability, Holding, Node, NodeIndex, NodeSetup};
 use crate::obstacle::Obstacle;
 use crate::outlook::{Outlook, PlannedStart};
-use crate::pass::{Decision, Pass, Reservations, World};
+use crate::pass::{Decision, Pass, Reservations, World, never_fit};
 use crate::placement::Part;
 use crate::policy::Policy;
 use crate::priority::{Priorities, Standing};
@@ -167,6 +167,23 @@ impl Scheduler {
         Some(Assessment { resources: class.resources.clone(), size: class.size.clone(), obstacle })
     }
 
+    /// Whether the components of a job, each with its partitions, fit singly but never all at once.
+    pub fn never_fit_together<'a>(
+        &mut self,
+        components: impl Iterator<Item = (Standing, &'a Arc<Resources>, &'a [String])>,
+        now: Timestamp,
+    ) -> bool {
+        self.refresh_classes();
+        let entry = |(standing, resources, partitions): (_, _, &[String])| {
+            let classes = partitions.iter().filter_map(|name| self.class_of(resources, name)).collect();
+            Entry { standing, classes }
+        };
+        let entries: Vec<_> = components.map(entry).collect();
+        let (cluster, queue, policy, priorities) =
+            (&self.cluster, &self.queue, &self.policy, &*self.priorities);
+        never_fit(&entries, World { now, cluster, queue, policy, priorities, gpu_jobs_may_start: true })
+    }
+
     /// Queues a job that is free to start in these partitions, or updates it.
     pub fn enqueue<'a>(
         &mut self,
@@ -185,7 +202,11 @@ impl Scheduler {
             return;
         }
         self.dequeue(standing.job);
-        self.queue.heterogeneous.extend(het.map(|het| (standing.job, het)));
+        if let Some(het) = het {
+            self.queue.heterogeneous.insert(standing.job, het);
+            // The pass may have gone by the component whose turn it is.
+            self.spoil_pass();
+        }
         for (rank, class) in self.queue.insert(Entry { standing, classes }, &self.priorities) {
             if self.pass.as_mut().is_some_and(|pass| !pass.admit(rank, class, &self.queue)) {
                 self.spoil_pass();

@@ -20,7 +20,7 @@ const CHANGED: [&str; 5] = [
     "SLURM_JOB_NUM_NODES",
     "SLURM_JOB_CPUS_PER_NODE",
 ];
-const OUTDATED: [&str; 3] = ["SLURM_NPROCS", "SLURM_NTASKS", "SLURM_TASKS_PER_NODE"];
+const OUTDATED: [&str; 4] = ["SLURM_NPROCS", "SLURM_NTASKS", "SLURM_TASKS_PER_NODE", "SLURM_GPUS"];
 
 /// Writes them in the working folder, if this runs inside one of `changed`.
 pub fn write_scripts(control: &mut Control, changed: &[JobRef]) -> Result<()> {

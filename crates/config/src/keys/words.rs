@@ -167,7 +167,7 @@ pub const SCHEDULER: &[Key] = &[
     unsupported("Ignore_NUMA", PLACEMENT),
     unsupported("pack_serial_at_end", PLACEMENT),
     not_needed("bf_hetjob_immediate", "a heterogeneous job starts as soon as all of it fits"),
-    unsupported("bf_hetjob_prio", "a heterogeneous job has the priority of its highest component"),
+    unsupported("bf_hetjob_prio", "a heterogeneous job has the priority of its lowest component"),
     unsupported("disable_hetjob_steps", "a step may always span components"),
     not_needed("enable_hetjob_steps", "a step may always span components"),
     unsupported("whole_hetjob", "a command that names a component acts on that one"),

@@ -77,6 +77,21 @@ pub(super) fn check_alone(job: &JobRecord, reference: &JobRef, action: &JobActio
 }
 
 impl Machine {
+    /// Checks components that have each been admitted, and may have a warning for their owner.
+    pub(super) fn admit_together(&mut self, jobs: &[JobRecord]) -> Result<Option<String>, Rejection> {
+        if jobs.len() < 2 {
+            return Ok(None);
+        }
+        let components =
+            jobs.iter().map(|job| (self.state.standing(job), &job.spec.resources, job.partitions()));
+        if self.scheduler.never_fit_together(components, self.now) {
+            let why = "each component fits by itself, but they do not fit together";
+            return Err(RejectionKind::NodeConfigUnavailable.because(why));
+        }
+        let has_time_min = jobs.iter().any(|job| job.spec.time_min.is_some());
+        Ok(has_time_min.then(|| "a heterogeneous job waits for its whole time limit, not --time-min".into()))
+    }
+
     /// Has the other components follow one whose attempt has just ended. `before` is that one until then.
     pub(super) fn end_components(
         &mut self,
@@ -89,7 +104,10 @@ impl Machine {
         let ends_alone = !before.leads()
             && before.running().is_some()
             && matches!(ending.state, JobState::Cancelled | JobState::Timeout | JobState::Deadline);
-        if before.het.is_none() || ends_alone {
+        if ends_alone {
+            if before.running().is_some_and(|run| run.in_controller_prolog || !run.in_prolog.is_empty()) {
+                self.launch_script_if_ready(before);
+            }
             return;
         }
         for other in self.fellows(before) {

@@ -177,7 +177,7 @@ impl Machine {
     }
 
     fn has_namesake_ahead(&self, job: &JobRecord) -> bool {
-        let array = |job: &JobRecord| job.array.as_ref().map_or(job.id, |part| part.array);
+        let array = |job: &JobRecord| job.array.as_ref().map_or(job.leader(), |part| part.array);
         self.namesakes_of(job)
             .any(|other| array(other) != array(job) && (other.is_active() || array(other) < array(job)))
     }
@@ -189,7 +189,7 @@ impl Machine {
         };
         match next.array.as_ref().and_then(|part| self.state.arrays.get(&part.array)) {
             Some(array) => self.unsettled.extend(&array.pending),
-            None => self.unsettled.push_back(next.id),
+            None => self.unsettled.extend(self.state.components(next).map(|component| component.id)),
         }
     }
 

@@ -62,5 +62,8 @@ impl Machine {
         let job = JobRecord { run: Some(run.into()), ..job.clone() };
         self.put_job(job.clone());
         self.grant_all(&job);
+        if !job.leads() && !old.in_prolog.is_empty() {
+            self.launch_script_if_ready(&job);
+        }
     }
 }

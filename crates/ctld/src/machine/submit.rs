@@ -56,6 +56,7 @@ impl Machine {
             jobs.push(JobRecord { script: script.id, context: context.id, ..job });
             warnings.extend(own_warnings);
         }
+        warnings.extend(self.admit_together(&jobs)?);
         let leader = self.draw_job_ids(size);
         [script, context].into_iter().for_each(|blob| self.put_blob(blob.id, blob.bytes));
         for (mut job, offset) in jobs.into_iter().zip(0..) {

@@ -14,6 +14,7 @@ use sluice_model::hostlist;
 use sluice_model::ids::{JobId, Uid};
 use sluice_model::time::{TimeLimit, Timestamp};
 
+pub use self::together::never_fit;
 use crate::cluster::{Cluster, NodeSet};
 use crate::demand::Demand;
 use crate::node::{Availability, NodeIndex};
@@ -141,7 +142,8 @@ impl Pass {
     pub fn next_start(&mut self, world: World<'_>, budget: usize) -> Option<Vec<Decision>> {
         while let Some(&(rank, class)) = self.next.first().filter(|_| self.work < budget) {
             let decisions = match world.queue.heterogeneous.get(&rank.job) {
-                Some(het) => self.try_start_together(*het, world),
+                Some(&het) if together::has_turn(het, rank, world) => self.try_start_together(het, world),
+                Some(_) => None,
                 None => self.try_start(rank.job, class, world).map(|decision| vec![decision]),
             };
             if decisions.is_some() {
@@ -270,7 +272,7 @@ impl Pass {
         let class = &world.queue.classes[&id];
         let het = world.queue.heterogeneous.get(&rank.job).copied();
         match &class.demand {
-            _ if het.is_some_and(|het| !together::is_complete(het, world)) => {}
+            _ if het.is_some_and(|het| !together::has_turn(het, rank, world)) => {}
             Ok(demand) if !world.policy.backfill => {
                 self.fenced.grow(world.cluster.nodes.len());
                 match demand.required.as_slice() {
@@ -279,10 +281,8 @@ impl Pass {
                 }
                 self.claim(rank);
             }
-            Ok(_) if let Some(het) = het => {
-                if self.may_plan_more(world.policy) && !self.claimants.contains(&rank.job) {
-                    self.plan_together(het, rank, world);
-                }
+            Ok(_) if let Some(het) = het.filter(|_| self.may_plan_more(world.policy)) => {
+                self.plan_together(het, rank, world);
             }
             Ok(demand) if self.may_plan_more(world.policy) && !self.planned.contains_key(&rank.job) => {
                 let standing = &world.queue.jobs[&rank.job].standing;

@@ -1,6 +1,7 @@
 //! The components of a heterogeneous job: they start at one moment, and are planned for one moment.
 //!
-//! Each waits in its own class. Whichever the pass comes to stands for them all.
+//! Each waits in its own class. The one that ranks lowest stands for them all, so that a small
+//! component in a favoured partition cannot carry a large one ahead.
 
 use std::collections::HashMap;
 
@@ -14,12 +15,14 @@ use crate::node::{Availability, NodeIndex};
 use crate::offer::Offer;
 use crate::outlook::PlannedStart;
 use crate::placement::{Part, place};
-use crate::priority::Rank;
-use crate::queue::ClassId;
+use crate::priority::{Rank, Standing};
+use crate::queue::{ClassId, Entry};
 use crate::timeline::{Job, span};
 
 /// How many of the coming changes are each tried for a plan. Later ones are tried ever more sparsely.
 const CLOSE_TRIES: usize = 8;
+/// How many orders of the components are tried, which bounds the cost of a job that does not fit.
+const ORDERS: usize = 4;
 
 struct Component<'a> {
     id: JobId,
@@ -27,23 +30,50 @@ struct Component<'a> {
     ways: Vec<(ClassId, Job<'a>)>,
 }
 
-/// `None` unless every component is free to start and could run.
-fn components(het: HetPart, world: World<'_>) -> Option<Vec<Component<'_>>> {
-    let component = |id| {
-        let entry = world.queue.jobs.get(&id)?;
+impl<'a> Component<'a> {
+    /// `None` if it could run in none of its classes.
+    fn new(standing: &Standing, classes: &[ClassId], world: World<'a>) -> Option<Self> {
         let way = |class_id: &ClassId| {
             let class = &world.queue.classes[class_id];
-            let limit = world.priorities.limit(&entry.standing, class.partition);
-            Some((*class_id, Job { demand: class.demand.as_ref().ok()?, user: entry.standing.user, limit }))
+            let limit = world.priorities.limit(standing, class.partition);
+            Some((*class_id, Job { demand: class.demand.as_ref().ok()?, user: standing.user, limit }))
         };
-        let ways: Vec<_> = entry.classes.iter().filter_map(way).collect();
-        (!ways.is_empty()).then_some(Component { id, ways })
-    };
-    het.components().map(component).collect()
+        let ways: Vec<_> = classes.iter().filter_map(way).collect();
+        (!ways.is_empty()).then_some(Self { id: standing.job, ways })
+    }
+
+    /// Less for one that names its nodes, and then for one that fewer nodes suit.
+    fn choice(&self) -> (bool, usize) {
+        let demands = || self.ways.iter().map(|(_, job)| job.demand);
+        let nodes = demands().flat_map(|demand| &demand.pools).map(|pool| pool.nodes.count_ones(..));
+        (demands().all(|demand| demand.required.is_empty()), nodes.sum())
+    }
 }
 
-pub fn is_complete(het: HetPart, world: World<'_>) -> bool {
-    components(het, world).is_some()
+/// `None` unless every component is free to start and could run.
+fn components(het: HetPart, world: World<'_>) -> Option<Vec<Component<'_>>> {
+    let entries = het.components().map(|id| world.queue.jobs.get(&id));
+    entries.map(|entry| Component::new(&entry?.standing, &entry?.classes, world)).collect()
+}
+
+/// Whether `rank` is the place in the queue of the whole job.
+pub fn has_turn(het: HetPart, rank: Rank, world: World<'_>) -> bool {
+    let best_rank = |component: &Component<'_>| {
+        let standing = &world.queue.jobs[&component.id].standing;
+        let classes = component.ways.iter().map(|(class, _)| &world.queue.classes[class]);
+        classes.map(|class| world.priorities.rank(standing, &class.size, class.partition)).min()
+    };
+    components(het, world).is_some_and(|all| all.iter().filter_map(best_rank).max() == Some(rank))
+}
+
+/// Whether components that could each run would not fit together on an empty cluster.
+pub fn never_fit(entries: &[Entry], world: World<'_>) -> bool {
+    let components: Option<Vec<_>> =
+        entries.iter().map(|entry| Component::new(&entry.standing, &entry.classes, world)).collect();
+    let nodes = |_: &Demand, pool: &Pool| pool.nodes.ones().collect();
+    let offer = |_: &Job<'_>, node: NodeIndex, _| Some(Offer::all_of(&world.cluster.nodes[node], true));
+    components
+        .is_some_and(|all| Room { world, nodes: &nodes, offer: &offer }.place_all(&all, &mut 0).is_none())
 }
 
 /// Where components may go, at the moment in question.
@@ -59,7 +89,8 @@ impl Room<'_> {
     fn place_all(&self, components: &[Component<'_>], work: &mut usize) -> Option<Vec<Decision>> {
         [false, true].into_iter().find_map(|may_share| {
             let mut order: Vec<_> = components.iter().collect();
-            for _ in 0..components.len() {
+            order.sort_by_cached_key(|component| component.choice());
+            for _ in 0..components.len().min(ORDERS) {
                 match self.place_in_turn(&order, may_share, work) {
                     Ok(decisions) => return Some(decisions),
                     Err(0) => break,

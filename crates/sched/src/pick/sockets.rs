@@ -58,7 +58,7 @@ impl Search<'_> {
                     return order.iter().find_map(|socket| self.on(&[socket]));
                 }
                 type Key = fn(&Socket) -> (u32, u32);
-            let keys: [Key; 2] = [
+                let keys: [Key; 2] = [
                     |socket| (socket.gpus.len(), socket.cores.len()),
                     |socket| (socket.cores.len(), socket.gpus.len()),
                 ];

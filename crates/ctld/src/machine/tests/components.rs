@@ -115,3 +115,20 @@ fn a_node_that_is_given_back_takes_work_once_it_is_clear_and_is_charged_until_th
     rig.release("n2", attempt(1, 0));
     assert_eq!(rig.queue(), ["1 R n1", "2 R n[1-2]"]);
 }
+
+#[test]
+fn components_that_never_fit_together_are_refused() {
+    let mut rig = Rig::new("");
+    let three_cpus = |job: &mut Submission| Arc::make_mut(&mut job.spec.resources).cpus_per_task = Some(3);
+    assert_eq!(submit_on(&mut rig, &["n1", "n1"], three_cpus), Err(RejectionKind::NodeConfigUnavailable));
+    assert_eq!(submit_on(&mut rig, &["n1", "n1"], |_| {}), Ok(1));
+}
+
+#[test]
+fn the_script_starts_when_the_component_that_it_waited_for_is_cancelled() {
+    let mut rig = Rig::new("Prolog=/bin/true\nPrologFlags=Alloc");
+    submit_on(&mut rig, &["n1", "n2"], |_| {}).unwrap();
+    rig.outgoing();
+    rig.command(ALICE, "1+1", JobAction::Cancel).unwrap();
+    assert_eq!(rig.outgoing(), ["n2 terminate 2-0 Cancelled", "n1 launch 1-0"]);
+}
