@@ -230,4 +230,6 @@ pub struct StepTermination {
     pub attempt: AttemptId,
     pub step: StepId,
     pub cause: TerminationCause,
+    /// SIGKILL without `KillWait`, as scancel of a step asks.
+    pub at_once: bool,
 }

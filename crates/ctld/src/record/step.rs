@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use sluice_model::accounting::StepRecord;
-use sluice_model::agent::{StepOfAttempt, TerminationCause};
+use sluice_model::agent::{Order, StepOfAttempt, StepTermination, TerminationCause};
 use sluice_model::ids::{AttemptId, RequestId, Uid};
 use sluice_model::index_set::IndexSet;
 use sluice_model::job::JobState;
@@ -22,6 +22,14 @@ pub struct StepStop {
     pub cause: TerminationCause,
     pub by: Option<Uid>,
     pub at: Timestamp,
+    /// Without `KillWait`.
+    pub at_once: bool,
+}
+
+impl StepStop {
+    pub fn order(self, StepOfAttempt { attempt, step }: StepOfAttempt) -> Order {
+        Order::TerminateStep(StepTermination { attempt, step, cause: self.cause, at_once: self.at_once })
+    }
 }
 
 /// Nodes are named by their position in the layout.

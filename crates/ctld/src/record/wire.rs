@@ -33,7 +33,7 @@ wire_message!(JobRecord <=> pb::JobRecord {
     id, created, owner, spec, script, context, array, restarts, launch_failures, submitted, begin, eligible,
     hold, dependency, waited_for, note, run, ending, cleanup, steps, last_exit, het,
 });
-wire_message!(StepStop <=> pb::StepStop { cause, by, at });
+wire_message!(StepStop <=> pb::StepStop { cause, by, at, at_once });
 wire_message!(LiveStep <=> pb::LiveStep {
     record, layout, resources, request, key, parts, no_kill, suspended_before_ms, nodes, lost, last_end, stop,
     missed_signals,

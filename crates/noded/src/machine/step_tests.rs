@@ -48,6 +48,7 @@ impl Story {
             attempt,
             step,
             cause: TerminationCause::Cancelled,
+            at_once: true,
         }))
     }
 }

@@ -214,7 +214,7 @@ wire_enum!(agent::TerminationCause <=> pb::TerminationCause {
     Finished, Cancelled, TimeLimit, NodeFailure, Requeued, Superseded,
 });
 wire_message!(agent::StepOfAttempt <=> pb::StepOfAttempt { attempt, step });
-wire_message!(agent::StepTermination <=> pb::StepTermination { attempt, step, cause });
+wire_message!(agent::StepTermination <=> pb::StepTermination { attempt, step, cause, at_once });
 wire_message!(agent::Termination <=> pb::Termination { attempt, cause });
 
 wire_message!(accounting::AttemptRecord <=> pb::AttemptRecord {

@@ -1,7 +1,7 @@
 //! scancel and scontrol on one step, and what a node that was away has missed of them.
 
 use sluice_model::access::Caller;
-use sluice_model::agent::{Order, SignalOrder, StepTermination, TerminationCause};
+use sluice_model::agent::{Order, SignalOrder};
 use sluice_model::command::{JobAction, JobChanges, SignalRequest};
 use sluice_model::ids::{JobId, StepId};
 use sluice_model::index_set::IndexSet;
@@ -27,7 +27,7 @@ impl Machine {
         }
         let step = self.state.step_of(job, step).cloned().ok_or(RejectionKind::InvalidJobId)?;
         match action {
-            JobAction::Cancel => self.stop_step(step.id(), TerminationCause::Cancelled, Some(caller.uid)),
+            JobAction::Cancel => self.kill_step(step.id(), caller.uid),
             JobAction::Signal(SignalRequest { signal, .. }) => {
                 check_signal(*signal)?;
                 for part in step.part_ids() {
@@ -86,8 +86,7 @@ impl Machine {
             self.edit_step(id, |step| missed = take_missed(&mut step.missed_signals, position));
             missed.into_iter().for_each(|order| self.order(node, Order::Signal(order)));
             if let Some(stop) = step.stop {
-                let order = StepTermination { attempt: id.attempt, step: id.step, cause: stop.cause };
-                self.order(node, Order::TerminateStep(order));
+                self.order(node, stop.order(id));
             }
         }
     }

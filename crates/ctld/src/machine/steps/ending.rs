@@ -4,9 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use sluice_model::accounting::StepRecord;
-use sluice_model::agent::{
-    Order, StepEnded, StepOfAttempt, StepOutcome, StepTermination, TerminationCause, Usage,
-};
+use sluice_model::agent::{Order, StepEnded, StepOfAttempt, StepOutcome, TerminationCause, Usage};
 use sluice_model::ids::{JobId, Uid};
 use sluice_model::index_set::IndexSet;
 use sluice_model::job::JobState;
@@ -58,19 +56,30 @@ fn closing_record(step: &LiveStep, run: Option<&Run>) -> StepRecord {
 }
 
 impl Machine {
-    /// Has the nodes end every part of a step. The first cause stays.
+    /// Has the nodes end every part of a step, with SIGTERM and `KillWait`.
     pub(super) fn stop_step(&mut self, id: StepOfAttempt, cause: TerminationCause, by: Option<Uid>) {
+        self.order_stop(id, StepStop { cause, by, at: self.now, at_once: false });
+    }
+
+    /// For scancel, which also cuts short a `KillWait` that has begun.
+    pub(super) fn kill_step(&mut self, id: StepOfAttempt, by: Uid) {
+        let cause = TerminationCause::Cancelled;
+        self.order_stop(id, StepStop { cause, by: Some(by), at: self.now, at_once: true });
+    }
+
+    /// The first cause stays.
+    fn order_stop(&mut self, id: StepOfAttempt, stop: StepStop) {
         let Some(step) = self.step(id) else { return };
-        let stop = StepStop { cause, by, at: self.now };
         for id in step.part_ids() {
             // The end of its job stops it already, and with time to save its work.
-            let Some(part) = self.step(id).filter(|part| part.stop.is_none() && self.run_of(part).is_some())
-            else {
-                continue;
+            let Some(part) = self.step(id).filter(|part| self.run_of(part).is_some()) else { continue };
+            let stop = match part.stop {
+                None => stop,
+                Some(first) if stop.at_once && !first.at_once => StepStop { at_once: true, ..first },
+                Some(_) => continue,
             };
             self.edit_step(id, |part| part.stop = Some(stop));
-            let order = Order::TerminateStep(StepTermination { attempt: id.attempt, step: id.step, cause });
-            self.order_step(&part, &order);
+            self.order_step(&part, &stop.order(id));
         }
         self.tell_srun(step.lead());
     }

@@ -253,7 +253,8 @@ impl Rig {
                     format!("{node} signal {}{step} {}", order.attempt, order.signal)
                 }
                 Order::TerminateStep(order) => {
-                    format!("{node} terminate {}.{} {:?}", order.attempt, order.step, order.cause)
+                    let verb = if order.at_once { "kill" } else { "terminate" };
+                    format!("{node} {verb} {}.{} {:?}", order.attempt, order.step, order.cause)
                 }
                 Order::RevokeStep(order) => format!("{node} revoke {}.{}", order.attempt, order.step),
                 Order::Suspend(attempt) => format!("{node} suspend {attempt}"),

@@ -133,6 +133,8 @@ fn a_step_is_killed_when_its_srun_dies_but_only_kept_from_starting_when_it_is_cu
     ends_in(rig.outgoing(), "terminate 1-0.0 Cancelled");
     rig.pass(10);
     ends_in(rig.outgoing(), "revoke 1-0.1");
+    rig.command(ALICE, "1.0", JobAction::Cancel).unwrap();
+    ends_in(rig.outgoing(), "kill 1-0.0 Cancelled");
 }
 
 #[test]
@@ -146,11 +148,11 @@ fn a_node_that_was_away_gets_a_steps_signals_and_its_termination() {
     assert_eq!(rig.command(ALICE, "1.7", JobAction::Cancel), Err(RejectionKind::InvalidJobId));
     rig.command(ALICE, "1.0", signal).unwrap();
     rig.command(ROOT, "1.0", JobAction::Cancel).unwrap();
-    assert_eq!(rig.outgoing(), ["n1 signal 1-0.0 USR1", "n1 terminate 1-0.0 Cancelled"]);
+    assert_eq!(rig.outgoing(), ["n1 signal 1-0.0 USR1", "n1 kill 1-0.0 Cancelled"]);
     assert_eq!(rig.heard(srun), ["Terminating(Cancelled)"]);
     rig.restart();
     rig.register("n2", |node| node.held = vec![attempt(1, 0)]);
-    assert_eq!(rig.outgoing(), ["n2 allocate 1-0", "n2 signal 1-0.0 USR1", "n2 terminate 1-0.0 Cancelled"]);
+    assert_eq!(rig.outgoing(), ["n2 allocate 1-0", "n2 signal 1-0.0 USR1", "n2 kill 1-0.0 Cancelled"]);
     rig.register("n1", |node| node.held = vec![attempt(1, 0)]);
     BOTH.iter().for_each(|node| rig.end_step(node, attempt(1, 0), 0, exited(0, 9)));
     assert_eq!(
@@ -258,7 +260,7 @@ fn the_parts_of_a_step_start_together_under_one_number_and_end_together() {
 
     rig.outgoing();
     rig.command(ALICE, "1+1.1", JobAction::Cancel).unwrap();
-    assert_eq!(rig.outgoing(), ["n1 terminate 1-0.1 Cancelled", "n2 terminate 2-0.1 Cancelled"]);
+    assert_eq!(rig.outgoing(), ["n1 kill 1-0.1 Cancelled", "n2 kill 2-0.1 Cancelled"]);
     rig.end_step("n1", attempt(1, 0), 1, exited(0, 9));
     assert_eq!(rig.heard(both), ["Terminating(Cancelled)"]);
     rig.end_step("n2", attempt(2, 0), 1, exited(0, 9));

@@ -188,9 +188,7 @@ impl Watch<'_> {
             Order::Suspend(_) => self.crew.suspend(),
             Order::Resume(_) => self.crew.resume(),
             Order::Terminate(order) => self.cancel(order.cause, order.cause == TerminationCause::Superseded),
-            Order::TerminateStep(order) => {
-                self.cancel(order.cause, order.cause != TerminationCause::TimeLimit)
-            }
+            Order::TerminateStep(order) => self.cancel(order.cause, order.at_once),
             _ => {}
         }
     }
