@@ -8,7 +8,7 @@ use sluice_model::access::Role;
 use sluice_model::allocation::NodeShare;
 use sluice_model::ids::{AttemptId, JobId, StepId, StoreId, Uid};
 use sluice_model::index_set::IndexSet;
-use sluice_model::link::{FromNode, TaskLaunch, ToNode};
+use sluice_model::link::{FileHeader, FromNode, TaskLaunch, ToNode};
 use sluice_model::spec::ProcessContext;
 use sluice_model::step::{Permit, Purpose, StepLayout, StepShare};
 use sluice_model::time::Timestamp;
@@ -21,6 +21,7 @@ pub fn tests() -> Vec<Test> {
         a_permit_is_good_for_its_own_cluster_job_user_and_node_only,
         a_permit_is_good_once_even_across_a_restart_of_the_agent,
         strangers_are_turned_away_and_hold_nobody_up,
+        a_broadcast_outlives_the_agent_but_not_its_job,
     ]
 }
 
@@ -127,4 +128,24 @@ fn strangers_are_turned_away_and_hold_nobody_up() {
     assert!(answer.contains("only the commands of a Sluice cluster"), "{answer}");
     let _silent: Vec<_> = (0..200).map(|_| TcpStream::connect(&address).unwrap()).collect();
     assert_eq!(site.0.run("srun --jobid=1 echo served"), "served");
+}
+
+fn a_broadcast_outlives_the_agent_but_not_its_job() {
+    let site = Site::start();
+    let dialer = site.dialer(&site.0, |permit| permit.purpose = Purpose::Broadcast);
+    let mut link = dialer.open(TcpStream::connect(site.address()).unwrap(), 0).unwrap();
+    let mut send = |name: &str| {
+        let path = site.0.path(name).display().to_string();
+        link.send(&ToNode::File(FileHeader { path, mode: 0o600, ..FileHeader::default() }));
+        link.send(&ToNode::FileEnd);
+        eventually("an answer", || {
+            link.flush().and_then(|()| link.receive()).map(|mut all| all.pop()).transpose()
+        })
+    };
+    assert_eq!(send("before").unwrap(), FromNode::FileWritten);
+    site.0.crash("noded-n1");
+    assert_eq!(send("after").unwrap(), FromNode::FileWritten);
+    site.0.run("scancel 1");
+    site.0.await_output("sinfo -hn n1 -o %T", "idle");
+    assert!(send("late").is_err() && !site.0.path("late").exists());
 }

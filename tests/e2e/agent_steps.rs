@@ -25,6 +25,10 @@ pub fn tests() -> Vec<Test> {
         a_program_in_the_path_that_may_not_be_run_is_named,
         a_shell_on_a_terminal_is_hung_up_when_its_srun_dies,
         a_suspended_jobs_steps_stop,
+        a_full_disk_loses_labelled_output_but_no_task,
+        tasks_that_lose_their_srun_have_kill_wait_until_scancel,
+        files_that_sbcast_keeps_in_memory_count_against_their_job,
+        input_that_no_task_took_goes_with_its_sattach,
     ]
 }
 
@@ -212,4 +216,47 @@ fn a_suspended_jobs_steps_stop() {
     }
     cluster.run("scancel 1");
     eventually("the task's end", || (!is_alive(&pid)).then_some(()));
+}
+
+fn a_full_disk_loses_labelled_output_but_no_task() {
+    let outcome = Cluster::start().attempt("ln -s /dev/full out0; srun -w n1 -l -o out%t seq 500000");
+    assert_eq!((outcome.status, outcome.stderr.lines().count()), (Some(0), 1), "{}", outcome.stderr);
+    assert!(outcome.stderr.contains("output of task 0 is lost") && outcome.stderr.contains("No space left"));
+}
+
+fn tasks_that_lose_their_srun_have_kill_wait_until_scancel() {
+    let cluster = Cluster::setup().conf("KillWait=600").start();
+    let task = "exec 2>/dev/null; trap 'echo TERM >got' TERM; trap 'echo alive >answer' USR1
+                kill -KILL $(cat srun); while [ -e task ]; do sleep 0.01; done";
+    std::fs::write(cluster.path("task"), task).unwrap();
+    cluster.attempt("salloc --no-shell -w n1; echo $$ >srun; exec srun --jobid=1 sh task");
+    cluster.await_file("got");
+    // This follows the controller's order to end the step.
+    cluster.run("scancel -s USR1 1.0");
+    cluster.await_file("answer");
+    cluster.run("scancel 1.0");
+    cluster.await_output("sacct -nP -j 1.0 -o ExitCode", "0:9");
+}
+
+fn input_that_no_task_took_goes_with_its_sattach() {
+    let cluster = Cluster::setup().conf("JobAcctGatherType=jobacct_gather/linux").start();
+    let task = format!("echo >ready; {AWAIT_GO}; wc -c");
+    // sattach has sent more than a pipe holds once it has taken this much.
+    let counted = cluster.run(&format!(
+        "mkfifo feed; ({AWAIT_GO}) | srun sh -c '{task}' & step=$!; until [ -e ready ]; do sleep 0.01; done
+         for n in 1 2 3 4; do
+             sattach 1.0 <feed >/dev/null & head -c 300000 /dev/zero >feed; kill -KILL $!; wait $! || :
+         done 2>/dev/null
+         sstat -j 1.0 >/dev/null; touch go; wait $step"
+    ));
+    assert!(counted.parse::<u32>().unwrap() < 200_000, "{counted}");
+}
+
+fn files_that_sbcast_keeps_in_memory_count_against_their_job() {
+    let (cluster, memory) = (with_memory_limits(), tempfile::tempdir_in("/dev/shm").unwrap());
+    let send = |name: &str| format!("sbcast -j1 {name} {}/{name}", memory.path().display());
+    cluster.run("salloc --no-shell -w n1 --mem=50; truncate -s 1M small; truncate -s 100M large");
+    cluster.refused(&send("large"), "cannot copy to n1");
+    cluster.run(&send("small"));
+    cluster.await_output(&format!("ls {}", cluster.state("spool/n1/jobs/1-0").display()), "journal");
 }

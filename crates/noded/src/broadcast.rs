@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind, Write};
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, AtFlags};
@@ -17,11 +17,14 @@ use tempfile::TempPath;
 
 /// How long a command may send nothing. It pauses only for its slowest node or its own disk.
 const IDLE_LIMIT: Duration = Duration::from_secs(3600);
+/// How long it has to prove that it holds the permit's key. Meanwhile it takes one of its job's turns.
+const HANDSHAKE_LIMIT: Duration = Duration::from_secs(20);
 const PARTIAL_PREFIX: &str = ".sbcast-";
 
 /// Writes the files that come, until the command hangs up.
 pub fn receive(mut link: NodeLink) -> io::Result<()> {
     let (mut receiver, mut has_failed) = (Receiver::default(), false);
+    let start = Instant::now();
     loop {
         let messages = match link.receive() {
             Err(error) if matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset) => {
@@ -38,7 +41,11 @@ pub fn receive(mut link: NodeLink) -> io::Result<()> {
         }
         link.flush()?;
         let room = if link.wants_write() { PollFlags::POLLOUT } else { PollFlags::empty() };
-        let limit = PollTimeout::try_from(IDLE_LIMIT).unwrap_or(PollTimeout::MAX);
+        let limit = match link.is_established() {
+            true => IDLE_LIMIT,
+            false => HANDSHAKE_LIMIT.checked_sub(start.elapsed()).ok_or(ErrorKind::TimedOut)?,
+        };
+        let limit = PollTimeout::try_from(limit).unwrap_or(PollTimeout::MAX);
         match poll(&mut [PollFd::new(link.as_fd(), PollFlags::POLLIN | room)], limit) {
             Ok(0) => return Err(ErrorKind::TimedOut.into()),
             Ok(_) | Err(Errno::EINTR) => {}

@@ -15,6 +15,8 @@ use sluice_model::time::Timestamp;
 pub enum Task {
     Prolog,
     Step(StepId),
+    /// Receives the files of one sbcast. The controller knows nothing of it.
+    Broadcast(u32),
     Epilog,
 }
 
@@ -23,7 +25,16 @@ impl Task {
     pub const EXTERN: Self = Self::Step(StepId::Extern);
 
     pub fn is_hook(self) -> bool {
-        !matches!(self, Self::Step(_))
+        matches!(self, Self::Prolog | Self::Epilog)
+    }
+
+    pub fn is_broadcast(self) -> bool {
+        matches!(self, Self::Broadcast(_))
+    }
+
+    /// Whether a command starts it, so that an attempt may have any number.
+    pub fn has_caller(self) -> bool {
+        self.is_linked() || self.is_broadcast()
     }
 
     /// Whether it is a step that srun starts, over a link.
@@ -37,6 +48,7 @@ impl fmt::Display for Task {
         match self {
             Self::Prolog => f.write_str("prolog"),
             Self::Step(step) => step.fmt(f),
+            Self::Broadcast(number) => write!(f, "sbcast-{number}"),
             Self::Epilog => f.write_str("epilog"),
         }
     }
@@ -49,7 +61,10 @@ impl FromStr for Task {
         match text {
             "prolog" => Ok(Self::Prolog),
             "epilog" => Ok(Self::Epilog),
-            step => step.parse().map(Self::Step),
+            other => match other.strip_prefix("sbcast-").and_then(|number| number.parse().ok()) {
+                Some(number) => Ok(Self::Broadcast(number)),
+                None => other.parse().map(Self::Step),
+            },
         }
     }
 }

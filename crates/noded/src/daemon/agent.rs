@@ -110,6 +110,8 @@ impl Agent {
         self.door.renew_keys(spec, &contacts.credentials)?;
         if spec.port != self.node.spec.port {
             self.door.move_to(listen, spec)?;
+        } else if spec.address != self.node.spec.address {
+            warn!("a change of NodeAddr to or from a loopback address applies from the agent's next start");
         }
         self.node = node;
         self.runner.prepare(&mut self.node, self.machine.grants());
@@ -299,7 +301,8 @@ impl Agent {
                 spool.folder(order.attempt).append(&Record::Terminating(order))?
             }
             Effect::RenewIncarnation => self.runner.renew_incarnation()?,
-            Effect::Erase(id) => self.runner.erase(id)?,
+            Effect::Erase(id) => spool.folder(id).erase()?,
+            Effect::EraseTask(id, task) => spool.folder(id).erase_task(task)?,
             Effect::EraseStep(spent) => spool.folder(spent.attempt).erase_step(spent.step)?,
             Effect::SaveAllegiance(allegiance) => self.runner.save_allegiance(allegiance)?,
             Effect::Send(report) => self.send(&report),
@@ -309,12 +312,6 @@ impl Agent {
             }
             Effect::Pass(call, id, task) => {
                 self.callers.remove(&call).into_iter().for_each(|caller| self.runner.pass(id, task, caller));
-            }
-            Effect::ReceiveFiles(call, grant) => {
-                self.callers
-                    .remove(&call)
-                    .into_iter()
-                    .for_each(|caller| self.runner.receive_files(&grant, caller));
             }
             Effect::Refuse(call, why) => {
                 self.callers

@@ -12,17 +12,15 @@ use sluice_rpc::keys::Credentials;
 use sluice_rpc::link::{self, Admitted, Gate};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, timeout};
 use tracing::debug;
 
+use super::greetings::Greetings;
+
 /// Connections that have proved nothing, or are being refused. The oldest makes room for the next.
 const MAX_STRANGERS: usize = 1024;
 const GREETING_LIMIT: Duration = Duration::from_secs(10);
-/// Longer greetings, those of steps on hundreds of nodes, take turns at being read.
-const SHORT_GREETING_BYTES: u32 = 64 << 10;
-const MAX_LONG_GREETINGS: usize = 8;
 /// What is read from a command that was refused, while it reads why.
 const MAX_BYTES_AFTER_REFUSAL: u64 = 64 << 10;
 /// After `accept` has failed, as for want of descriptors.
@@ -49,7 +47,7 @@ impl Caller {
 struct Porter {
     gate: Gate,
     credentials: Arc<Credentials>,
-    long_greetings: Semaphore,
+    greetings: Greetings,
 }
 
 pub struct Door {
@@ -138,9 +136,8 @@ impl Door {
 
 impl Porter {
     fn new(node: &NodeSpec, credentials: &Credentials) -> io::Result<Arc<Self>> {
-        let (gate, long_greetings) =
-            (Gate::new(credentials, &node.name)?, Semaphore::new(MAX_LONG_GREETINGS));
-        Ok(Arc::new(Self { gate, credentials: Arc::new(credentials.clone()), long_greetings }))
+        let (gate, greetings) = (Gate::new(credentials, &node.name)?, Greetings::default());
+        Ok(Arc::new(Self { gate, credentials: Arc::new(credentials.clone()), greetings }))
     }
 
     async fn greet(self: Arc<Self>, mut socket: TcpStream, from: SocketAddr) -> Option<Caller> {
@@ -158,12 +155,7 @@ impl Porter {
     }
 
     async fn admit(&self, socket: &mut TcpStream) -> anyhow::Result<Admitted> {
-        let length = socket.read_u32().await?;
-        let _turn = match (SHORT_GREETING_BYTES..=link::MAX_GREETING_BYTES).contains(&length) {
-            true => Some(self.long_greetings.acquire().await?),
-            false => None,
-        };
-        let greeting = link::read_greeting(&mut length.to_be_bytes().as_slice().chain(socket)).await?;
+        let greeting = self.greetings.read(socket).await?;
         self.gate.admit(&greeting, SystemTime::now().into()).map_err(anyhow::Error::msg)
     }
 }

@@ -14,6 +14,7 @@ pub fn log_start(Start { task, grant, .. }: &Start, account: &Account) {
     let gpus = if gpus.is_empty() { "no GPUs".into() } else { format!("GPUs {gpus}") };
     match *task {
         Task::BATCH => info!("job {id}: starts for {name} (uid {uid}) with {gpus}"),
+        Task::Broadcast(_) => info!("job {id}: {task} starts to receive files for {name} (uid {uid})"),
         _ => info!("job {id}: step {task} starts for {name} (uid {uid}); the job has {gpus}"),
     }
     if !account.is_known {
@@ -35,6 +36,7 @@ pub fn log_end(id: AttemptId, task: Task, outcome: &StepOutcome) {
     };
     match task {
         Task::BATCH => info!("job {id}: ended {how}"),
+        Task::Broadcast(_) => info!("job {id}: {task} ended {how}"),
         _ if task.is_linked() => info!("job {id}: step {task} ended {how}"),
         _ => debug!("job {id}: {task} ended {how}"),
     }

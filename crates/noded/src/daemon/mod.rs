@@ -4,6 +4,7 @@ mod agent;
 mod controller;
 mod door;
 mod front;
+mod greetings;
 mod link;
 mod log;
 mod runner;

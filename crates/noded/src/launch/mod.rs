@@ -32,7 +32,7 @@ use crate::task::Task;
 /// A command's permit, and the node's key.
 type Link<'a> = (&'a Admitted, &'a str);
 
-/// `account` is for a step that runs something, and `link` for one of srun. An error is the node's fault.
+/// `account` is for a step that runs something, and `link` for a command's. An error is the node's fault.
 pub fn plan(
     node: &Node,
     start: &Start,
@@ -45,16 +45,22 @@ pub fn plan(
     let agent = &node.config.agent;
     let confined = !task.is_hook() || agent.prolog_flags.run_in_job;
     let mut environment =
-        if task.is_linked() { Environment::default() } else { job_environment(node, start, confined)? };
+        if task.has_caller() { Environment::default() } else { job_environment(node, start, confined)? };
     let hook = |programs: &[_], timeout| Work::Hook(HookPlan { programs: programs.to_vec(), timeout });
     let work = match task {
         Task::Prolog => hook(&agent.prolog, agent.prolog_timeout),
         Task::Epilog => hook(&agent.epilog, agent.epilog_timeout),
-        Task::Step(_) => {
+        Task::Step(_) | Task::Broadcast(_) => {
             environment.set(STEP_MARK, step_mark(agent_name, grant.attempt, *task));
             let duty = match (account, launch, link) {
                 (Some(account), Some(launch), _) => {
                     Duty::Script(Box::new(script(node, grant, launch, account)))
+                }
+                (Some(account), _, Some((admitted, own_pem))) if task.is_broadcast() => {
+                    Duty::Broadcast(Box::new(BroadcastPlan {
+                        link: LinkPlan::new(admitted, own_pem),
+                        account,
+                    }))
                 }
                 (Some(account), _, Some(link)) => Duty::Tasks(Box::new(tasks(node, grant, link, account)?)),
                 _ => Duty::Hold,
@@ -69,18 +75,11 @@ pub fn plan(
             }))
         }
     };
-    let share = link.map_or(&grant.share, |(admitted, _)| &admitted.share().share);
+    let share =
+        link.filter(|_| task.is_linked()).map_or(&grant.share, |(admitted, _)| &admitted.share().share);
     let confinement = if confined { confinement(node, grant, share, *task)? } else { None };
     let (job, node) = (grant.attempt.job.0, grant.share.node.clone());
     Ok(Plan { job, task: task.to_string(), node, folder, environment, confinement, work })
-}
-
-pub fn broadcast(node: &Node, account: Account, (admitted, own_pem): Link<'_>) -> BroadcastPlan {
-    BroadcastPlan {
-        link: LinkPlan::new(admitted, own_pem),
-        account,
-        silence: node.config.controller.node_timeout,
-    }
 }
 
 fn job_environment(node: &Node, start: &Start, confined: bool) -> anyhow::Result<Environment> {

@@ -29,12 +29,6 @@ use crate::spool::AttemptFolder;
 
 /// What a keeper is handed.
 #[derive(Serialize, Deserialize)]
-pub enum Commission {
-    Task(Box<Plan>),
-    Broadcast(Box<BroadcastPlan>),
-}
-
-#[derive(Serialize, Deserialize)]
 pub struct Plan {
     pub job: u32,
     pub task: String,
@@ -75,6 +69,7 @@ pub enum Duty {
     Hold,
     Script(Box<ScriptPlan>),
     Tasks(Box<TasksPlan>),
+    Broadcast(Box<BroadcastPlan>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -121,7 +116,6 @@ pub struct TasksPlan {
 pub struct BroadcastPlan {
     pub link: LinkPlan,
     pub account: Account,
-    pub silence: Option<Duration>,
 }
 
 /// What it takes to serve a command that the agent has admitted.
@@ -195,7 +189,7 @@ pub struct Account {
     pub is_known: bool,
 }
 
-impl Commission {
+impl Plan {
     /// A file in memory that holds this and then the script.
     pub fn to_file(&self, script: &[u8]) -> anyhow::Result<File> {
         let mut file = File::from(memfd_create(c"plan", MFdFlags::MFD_CLOEXEC)?);

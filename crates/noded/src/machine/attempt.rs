@@ -42,6 +42,16 @@ impl History {
         self.tasks.iter().filter(|(_, progress)| **progress == Progress::Running).map(|(task, _)| *task)
     }
 
+    /// A task that left processes behind, which may hold any of the job's GPUs.
+    pub fn unkillable(&self) -> Option<Task> {
+        self.tasks.keys().copied().find(|task| self.is_unkillable(*task))
+    }
+
+    pub fn is_unkillable(&self, task: Task) -> bool {
+        self.end_of(task).is_some_and(|end| end.unkillable)
+    }
+
+    /// Broadcasts too.
     pub fn running_steps(&self) -> impl Iterator<Item = Task> {
         self.running().filter(|task| !task.is_hook())
     }
@@ -52,6 +62,8 @@ pub(super) struct Attempt {
     pub history: History,
     /// Kept only until the script starts.
     pub launch: Option<Box<BatchLaunch>>,
+    /// The number of the latest broadcast that this agent started.
+    pub last_broadcast: u32,
     pub suspended: bool,
     pub released: bool,
     /// The controller wants to hear no more of it, so it is dropped once released.
@@ -79,6 +91,16 @@ impl Attempt {
         (self.launch.is_some() && unstarted(Task::BATCH)).then_some(Task::BATCH)
     }
 
+    /// An earlier agent's may still be running.
+    pub fn next_broadcast(&mut self) -> Task {
+        loop {
+            self.last_broadcast = self.last_broadcast.wrapping_add(1);
+            if !self.history.tasks.contains_key(&Task::Broadcast(self.last_broadcast)) {
+                return Task::Broadcast(self.last_broadcast);
+            }
+        }
+    }
+
     pub fn is_over(&self) -> bool {
         let history = &self.history;
         history.terminating.is_some()
@@ -96,7 +118,7 @@ impl Attempt {
                 let usage = usage.map(|usage| *usage);
                 Some(Report::StepEnded(Box::new(StepEnded { attempt, step, outcome, ended, usage })))
             }
-            Task::Epilog => None,
+            Task::Broadcast(_) | Task::Epilog => None,
         };
         drain.into_iter().chain(ended).collect()
     }

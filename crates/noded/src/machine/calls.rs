@@ -13,6 +13,8 @@ use crate::task::Task;
 /// How long a call waits for its job to reach the node and get through the prolog.
 pub(super) const WAIT_LIMIT: Duration = Duration::from_secs(120);
 pub(super) const MAX_WAITING_PER_USER: usize = 1024;
+/// For one job. Further ones wait.
+pub(super) const MAX_BROADCASTS: usize = 64;
 
 /// Stands for a command's connection.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -69,8 +71,8 @@ impl Machine {
                 self.effects.push(Effect::Pass(call.id, call.attempt, task))
             }
             Purpose::Broadcast => {
-                let grant = self.attempts.get(&call.attempt).and_then(|held| held.history.grant.clone());
-                self.effects.extend(grant.map(|grant| Effect::ReceiveFiles(call.id, grant)));
+                let task = self.attempts.entry(call.attempt).or_default().next_broadcast();
+                self.start(call.attempt, task, Some(call.id));
             }
         }
     }
@@ -104,15 +106,24 @@ impl Machine {
             if !task.is_linked() || history.tasks.contains_key(&task) || history.spent.contains(step) {
                 return Verdict::Refuse(format!("step {job}.{step} has already been started or ended here"));
             }
+            if let Some(stuck) = history.unkillable() {
+                return Verdict::Refuse(format!(
+                    "step {job}.{stuck} left processes here that do not end with SIGKILL, and may hold the job's GPUs"
+                ));
+            }
             if !lies_within(&call.share, &grant.share) {
                 return Verdict::Refuse(format!("step {job}.{step} has more of this node than its job"));
             }
         }
+        let broadcasts = || history.running().filter(|task| task.is_broadcast()).count();
         match history.end_of(Task::Prolog) {
             Some(end) if !end.succeeded() => Verdict::Refuse(format!("the prolog of job {job} failed")),
             None if grant.run_prolog => Verdict::Wait(format!("the prolog of job {job} is still running")),
             _ if self.must_wait(call.attempt, task) => {
                 Verdict::Wait("an earlier job's processes have yet to end".into())
+            }
+            _ if call.purpose == Purpose::Broadcast && broadcasts() >= MAX_BROADCASTS => {
+                Verdict::Wait(format!("job {job} is already receiving {MAX_BROADCASTS} broadcasts"))
             }
             _ => Verdict::Serve,
         }

@@ -28,7 +28,7 @@ pub struct Start {
     pub grant: Arc<Grant>,
     /// For the batch step.
     pub launch: Option<Box<BatchLaunch>>,
-    /// For a step of srun.
+    /// For a step of srun, or a broadcast.
     pub call: Option<CallId>,
     /// For the epilog: how the script ended, if it ran here.
     pub script_end: Option<TaskEnd>,
@@ -47,14 +47,14 @@ pub enum Effect {
     Erase(AttemptId),
     /// Note that the step is spent, and drop all else about it.
     EraseStep(StepOfAttempt),
+    /// Drop all about a broadcast that is over.
+    EraseTask(AttemptId, Task),
     /// Answered, sooner or later, with [`Event::TaskEnded`].
     Start(Start),
     /// Pass the order on to the task's supervisor.
     Tell(AttemptId, Task, Order),
     /// Pass the connection on to the task's supervisor.
     Pass(CallId, AttemptId, Task),
-    /// Have sbcast's files written, as the job's user.
-    ReceiveFiles(CallId, Arc<Grant>),
     Refuse(CallId, String),
     /// Close the stream, for this reason, and register again once [`super::Machine::may_register`].
     Detach(&'static str),

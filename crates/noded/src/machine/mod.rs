@@ -224,6 +224,10 @@ impl Machine {
 
     fn end_task(&mut self, id: AttemptId, task: Task, end: TaskEnd) {
         let Some(attempt) = self.attempts.get_mut(&id) else { return };
+        if task.is_broadcast() && !end.unkillable {
+            attempt.history.tasks.remove(&task);
+            return self.effects.push(Effect::EraseTask(id, task));
+        }
         attempt.history.tasks.insert(task, Progress::Ended(end));
         let finishes = task == Task::BATCH && attempt.history.terminating.is_none();
         if finishes {

@@ -6,7 +6,7 @@ use sluice_model::ids::{StepId, Uid};
 use sluice_model::signal::Signal;
 use sluice_model::step::Purpose;
 
-use super::calls::{MAX_WAITING_PER_USER, WAIT_LIMIT};
+use super::calls::{MAX_BROADCASTS, MAX_WAITING_PER_USER, WAIT_LIMIT};
 use super::tests::{STORE, Story, tell, with_prolog};
 use super::*;
 use crate::fixtures::{attempt, grant};
@@ -191,7 +191,33 @@ fn visitors_go_to_a_running_step_and_files_to_a_live_job() {
     story.call(call(0));
     assert_eq!([story.call(to(Purpose::Attach)), story.call(to(Purpose::Measure))], ["pass 0 1-0"; 2]);
     assert!(story.call(Call { user: Uid(7), ..to(Purpose::Attach) }).starts_with("refuse"));
-    assert_eq!(story.call(to(Purpose::Broadcast)), "receive 1-0");
+    assert_eq!(story.call(to(Purpose::Broadcast)), "start sbcast-1 1-0");
     story.terminate(1, TerminationCause::Cancelled);
     assert_eq!(story.call(to(Purpose::Broadcast)), "refuse: job 1 is ending");
+}
+
+#[test]
+fn broadcasts_take_turns_and_end_before_the_epilog() {
+    let mut story = Story::new(Policy { has_epilog: true, ..Policy::default() });
+    story.allocate(grant(1));
+    let broadcast = Call { purpose: Purpose::Broadcast, ..call(0) };
+    (0..MAX_BROADCASTS).for_each(|_| assert!(story.call(broadcast.clone()).starts_with("start sbcast")));
+    assert_eq!(story.call(broadcast), "");
+    assert_eq!(story.succeed(1, Task::Broadcast(1)), "erase sbcast-1 1-0, start sbcast-65 1-0");
+    (2..65).for_each(|number| drop(story.succeed(1, Task::Broadcast(number))));
+    assert_eq!(story.terminate(1, TerminationCause::Cancelled), "save, stop sbcast-65 1-0 Cancelled");
+    assert_eq!(story.succeed(1, Task::Broadcast(65)), "erase sbcast-65 1-0, start epilog 1-0");
+}
+
+#[test]
+fn no_step_follows_one_whose_processes_would_not_die() {
+    let mut story = Story::with_allocation();
+    story.call(call(0));
+    let end = TaskEnd { unkillable: true, ..TaskEnd::new(TaskEnd::SUCCESS, Timestamp(0)) };
+    assert_eq!(
+        story.event(Event::TaskEnded(attempt(1), task(0), end)),
+        "drain Kill task failed, report 0 1-0"
+    );
+    assert_eq!(story.order(Order::ForgetStep(step(0))), "");
+    assert!(story.call(call(1)).starts_with("refuse: step 1.0 left processes here"));
 }

@@ -31,11 +31,13 @@ impl Machine {
         }
     }
 
+    /// The end of a step that left processes behind is kept, as the reason to start no other.
     pub(super) fn spend(&mut self, spent: StepOfAttempt) {
         let task = Task::Step(spent.step);
         if let Some(Attempt { history, .. }) = self.attempts.get_mut(&spent.attempt)
             && task.is_linked()
             && history.tasks.get(&task) != Some(&Progress::Running)
+            && !history.is_unkillable(task)
         {
             history.tasks.remove(&task);
             history.spent.insert(spent.step);

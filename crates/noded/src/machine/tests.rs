@@ -30,7 +30,7 @@ pub fn tell(effects: Vec<Effect>) -> String {
         Effect::Tell(id, task, _) => format!("tell {task} {id}"),
         Effect::EraseStep(spent) => format!("erase {} {}", spent.step, spent.attempt),
         Effect::Pass(_, id, task) => format!("pass {task} {id}"),
-        Effect::ReceiveFiles(_, grant) => format!("receive {}", grant.attempt),
+        Effect::EraseTask(id, task) => format!("erase {task} {id}"),
         Effect::Refuse(_, why) => format!("refuse: {why}"),
         Effect::Detach(_) => "detach".into(),
     };

@@ -20,7 +20,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::Context;
@@ -30,7 +30,6 @@ use nix::unistd::{self, Pid};
 use sluice_model::launch_settings::Mpi;
 use sluice_model::link::{Abort, FromNode, TaskEnded, ToNode};
 use sluice_model::step::Permit;
-use tempfile::TempDir;
 
 use self::channel::{Channel, Order, Variables};
 pub use self::serve::serve;
@@ -57,8 +56,17 @@ pub struct Server {
     first_rank: u32,
     running_tasks: usize,
     is_over: bool,
-    /// Removed from here, since the server may be killed.
-    _folder: Option<TempDir>,
+    folder: Option<Folder>,
+}
+
+/// Dropping it removes it only if it is empty: root must not walk a tree that the user controls.
+struct Folder(PathBuf);
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        // As a rule the user has removed it already.
+        let _ = std::fs::remove_dir(&self.0);
+    }
 }
 
 impl Server {
@@ -76,7 +84,7 @@ impl Server {
             ports.push(Some(TaskPort { socket, kind: setup.kind }));
             sockets.push(served);
         }
-        let mut command = command(setup, folder.as_ref().map(TempDir::path), &sockets);
+        let mut command = command(setup, folder.as_ref().map(|folder| folder.0.as_path()), &sockets);
         let child = || {
             let Err(error) = become_server(&mut command, &sockets, enter);
             channel::refuse_tasks(&sockets[1..], &error);
@@ -86,11 +94,16 @@ impl Server {
         let mut channel = Channel::new(ours)?;
         channel.order(&Order::Begin(setup.permit.clone()));
         let (first_rank, running_tasks) = (world.local_ranks().next().unwrap_or_default(), ports.len());
-        Ok(Some(Self { pid, channel, ports, first_rank, running_tasks, is_over: false, _folder: folder }))
+        Ok(Some(Self { pid, channel, ports, first_rank, running_tasks, is_over: false, folder }))
     }
 
     pub fn pid(&self) -> Pid {
         self.pid
+    }
+
+    /// For the supervisor to clear when the step has no process, since the server may be killed.
+    pub fn folder(&self) -> Option<&Path> {
+        self.folder.as_ref().map(|folder| folder.0.as_path())
     }
 
     /// `local` counts this peer's tasks in order of rank.
@@ -159,13 +172,14 @@ fn aborted(rank: u32, code: i32, why: &str) -> FromNode {
     FromNode::Abort(Abort { rank, code: code.cast_unsigned(), text })
 }
 
-fn make_folder(setup: &Setup) -> anyhow::Result<TempDir> {
-    let make = || -> std::io::Result<TempDir> {
+fn make_folder(setup: &Setup) -> anyhow::Result<Folder> {
+    let make = || -> std::io::Result<Folder> {
         let private = std::fs::Permissions::from_mode(0o700);
-        let folder =
+        let made =
             tempfile::Builder::new().prefix("pmix.").permissions(private).tempdir_in(setup.temporary)?;
+        let folder = Folder(made.keep());
         if unistd::geteuid().is_root() {
-            std::os::unix::fs::lchown(folder.path(), Some(setup.permit.user.0), Some(setup.gid))?;
+            std::os::unix::fs::lchown(&folder.0, Some(setup.permit.user.0), Some(setup.gid))?;
         }
         Ok(folder)
     };

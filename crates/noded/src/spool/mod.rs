@@ -8,6 +8,7 @@
 //!                  STEP.hatch
 //!                  STEP.journal   for a step of srun, until the controller has stored its end
 //!                  spent          and from then on, one bit
+//!                  sbcast-N.*     as for a step, while files are coming
 //! ```
 
 mod control;
@@ -140,7 +141,7 @@ impl AttemptFolder {
     /// With a task, the journal that has its records.
     pub fn journal(&self, task: Option<Task>) -> PathBuf {
         self.0.join(
-            task.filter(|task| task.is_linked()).map_or("journal".into(), |task| format!("{task}.journal")),
+            task.filter(|task| task.has_caller()).map_or("journal".into(), |task| format!("{task}.journal")),
         )
     }
 
@@ -219,13 +220,16 @@ impl AttemptFolder {
 
     /// For a step of srun. Its permit is spent first, so that no kill in between revives it.
     pub fn erase_step(&self, step: StepId) -> anyhow::Result<()> {
-        let task = Task::Step(step);
-        let erase = || {
-            Spent::insert_into(&self.spent(), step)?;
-            let files = [self.control(task), self.hatch(task), self.journal(Some(task))];
-            files.into_iter().try_for_each(|file| or_default_if_missing(fs::remove_file(file)))
-        };
-        erase().with_context(|| format!("cannot clear step {step} from {}", self.0.display()))
+        Spent::insert_into(&self.spent(), step)
+            .with_context(|| format!("cannot clear step {step} from {}", self.0.display()))?;
+        self.erase_task(Task::Step(step))
+    }
+
+    /// For one that has a journal of its own.
+    pub fn erase_task(&self, task: Task) -> anyhow::Result<()> {
+        let files = [self.control(task), self.hatch(task), self.journal(Some(task))];
+        let erased = files.into_iter().try_for_each(|file| or_default_if_missing(fs::remove_file(file)));
+        erased.with_context(|| format!("cannot clear step {task} from {}", self.0.display()))
     }
 
     pub fn erase(&self) -> anyhow::Result<()> {

@@ -1,33 +1,64 @@
-//! Has sbcast's files received, by a child that is the job's user, for no longer than the job is on the node.
+//! Has sbcast's files received by a child that is the job's user and within its limits, until the job ends.
 
 use std::net::{Shutdown, TcpStream};
-use std::os::fd::{AsFd, BorrowedFd};
-use std::time::Duration;
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
 
+use sluice_model::agent::{Order, StepOutcome};
 use sluice_model::signal::Signal;
 
-use super::{after, client, user};
-use crate::launch::plan::BroadcastPlan;
+use super::crew::Crew;
+use super::{after, client, killed_by, user};
+use crate::cgroup::StepCgroup;
+use crate::launch::plan::{BroadcastPlan, Plan, StepPlan};
+use crate::spool::Inbox;
+use crate::task::TaskEnd;
 use crate::{descriptors, processes};
 
 /// How long the receiver has to remove a file that is not whole.
 const CLEAN_UP_LIMIT: Duration = Duration::from_secs(5);
 
-/// `lifeline` closes when the job has gone from the node.
-pub fn run(plan: &BroadcastPlan, lifeline: BorrowedFd<'_>, socket: TcpStream) -> anyhow::Result<()> {
-    let (admitted, children) = (plan.link.admitted()?, processes::child_signals()?);
-    let link = client::accept(socket.try_clone()?, &plan.link.own_pem, &admitted.permit().key, plan.silence)?;
-    let pid = processes::fork(|| {
+pub fn run(
+    plan: &Plan,
+    step: &StepPlan,
+    files: &BroadcastPlan,
+    inbox: &Inbox,
+    socket: TcpStream,
+) -> anyhow::Result<TaskEnd> {
+    let admitted = files.link.admitted()?;
+    let link =
+        client::accept(socket.try_clone()?, &files.link.own_pem, &admitted.permit().key, step.silence)?;
+    let mut crew = Crew::new(plan, step)?;
+    let receive = || {
+        // SAFETY: the child never returns to the owners of the others.
+        unsafe { descriptors::close_all_but(&[link.as_fd()]) };
         processes::expose_to_oom_killer();
-        let received = user::assume(&plan.account).and_then(|()| crate::broadcast::receive(link));
-        i32::from(received.is_err())
-    })?;
-    descriptors::wait([children.as_fd(), lifeline], None);
-    if !descriptors::wait([children.as_fd()], Some(std::time::Instant::now())) {
-        // This fails if the command has gone already.
-        let _ = socket.shutdown(Shutdown::Both);
-        descriptors::wait([children.as_fd()], Some(after(CLEAN_UP_LIMIT)));
+        crew.cgroup.iter().try_for_each(StepCgroup::enter)?;
+        user::assume(&files.account)?;
+        crate::broadcast::receive(link)
+    };
+    let outcome = match processes::fork(|| i32::from(receive().is_err())) {
+        Ok(pid) => {
+            crew.add_task(pid, 0);
+            watch(&mut crew, inbox, &socket)
+        }
+        Err(error) => StepOutcome::JobFault(format!("cannot start the receiver: {error}")),
+    };
+    Ok(crew.conclude(outcome, 0, |_| {}))
+}
+
+fn watch(crew: &mut Crew<'_>, inbox: &Inbox, socket: &TcpStream) -> StepOutcome {
+    let mut deadline = None;
+    while deadline.is_none_or(|deadline| Instant::now() < deadline) {
+        descriptors::wait([crew.as_fd(), inbox.as_fd()], deadline);
+        if let Some((_, exit)) = crew.reap().pop() {
+            return StepOutcome::Exited(exit);
+        }
+        if inbox.take().iter().any(|order| matches!(order, Order::Terminate(_))) {
+            // This fails if the command has gone already.
+            let _ = socket.shutdown(Shutdown::Both);
+            deadline.get_or_insert(after(CLEAN_UP_LIMIT));
+        }
     }
-    processes::signal([pid], Signal::KILL);
-    Ok(nix::sys::wait::waitpid(pid, None).map(drop)?)
+    StepOutcome::Exited(killed_by(Signal::KILL))
 }

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::net::{Shutdown, TcpStream};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -42,19 +42,26 @@ pub struct Client {
 /// Some of a command's input. It counts as passed on once it is dropped.
 pub struct Piece {
     pub data: Bytes,
-    passed: Rc<Cell<usize>>,
+    passed: Option<Weak<Cell<usize>>>,
 }
 
 impl Piece {
     /// One that no command sent.
     pub fn unowed(data: Bytes) -> Self {
-        Self { data, passed: Rc::default() }
+        Self { data, passed: None }
+    }
+
+    /// Whether its command has gone, and with it the window that it counted against.
+    pub fn is_orphaned(&self) -> bool {
+        self.passed.as_ref().is_some_and(|passed| passed.strong_count() == 0)
     }
 }
 
 impl Drop for Piece {
     fn drop(&mut self) {
-        self.passed.set(self.passed.get() + self.data.len());
+        if let Some(passed) = self.passed.as_ref().and_then(Weak::upgrade) {
+            passed.set(passed.get() + self.data.len());
+        }
     }
 }
 
@@ -170,7 +177,7 @@ impl Client {
 
     /// For the data of each `Input`.
     pub fn piece(&self, data: Bytes) -> Piece {
-        Piece { data, passed: self.passed_input.clone() }
+        Piece { data, passed: Some(Rc::downgrade(&self.passed_input)) }
     }
 
     /// Comes last in each turn of a loop. An error is the link's end.

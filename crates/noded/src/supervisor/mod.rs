@@ -26,7 +26,7 @@ use anyhow::Context;
 use sluice_model::signal::{ExitStatus, Signal};
 
 pub use self::user::{raise_own_limits, warn_of_locked_memory_limit};
-use crate::launch::plan::{Commission, Duty, Plan, Work};
+use crate::launch::plan::{Duty, Plan, Work};
 use crate::spool::{Hatch, Inbox, Journal, Record};
 use crate::task::{Task, TaskEnd};
 
@@ -42,19 +42,9 @@ pub fn run(commission: OwnedFd, control: BorrowedFd<'_>, sockets: Vec<OwnedFd>) 
     nix::sys::prctl::set_name(c"sluice-step")?;
     let bytes = read_whole(commission.into())?;
     let mut sockets = sockets.into_iter();
-    let next_socket = move || sockets.next().context("the supervisor lacks a socket");
-    match Commission::from_bytes(&bytes)? {
-        (Commission::Task(plan), script) => run_task(&plan, script, control, next_socket),
-        (Commission::Broadcast(plan), _) => broadcast::run(&plan, control, { next_socket }()?.into()),
-    }
-}
-
-fn run_task(
-    plan: &Plan,
-    text: &[u8],
-    control: BorrowedFd<'_>,
-    mut next_socket: impl FnMut() -> anyhow::Result<OwnedFd>,
-) -> anyhow::Result<()> {
+    let mut next_socket = move || sockets.next().context("the supervisor lacks a socket");
+    let (plan, text) = Plan::from_bytes(&bytes)?;
+    let plan = &plan;
     let task: Task = plan.task.parse()?;
     let mut journal = Journal::open(&plan.folder.journal(Some(task)))?;
     journal.append(&Record::Started(task))?;
@@ -67,6 +57,9 @@ fn run_task(
                 Duty::Hold => batch::run(plan, step, None, text, ears),
                 Duty::Script(script) => batch::run(plan, step, Some(script), text, ears),
                 Duty::Tasks(tasks) => tasks::run(plan, step, tasks, ears, next_socket()?.into()),
+                Duty::Broadcast(files) => {
+                    broadcast::run(plan, step, files, &ears.inbox, next_socket()?.into())
+                }
             }
         }
     };

@@ -38,16 +38,25 @@ pub fn complain(mut file: impl Write, text: &str) {
 /// For the supervisor. A child writes the line, as the user: with root's rights a write could pass a
 /// quota, and it may hang.
 pub fn complain_as(account: &Account, file: &File, text: &str) {
-    let Ok((done, held)) = descriptors::pair() else { return };
+    do_as(account, &[file.as_fd()], COMPLAINT_LIMIT, || complain(file, text));
+}
+
+/// Has a child that is the user, and has only the descriptors `kept`, do `work`. Returns that child if it
+/// is still at it after `limit`.
+pub fn do_as(
+    account: &Account,
+    kept: &[BorrowedFd<'_>],
+    limit: Duration,
+    work: impl FnOnce(),
+) -> Option<Pid> {
+    let (done, held) = descriptors::pair().ok()?;
     let child = move || {
         // SAFETY: the child never returns to the owners of the others.
-        unsafe { descriptors::close_all_but(&[file.as_fd(), held.as_fd()]) };
+        unsafe { descriptors::close_all_but(&[kept, &[held.as_fd()]].concat()) };
         processes::expose_to_oom_killer();
-        i32::from(assume(account).map(|()| complain(file, text)).is_err())
+        i32::from(assume(account).map(|()| work()).is_err())
     };
-    if processes::fork(child).is_ok() {
-        descriptors::wait([done.as_fd()], Some(after(COMPLAINT_LIMIT)));
-    }
+    processes::fork(child).ok().filter(|_| !descriptors::wait([done.as_fd()], Some(after(limit))))
 }
 
 /// Makes a file, pipe or terminal the user's.

@@ -57,15 +57,22 @@ pub struct Visitors {
     /// `None` for a step whose output does not pass through its supervisor.
     past: Option<Past>,
     present: Vec<Visitor>,
+    /// Those that have come, less those whose leaving was told.
+    counted: usize,
 }
 
 impl Visitors {
     pub fn new(hatch: Hatch, silence: Option<Duration>, has_tasks: bool) -> Self {
-        Self { hatch, silence, past: has_tasks.then(Past::default), present: Vec::new() }
+        Self { hatch, silence, past: has_tasks.then(Past::default), present: Vec::new(), counted: 0 }
     }
 
     pub fn is_empty(&self) -> bool {
         self.present.is_empty()
+    }
+
+    /// Whether any has left since this was last asked.
+    pub fn take_departure(&mut self) -> bool {
+        std::mem::replace(&mut self.counted, self.present.len()) > self.present.len()
     }
 
     pub fn watch<'a>(&'a self, interests: &mut Interests<'a>) {
@@ -104,7 +111,10 @@ impl Visitors {
             visitor
                 .leave(FromNode::Failed(format!("{MAX_VISITORS} commands are already following the step")));
         }
-        (self.present.len() < 2 * MAX_VISITORS).then(|| self.present.push(visitor))
+        (self.present.len() < 2 * MAX_VISITORS).then(|| {
+            self.present.push(visitor);
+            self.counted += 1;
+        })
     }
 
     /// Passes on what the step's srun is told.

@@ -1,17 +1,12 @@
-//! The commands that start no task: sattach, sstat and sbcast.
+//! The commands that start no task: sattach and sstat.
 
 use std::os::fd::AsFd;
 
-use anyhow::Context;
-use sluice_model::agent::Grant;
 use sluice_model::ids::AttemptId;
 use sluice_model::step::Purpose;
 
-use super::{Done, Runner, may_become};
+use super::Runner;
 use crate::daemon::door::Caller;
-use crate::launch;
-use crate::launch::plan::{Account, Commission};
-use crate::node::Node;
 use crate::spool::{Hatch, Introduction};
 use crate::task::Task;
 
@@ -33,27 +28,5 @@ impl Runner {
                 format!("the supervisor of step {}.{task} does not answer: {error}", id.job),
             );
         }
-    }
-
-    pub fn receive_files(&mut self, grant: &Grant, caller: Caller) {
-        if let Err(error) = may_become(&grant.owner) {
-            return self.turn_away(caller, error.to_string());
-        }
-        let (account, id) = (self.accounts.find(&grant.owner), grant.attempt);
-        let made = std::io::pipe().map(|pipe| _ = self.lifelines.entry(id).or_insert(pipe));
-        let account = async { made.context("cannot make a pipe").and(account.await) };
-        self.background.spawn(async move { Done::LookedUpForFiles(id, Box::new(caller), account.await) });
-    }
-
-    pub(super) fn hand_over_files(
-        &mut self,
-        node: &Node,
-        id: AttemptId,
-        caller: &Caller,
-        account: Account,
-    ) -> anyhow::Result<()> {
-        let (lifeline, _) = self.lifelines.get(&id).context("the job has ended")?;
-        let plan = Commission::Broadcast(Box::new(launch::broadcast(node, account, caller.link())));
-        self.steps.hand_over(&plan.to_file(&[])?, &[lifeline.as_fd(), caller.socket.as_fd()])
     }
 }

@@ -3,7 +3,6 @@
 mod guests;
 
 use std::collections::HashMap;
-use std::io::{PipeReader, PipeWriter};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -23,7 +22,7 @@ use super::door::Caller;
 use super::log::{log_end, log_start};
 use crate::helper::Helper;
 use crate::keeper::Keeper;
-use crate::launch::plan::{Account, Commission};
+use crate::launch::plan::Account;
 use crate::launch::{self, Accounts};
 use crate::machine::{Allegiance, History, Progress, Start};
 use crate::node::Node;
@@ -54,8 +53,6 @@ struct Pending {
 enum Done {
     /// A step can start, as its user is known.
     LookedUp(Box<Pending>, anyhow::Result<Account>),
-    /// So can a broadcast.
-    LookedUpForFiles(AttemptId, Box<Caller>, anyhow::Result<Account>),
     Unserved(Box<Caller>, String),
     /// A task's control pipe has closed.
     Exited(AttemptId, Task),
@@ -72,8 +69,6 @@ pub struct Runner {
     hooks: Keeper,
     accounts: Accounts,
     remotes: HashMap<(AttemptId, Task), Arc<AsyncFd<Remote>>>,
-    /// For each job that has had files broadcast, a pipe whose closing ends those still under way.
-    lifelines: HashMap<AttemptId, (PipeReader, PipeWriter)>,
     background: JoinSet<Done>,
 }
 
@@ -87,18 +82,9 @@ impl Runner {
         identity.write(spool.root())?;
         let found = spool.scan()?;
         let (steps, hooks) = (Keeper::new(Helper::StepKeeper), Keeper::new(Helper::HookKeeper));
-        let (accounts, remotes, lifelines, background) = Default::default();
-        let mut runner = Self {
-            spool,
-            identity,
-            owes_incarnation: false,
-            steps,
-            hooks,
-            accounts,
-            remotes,
-            lifelines,
-            background,
-        };
+        let (accounts, remotes, background) = Default::default();
+        let mut runner =
+            Self { spool, identity, owes_incarnation: false, steps, hooks, accounts, remotes, background };
         let mut held = Vec::new();
         for mut attempt in found {
             for task in attempt.history.running() {
@@ -181,11 +167,11 @@ impl Runner {
         Ok(())
     }
 
-    /// `caller` is the srun whose step it is.
+    /// `caller` is the srun or sbcast whose task it is.
     pub fn start(&mut self, node: &Node, start: Start, caller: Option<Caller>) {
         let (id, task) = (start.grant.attempt, start.task);
         debug!("job {id}: starting {task}");
-        let needs_account = task == Task::BATCH || task.is_linked();
+        let needs_account = task == Task::BATCH || task.has_caller();
         if let Some(Err(error)) = needs_account.then(|| may_become(&start.grant.owner)) {
             let end = TaskEnd::now(StepOutcome::JobFault(error.to_string()));
             return self.give_up((id, task, end), caller, &error);
@@ -237,17 +223,12 @@ impl Runner {
                 launch::plan(node, &start, account, link, self.spool.folder(id), &self.identity.cgroup_name)?;
             let script = start.launch.as_ref().map_or(&[][..], |launch| &launch.script);
             let fds = fds.iter().map(AsFd::as_fd).chain(caller.as_ref().map(|caller| caller.socket.as_fd()));
-            keeper.hand_over(&Commission::Task(Box::new(plan)).to_file(script)?, &fds.collect::<Vec<_>>())
+            keeper.hand_over(&plan.to_file(script)?, &fds.collect::<Vec<_>>())
         });
         if let Err(error) = handed {
             self.remotes.remove(&(id, task));
             self.give_up((id, task, TaskEnd::node_fault(&error)), caller, &error);
         }
-    }
-
-    pub fn erase(&mut self, id: AttemptId) -> anyhow::Result<()> {
-        self.lifelines.remove(&id);
-        self.spool.folder(id).erase()
     }
 
     pub fn tell(&self, id: AttemptId, task: Task, order: Order) {
@@ -265,12 +246,6 @@ impl Runner {
                     account.iter().for_each(|account| log_start(&pending.start, account));
                     self.hand_over(node, *pending, account.map(Some));
                     continue;
-                }
-                Done::LookedUpForFiles(id, caller, account) => {
-                    match account.and_then(|account| self.hand_over_files(node, id, &caller, account)) {
-                        Ok(()) => continue,
-                        Err(error) => return Ok(News::Unserved(caller, format!("{error:#}"))),
-                    }
                 }
                 Done::Unserved(caller, why) => return Ok(News::Unserved(caller, why)),
                 Done::Exited(id, task) => match self.collect(id, task) {

@@ -106,6 +106,9 @@ fn constant(text: *const c_char) -> String {
     if text.is_null() {
         return String::new();
     }
+    if text.is_null() {
+        return String::new();
+    }
     // SAFETY: both callers pass what a function of the library returned as a C string.
     unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned()
 }

@@ -34,6 +34,13 @@ impl Inlet {
         }
     }
 
+    pub fn drop_orphaned(&mut self) {
+        if self.waiting.front().is_some_and(|piece| piece.is_orphaned()) {
+            self.written = 0;
+        }
+        self.waiting.retain(|piece| !piece.is_orphaned());
+    }
+
     /// Once what waits has been written.
     pub fn close(&mut self) {
         self.is_closing = true;

@@ -178,6 +178,11 @@ impl Streams {
         }
     }
 
+    /// What the tasks have had no room for, from commands that have gone.
+    pub fn drop_orphaned_input(&mut self) {
+        self.inlets.iter_mut().for_each(Inlet::drop_orphaned);
+    }
+
     pub fn feed(&mut self) {
         self.inlets.retain_mut(Inlet::feed);
     }

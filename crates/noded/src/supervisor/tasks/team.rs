@@ -15,7 +15,7 @@ use super::cannot_start;
 use super::child::Child;
 use super::scribe::{Scribe, Transcript};
 use super::streams::Streams;
-use crate::launch::plan::{Plan, ProcessPlan, TasksPlan};
+use crate::launch::plan::{Account, Plan, ProcessPlan, TasksPlan};
 use crate::launch::tasks::TaskSetup;
 use crate::mpi;
 use crate::supervisor::channel::{Channel, Fault};
@@ -143,6 +143,10 @@ impl Team {
         self.mpi = mpi::Server::start(&setup, enter).map_err(|error| Fault::Job(format!("{error:#}")))?;
         self.mpi.iter().for_each(|server| crew.add_helper(server.pid()));
         Ok(())
+    }
+
+    pub fn account(&self) -> &Account {
+        &self.process.account
     }
 
     pub fn channel(&self) -> Option<BorrowedFd<'_>> {

@@ -10,18 +10,21 @@ use sluice_model::signal::{ExitStatus, Signal};
 
 use super::audience::Audience;
 use super::lobby::Lobby;
+use super::scribe::Scribe;
 use super::team::Team;
 use super::{Ending, is_fatal};
 use crate::descriptors::{Interests, Ready};
 use crate::launch::plan::Plan;
-use crate::processes;
 use crate::spool::Inbox;
 use crate::supervisor::crew::{Crew, cancellation};
 use crate::supervisor::visitors::Wish;
 use crate::supervisor::{after, user};
+use crate::{mpi, processes};
 
 /// How long the MPI server has for its last words.
 const MPI_LIMIT: Duration = Duration::from_secs(2);
+/// How long the removal of PMIx's folder may hold up the step's result.
+const MPI_FOLDER_LIMIT: Duration = Duration::from_secs(5);
 /// How long a cancelled step waits for its labelled output to be written.
 const SCRIBE_LIMIT: Duration = Duration::from_secs(5);
 /// Under `--oom-kill-step`: the kernel's victim need not be a task, whose end would be heard of.
@@ -75,6 +78,8 @@ impl Watch<'_> {
             self.crew.conclude(outcome, self.position, |text| complain(&self.team, self.audience, text));
         self.team.streams.drain(self.audience);
         self.await_scribe();
+        self.hear_scribe();
+        self.remove_mpi_folder();
         let last =
             self.team.fault.take().map_or(FromNode::Done, |fault| FromNode::Failed(fault.text().into()));
         Ending { end, last, is_urgent: self.mood.is_cancelled }
@@ -88,8 +93,22 @@ impl Watch<'_> {
         self.team.mpi.iter().for_each(|server| self.crew.dismiss_helper(server.pid()));
     }
 
+    /// As the user, who chose what is in it.
+    fn remove_mpi_folder(&self) {
+        let Some(folder) = self.team.mpi.as_ref().and_then(mpi::Server::folder) else { return };
+        let remove = || _ = std::fs::remove_dir_all(folder);
+        processes::signal(user::do_as(self.team.account(), &[], MPI_FOLDER_LIMIT, remove), Signal::KILL);
+    }
+
+    /// Not into the step's error file, which may be the one that takes nothing.
+    fn hear_scribe(&mut self) {
+        if let Some(text) = self.team.scribe.as_mut().and_then(Scribe::listen) {
+            self.audience.tell(FromNode::Notice(user::complaint(&format!("{}: {text}", self.plan.node))));
+        }
+    }
+
     fn await_scribe(&mut self) {
-        let Some(scribe) = &mut self.team.scribe else { return };
+        let Some(scribe) = &self.team.scribe else { return };
         scribe.release();
         self.crew.reap();
         let (pid, mut deadline) = (scribe.pid, None);
@@ -105,11 +124,17 @@ impl Watch<'_> {
     fn turn(&mut self, deadline: Option<Instant>) {
         self.team.streams.feed();
         self.audience.flush();
+        if self.audience.visitors.take_departure() {
+            self.team.streams.drop_orphaned_input();
+        }
         self.notice_abandonment();
         let ready = self.wait(deadline);
         self.team.streams.relay(&ready, self.audience);
         let ended = if ready.has(&self.crew) { self.crew.reap() } else { Vec::new() };
         self.team.listen();
+        if self.team.scribe.as_ref().and_then(Scribe::fd).is_some_and(|fd| ready.has(fd)) {
+            self.hear_scribe();
+        }
         for (pid, exit) in ended {
             self.team.note_end(pid, exit).into_iter().for_each(|rank| self.task_ended(rank, exit));
         }
@@ -128,7 +153,9 @@ impl Watch<'_> {
 
     fn wait(&self, deadline: Option<Instant>) -> Ready {
         let mut interests = Interests::default();
-        for fd in [self.inbox.as_fd(), self.crew.as_fd()].into_iter().chain(self.team.channel()) {
+        let scribe = self.team.scribe.as_ref().and_then(Scribe::fd);
+        for fd in [self.inbox.as_fd(), self.crew.as_fd()].into_iter().chain(self.team.channel()).chain(scribe)
+        {
             interests.add(fd, true, false);
         }
         self.audience.watch(&mut interests);
