@@ -21,6 +21,9 @@ pub fn tests() -> Vec<Test> {
         output_that_cannot_be_written_is_a_failure,
         one_interrupt_lists_the_tasks_and_two_end_them,
         a_cancelled_scripts_tasks_get_their_time_to_end,
+        output_that_comes_late_in_a_cancellation_is_kept,
+        without_the_controller_a_terminated_srun_spares_its_tasks,
+        nohup_and_ignored_signals_spare_a_queued_job,
         the_last_line_names_the_rank_that_failed_first,
         a_dead_supervisor_ends_the_step_and_names_its_node,
         a_node_that_is_set_down_is_named,
@@ -154,6 +157,45 @@ fn a_cancelled_scripts_tasks_get_their_time_to_end() {
     cluster.await_output("cat term.?; grep -c 'Job step aborted' log", "got\ngot\n1");
     cluster.run("touch go");
     assert_eq!(["end.0", "end.1"].map(|file| cluster.await_file(file)), ["saved"; 2]);
+}
+
+fn output_that_comes_late_in_a_cancellation_is_kept() {
+    let cluster = Cluster::setup().conf("KillWait=200").start();
+    // Each pause is longer than srun waits for a reader that has stalled.
+    let worker =
+        "trap 'sleep 2; echo one; sleep 2; echo two; exit' TERM; echo up >up; while :; do sleep 0.1; done";
+    fs::write(cluster.path("worker"), worker).unwrap();
+    let job = cluster.submit("-o log --wrap \"srun sh -c 'sh worker; true'; true\"");
+    cluster.await_file("up");
+    cluster.run(&format!("scancel {job}"));
+    cluster.await_output("grep -xE 'one|two' log", "one\ntwo");
+}
+
+fn without_the_controller_a_terminated_srun_spares_its_tasks() {
+    let cluster = Cluster::setup().conf("KillWait=200").start();
+    cluster.run("salloc --no-shell");
+    let task = format!("trap 'echo got >term; exit 0' TERM; {WAITING_TASK}");
+    let mut srun =
+        cluster.command("srun").args(["--jobid=1", "sh", "-c", &task]).stderr(Stdio::null()).spawn().unwrap();
+    cluster.await_file("up.0");
+    cluster.signal("ctld", Signal::SIGSTOP);
+    kill(Pid::from_raw(srun.id() as i32), Signal::SIGTERM).unwrap();
+    assert_eq!(cluster.await_file("term"), "got");
+    cluster.signal("ctld", Signal::SIGCONT);
+    assert!(srun.wait().unwrap().success());
+}
+
+fn nohup_and_ignored_signals_spare_a_queued_job() {
+    let cluster = Cluster::start();
+    let commands = [("nohup srun", "HUP"), ("nohup salloc", "HUP"), ("srun --ignore-signals=TERM", "TERM")];
+    for ((command, signal), job) in commands.into_iter().zip(1..) {
+        let script = format!(
+            "{command} --hold sh -c 'echo up >up.{job}; until [ -e go.{job} ]; do sleep 0.1; done; exit 4' 2>said.{job} &
+             until grep -q queued said.{job}; do sleep 0.1; done; kill -{signal} $!; scontrol release {job}
+             until [ -s up.{job} ]; do sleep 0.1; done; kill -{signal} $!; touch go.{job}; wait $!"
+        );
+        assert_eq!(cluster.attempt(&script).status, Some(4), "{command}");
+    }
 }
 
 fn the_last_line_names_the_rank_that_failed_first() {

@@ -21,6 +21,7 @@ mod scontrol;
 mod sdiag;
 mod session;
 mod show;
+mod signals;
 mod sinfo;
 mod squeue;
 mod srun;

@@ -2,7 +2,10 @@
 
 use std::io::{self, Write};
 use std::net::{TcpListener, TcpStream};
+use std::os::fd::AsRawFd;
+use std::time::Duration;
 
+use nix::libc;
 use sluice_model::access::Role;
 use sluice_model::allocation::NodeShare;
 use sluice_model::ids::{StepId, StoreId, Uid};
@@ -107,6 +110,50 @@ fn messages_cross_whole_and_the_last_comes_before_the_close() {
     drop(node);
     let (messages, end) = until_closed(&mut client);
     assert_eq!((messages, end.kind()), (vec![FromNode::Done], io::ErrorKind::UnexpectedEof));
+}
+
+/// An established link, whose client has more to send than the sockets hold.
+fn backed_up_link() -> (ClientLink, NodeLink) {
+    let site = Site::new();
+    let dialer = site.dialer(Role::Controller);
+    let (mut client, _, socket) = call(&dialer, 0);
+    let mut node =
+        NodeLink::accept(socket, site.keys(Role::Compute, "n0").own_pem(), &dialer.permit().key).unwrap();
+    client.send(&ToNode::Measure);
+    deliver(&mut client, &mut node).unwrap();
+    client.send(&ToNode::Input(vec![0; 32 << 20].into()));
+    (client, node)
+}
+
+#[test]
+fn a_reader_that_has_stopped_is_not_silent() {
+    let (mut client, _node) = backed_up_link();
+    // Long enough for the window to close and be probed.
+    for _ in 0..20 {
+        client.flush().unwrap();
+        assert!(client.wants_write() && !client.is_silent(Duration::from_millis(500)));
+        std::thread::sleep(Duration::from_millis(100));
+    }
+}
+
+#[test]
+fn a_host_that_drops_every_packet_is_silent() {
+    let (mut client, node) = backed_up_link();
+    let mut drop_all = libc::sock_filter { code: (libc::BPF_RET | libc::BPF_K) as u16, jt: 0, jf: 0, k: 0 };
+    let (program, length) =
+        (libc::sock_fprog { len: 1, filter: &mut drop_all }, size_of::<libc::sock_fprog>());
+    let (socket, program) = (node.socket().as_raw_fd(), std::ptr::from_ref(&program).cast());
+    // SAFETY: the program and its one instruction outlive the call, which copies them.
+    assert_eq!(
+        unsafe { libc::setsockopt(socket, libc::SOL_SOCKET, libc::SO_ATTACH_FILTER, program, length as u32) },
+        0
+    );
+    client.flush().unwrap();
+    let is_noticed = (0..600).any(|_| {
+        std::thread::sleep(Duration::from_millis(100));
+        client.is_silent(Duration::from_millis(500))
+    });
+    assert!(is_noticed);
 }
 
 #[test]

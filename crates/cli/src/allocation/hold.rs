@@ -1,13 +1,13 @@
 //! Asks for an allocation without a script, waits for it, and gives it up, in the words of srun or salloc.
 
 use std::fmt::Display;
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use nix::sys::signal::{SigSet, SigmaskHow, Signal};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::signal::Signal;
 use sluice_model::ids::JobId;
 use sluice_model::interactive::{JobNews, JobOver, Release, RunningJobs};
 use sluice_model::job::JobState;
@@ -24,6 +24,7 @@ use super::feed::{Feed, Followed};
 use crate::links::wait_readable;
 use crate::options::Options;
 use crate::session::{self, Cluster};
+use crate::signals::{self, Signals};
 
 /// Each of these cancels a job that is waiting.
 pub const INTERRUPTS: [Signal; 6] =
@@ -122,26 +123,26 @@ impl Asker {
     }
 
     /// Submits the components and waits until they run. If they never will, the user has been told why, and
-    /// the inner error is the status to exit with.
+    /// the inner error is the status to exit with. `catch` is called once there is a job to cancel.
     pub fn acquire(
         self,
         cluster: &mut Cluster,
         mut components: Vec<Submission>,
-    ) -> Result<Result<Held, ExitCode>> {
+        catch: impl FnOnce() -> io::Result<Signals>,
+    ) -> Result<Result<(Held, Signals), ExitCode>> {
         components.iter_mut().for_each(|component| component.spec.holder = Some(self.holder));
         let submitted = super::submit(cluster, components)?;
-        let (job, interrupts) = (submitted.job, SigSet::from_iter(INTERRUPTS));
-        let mask = interrupts.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+        let (job, signals) = (submitted.job, catch()?);
         submitted.warnings.iter().for_each(|warning| self.say(format_args!("warning: {warning}")));
-        let waited = Feed::follow(self.name(), Attendance(job)).and_then(|feed| {
-            let signals = SignalFd::with_flags(&interrupts, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
-            Ok((self.wait(job, &feed, &signals)?, feed))
-        });
-        // From here a second Ctrl-C ends the command, should the controller be away.
-        mask.thread_set_mask()?;
-        let mut cancel = || release(cluster, Release { job, exit: ExitStatus::SUCCESS, interrupted: true });
+        let waited = Feed::follow(self.name(), Attendance(job))
+            .and_then(|feed| Ok((self.wait(job, &feed, &signals)?, feed)));
+        let mut cancel = || {
+            // From here a second Ctrl-C ends the command, should the controller be away.
+            signals.allow(signals::ENDING);
+            release(cluster, Release { job, exit: ExitStatus::SUCCESS, interrupted: true })
+        };
         match waited {
-            Ok((Outcome::Started(jobs), feed)) => Ok(Ok(Held { job, jobs, feed })),
+            Ok((Outcome::Started(jobs), feed)) => Ok(Ok((Held { job, jobs, feed }, signals))),
             Ok((Outcome::Ended(over), _)) => {
                 match over.state {
                     JobState::Cancelled => self.say("Job has been cancelled"),
@@ -170,12 +171,12 @@ impl Asker {
         self.say(format_args!("Job allocation {job} has been revoked{stop}"));
     }
 
-    fn wait(self, job: JobId, feed: &Feed<JobNews>, signals: &SignalFd) -> Result<Outcome> {
+    fn wait(self, job: JobId, feed: &Feed<JobNews>, signals: &Signals) -> Result<Outcome> {
         let deadline = self.patience.map(|patience| Instant::now() + patience);
         let (mut queued_for, mut has_queued) = (None, false);
         loop {
             wait_readable(&[feed.as_fd(), signals.as_fd()], deadline.filter(|_| queued_for.is_some()))?;
-            if signals.read_signal()?.is_some() {
+            if signals.take_fatal().is_some() {
                 return Ok(Outcome::Interrupted);
             }
             let mut arrived = feed.take().into_iter();

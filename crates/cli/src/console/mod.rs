@@ -3,7 +3,6 @@
 //! Files are read and written on threads, so the poll loop never blocks on one. A node hears that its output
 //! was taken only once that is written, and input is read only when every node has room for it.
 
-pub mod signals;
 mod sink;
 mod source;
 mod terminal;
@@ -22,6 +21,7 @@ use self::sink::{Receipt, Sink};
 use self::source::Source;
 pub use self::terminal::UserTerminal;
 use crate::links::{Links, Mailbox};
+use crate::signals;
 
 /// The command's own standard error.
 const OWN_SINK: usize = 0;
@@ -55,7 +55,7 @@ pub struct Console {
     tasks: u32,
     /// Pieces that the sinks have not written yet.
     unwritten: usize,
-    last_written: Instant,
+    last_progress: Instant,
     progress: Mailbox<Progress>,
     /// With the peer that has the other end.
     terminal: Option<(UserTerminal, u32)>,
@@ -75,7 +75,7 @@ impl Console {
             peers: vec![Wiring::default(); links.peers().len()],
             tasks: links.permit().task_count(),
             unwritten: 0,
-            last_written: Instant::now(),
+            last_progress: Instant::now(),
             progress,
             terminal: None,
         })
@@ -133,10 +133,10 @@ impl Console {
     }
 
     pub fn show(&mut self, peer: u32, Output { rank, stream, data }: Output) {
+        self.count_piece();
         let wiring = self.peers[peer as usize];
         let sink = &mut self.sinks[if stream == Stream::Output { wiring.output } else { wiring.error }];
         let receipt = Some((peer, data.len() as u32));
-        self.unwritten += 1;
         if wiring.is_labelled {
             sink.write_labelled(&data, rank, self.tasks, receipt);
         } else {
@@ -147,7 +147,7 @@ impl Console {
     /// A line on standard error, after the tasks' output so far.
     pub fn say(&mut self, line: impl Display) {
         let is_raw = self.terminal.as_ref().is_some_and(|(terminal, _)| terminal.is_raw());
-        self.unwritten += 1;
+        self.count_piece();
         self.sinks[OWN_SINK].write(format!("{line}{}", if is_raw { "\r\n" } else { "\n" }).into(), None);
     }
 
@@ -177,7 +177,7 @@ impl Console {
         for progress in self.progress.take() {
             match progress {
                 Progress::Written(receipt, outcome) => {
-                    (self.unwritten, self.last_written) = (self.unwritten - 1, Instant::now());
+                    (self.unwritten, self.last_progress) = (self.unwritten - 1, Instant::now());
                     receipt
                         .into_iter()
                         .for_each(|(peer, count)| links.send(peer, &ToNode::OutputTaken(count)));
@@ -199,20 +199,30 @@ impl Console {
         let message = if count == 0 { ToNode::EndOfInput } else { ToNode::Input(chunk) };
         for peer in &source.readers {
             self.peers[*peer as usize].input_bytes += count;
-            links.send(*peer, &message);
         }
+        links.send_to_each(source.readers.iter().copied(), &message);
     }
 
     /// Ends the labelled lines that their tasks left open.
     pub fn end_lines(&mut self) {
-        for sink in self.sinks.iter_mut().filter(|sink| sink.has_open_line()) {
-            self.unwritten += 1;
-            sink.write(Bytes::new(), None);
+        for sink in 0..self.sinks.len() {
+            if self.sinks[sink].has_open_line() {
+                self.count_piece();
+                self.sinks[sink].write(Bytes::new(), None);
+            }
         }
     }
 
-    pub fn last_written(&self) -> Instant {
-        self.last_written
+    fn count_piece(&mut self) {
+        if self.is_drained() {
+            self.last_progress = Instant::now();
+        }
+        self.unwritten += 1;
+    }
+
+    /// When a piece was last written, or found none before it. So a quiet spell is no stall.
+    pub fn last_progress(&self) -> Instant {
+        self.last_progress
     }
 
     pub fn is_drained(&self) -> bool {

@@ -10,12 +10,19 @@ use super::{Event, Links, State, interest, socket};
 /// How long a node is tried for: enough for its agent to restart.
 const RETRY_WINDOW: Duration = Duration::from_secs(30);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+const SILENCE_CHECKS: u32 = 4;
 
 impl Links {
     fn set_alarm(&mut self, peer: u32, after: Duration) {
         let when = Instant::now() + after;
         self.peers[peer as usize].alarm = Some(when);
         self.alarms.insert((when, peer));
+    }
+
+    pub(super) fn listen_for_silence(&mut self, peer: u32) {
+        if !self.silence.is_zero() {
+            self.set_alarm(peer, self.silence / SILENCE_CHECKS);
+        }
     }
 
     pub(super) fn ring_alarms(&mut self) {
@@ -26,7 +33,13 @@ impl Links {
                 State::Greeting(link) if link.socket().peer_addr().is_err() => {
                     self.fail(peer, &ErrorKind::TimedOut.into());
                 }
-                _ => {}
+                State::Greeting(link) | State::Open(link)
+                    if !self.silence.is_zero() && link.is_silent(self.silence) =>
+                {
+                    let why = format!("no answer for {} s", self.silence.as_secs());
+                    self.fail(peer, &io::Error::new(ErrorKind::TimedOut, why));
+                }
+                _ => self.listen_for_silence(peer),
             }
         }
     }

@@ -23,7 +23,7 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use sluice_model::launch_settings::LaunchSettings;
 use sluice_model::link::{FromNode, ToNode};
 use sluice_model::step::Permit;
-use sluice_rpc::link::{ClientLink, Dialer};
+use sluice_rpc::link::{ClientLink, Dialer, Frame};
 
 pub use self::mailbox::{Mailbox, Poster};
 use self::socket::RaisedLimit;
@@ -167,24 +167,32 @@ impl Links {
     }
 
     /// Queues a message for the next wait. One for a closed link is dropped.
-    pub fn send(&mut self, number: u32, message: &ToNode) {
-        let Some(peer) = self.peers.get_mut(number as usize) else { return };
-        match &mut peer.state {
-            State::Closed => {}
-            State::Open(link) => {
-                link.send(message);
-                self.unflushed.insert(number);
-            }
-            State::Unused => {
-                peer.held.push(message.clone());
-                self.enter(number, State::Queued);
-            }
-            _ => peer.held.push(message.clone()),
-        }
+    pub fn send(&mut self, peer: u32, message: &ToNode) {
+        self.send_to_each([peer], message);
     }
 
     pub fn send_to_all(&mut self, message: &ToNode) {
-        self.peers().for_each(|peer| self.send(peer, message));
+        self.send_to_each(self.peers(), message);
+    }
+
+    /// The peers share one copy of it, which matters for a collective that holds a part from each of them.
+    pub fn send_to_each(&mut self, peers: impl IntoIterator<Item = u32>, message: &ToNode) {
+        let mut frame = None;
+        for number in peers {
+            let Some(peer) = self.peers.get_mut(number as usize) else { continue };
+            match &mut peer.state {
+                State::Closed => {}
+                State::Open(link) => {
+                    link.send_frame(frame.get_or_insert_with(|| Frame::new(message)));
+                    self.unflushed.insert(number);
+                }
+                State::Unused => {
+                    peer.held.push(message.clone());
+                    self.enter(number, State::Queued);
+                }
+                _ => peer.held.push(message.clone()),
+            }
+        }
     }
 
     /// Drops the link, with no event.
@@ -259,6 +267,7 @@ impl Links {
         if let State::Greeting(mut link) = self.enter(peer, State::Pausing) {
             mem::take(&mut self.peers[peer as usize].held).iter().for_each(|message| link.send(message));
             self.enter(peer, State::Open(link));
+            self.listen_for_silence(peer);
         }
     }
 

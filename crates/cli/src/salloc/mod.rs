@@ -55,8 +55,8 @@ fn run(typed: Vec<Options>, submit_line: &str) -> Result<ExitCode> {
     cluster.select(options.value("clusters"))?;
 
     let asked = Instant::now();
-    let held = match asker.acquire(&mut cluster, submissions)? {
-        Ok(held) => held,
+    let (held, signals) = match asker.acquire(&mut cluster, submissions, watch::catch_signals)? {
+        Ok(acquired) => acquired,
         Err(status) => return Ok(status),
     };
     asker.say(format_args!("Granted job allocation {}", held.job));
@@ -67,7 +67,7 @@ fn run(typed: Vec<Options>, submit_line: &str) -> Result<ExitCode> {
     if holder == Holder::Nobody {
         return Ok(ExitCode::SUCCESS);
     }
-    watch::run(&mut cluster, asker, held, command, on_revocation)
+    watch::run(&mut cluster, asker, held, &signals, command, on_revocation)
 }
 
 fn submissions(

@@ -1,13 +1,13 @@
 //! Runs the command, and follows it and the allocation until it ends.
 
+use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use nix::errno::Errno;
-use nix::sys::signal::{self, SigHandler, SigSet, SigmaskHow};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::signal::{self, SigHandler, SigSet};
 use nix::unistd::Pid;
 use sluice_model::interactive::{JobNews, JobOver, Release};
 use sluice_model::job::JobState;
@@ -19,6 +19,7 @@ use super::terminal::Terminal;
 use crate::allocation::hold::{self, Asker, Held, INTERRUPTS};
 use crate::links::wait_readable;
 use crate::session::{self, Cluster};
+use crate::signals::Signals;
 
 const FAILURE: ExitStatus = ExitStatus { code: 1, signal: 0 };
 /// As in Slurm, a command that one of these ends has not failed.
@@ -37,23 +38,25 @@ enum End {
     HungUp,
 }
 
+pub fn catch_signals() -> io::Result<Signals> {
+    Signals::new(&[&INTERRUPTS[..], &[signal::SIGCHLD]].concat(), SigSet::empty())
+}
+
 pub fn run(
     cluster: &mut Cluster,
     asker: Asker,
     held: Held,
+    signals: &Signals,
     command: UserCommand,
     on_revocation: Option<Signal>,
 ) -> Result<ExitCode> {
     // SAFETY: this installs no handler. An inherited SIG_IGN would lose the command's status.
     unsafe { signal::signal(signal::SIGCHLD, SigHandler::SigDfl) }?;
-    let taken = SigSet::from_iter(INTERRUPTS) | signal::SIGCHLD;
-    let mask = taken.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
-    let signals = SignalFd::with_flags(&taken, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
     let terminal = Terminal::in_foreground();
     let mut watch = Watch { asker, held, terminal, on_revocation, is_revoked: false };
 
-    let child = command.spawn(&watch.held.jobs.components, mask);
-    let end = child.and_then(|child| watch.follow(Pid::from_raw(child.id().cast_signed()), &signals));
+    let child = command.spawn(&watch.held.jobs.components, signals.found_mask);
+    let end = child.and_then(|child| watch.follow(Pid::from_raw(child.id().cast_signed()), signals));
     let end = end.unwrap_or_else(|failure| {
         session::error(NAME, format_args!("{failure:#}"));
         End::Command(FAILURE)
@@ -66,22 +69,25 @@ pub fn run(
     if !watch.is_revoked {
         asker.say(format_args!("Relinquishing job allocation {}", watch.held.job));
         // Ctrl-C may end the wait for a controller that is away, which then finds the holder gone.
-        while signals.read_signal()?.is_some() {}
-        SigSet::from(signal::SIGINT).thread_unblock()?;
-        hold::release(cluster, Release { job: watch.held.job, exit, interrupted: false })?;
+        signals.allow(&[signal::SIGINT]);
+        if let Err(failure) =
+            hold::release(cluster, Release { job: watch.held.job, exit, interrupted: false })
+        {
+            session::error(NAME, format_args!("{failure:#}"));
+        }
     }
     Ok(ExitCode::from(status))
 }
 
 impl Watch {
-    fn follow(&mut self, command: Pid, signals: &SignalFd) -> Result<End> {
+    fn follow(&mut self, command: Pid, signals: &Signals) -> Result<End> {
         loop {
             wait_readable(&[self.held.as_fd(), signals.as_fd()], None)?;
             for news in self.held.news() {
                 self.hear(news, command);
             }
-            while let Some(received) = signals.read_signal()? {
-                match received.ssi_signo.cast_signed() {
+            for received in signals.take() {
+                match received as i32 {
                     libc::SIGTERM => send(command, libc::SIGTERM),
                     libc::SIGHUP => {
                         send(command, libc::SIGHUP);

@@ -14,11 +14,11 @@ use sluice_model::link::{Attachment, FromNode, Stream, TaskEnded, ToNode};
 use sluice_model::step::{Permit, Purpose};
 
 use crate::allocation::chosen_status;
-use crate::console::signals::{self, Signals};
 use crate::console::{Console, Trouble, UserTerminal, duplicate};
 use crate::links::{Event, Links};
 use crate::options::{OptionSpec, Options, Syntax};
 use crate::session::{self, Cluster};
+use crate::signals::{self, Signals};
 use crate::srun::tasks::Fate;
 
 const SYNTAX: Syntax = Syntax {
@@ -77,7 +77,7 @@ fn run(options: &Options) -> Result<ExitCode> {
             "the step has no task {rank}"
         );
     }
-    let signals = Signals::new(SigSet::empty())?;
+    let signals = Signals::new(signals::OF_CONSOLE, SigSet::empty())?;
     Attached::new(links, filters, options)?.follow(&signals)
 }
 

@@ -67,7 +67,7 @@ fn run(options: Options) -> Result<ExitCode> {
 
     let destination = Path::new(settings.broadcast_folder.as_deref().unwrap_or(".")).join(destination);
     let transfer = read(&options, Transfer::new(source.into(), input::absolute(destination)?, &settings))?;
-    send(NAME, &mut cluster, &settings, &job, &transfer)?;
+    send(NAME, &mut cluster, &settings, &job, &transfer, None)?;
     Ok(ExitCode::SUCCESS)
 }
 

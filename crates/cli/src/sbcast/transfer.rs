@@ -6,11 +6,12 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs::File;
 use std::io::Read;
+use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use sluice_model::hostlist;
 use sluice_model::ids::JobRef;
 use sluice_model::launch_settings::LaunchSettings;
@@ -21,6 +22,7 @@ use sluice_model::time::Timestamp;
 use super::libraries;
 use crate::links::{Event, Links};
 use crate::session::{self, Cluster};
+use crate::signals::Signals;
 
 /// Enough for a node's agent to restart, or for a busy disk to catch up.
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(60);
@@ -68,13 +70,14 @@ pub fn library_folder(destination: &str) -> String {
     format!("{destination}_libs")
 }
 
-/// The error names each node that did not get everything, and why.
+/// The error names each node that did not get everything, and why. A command that catches `signals` passes them.
 pub fn send(
     command: &str,
     cluster: &mut Cluster,
     settings: &LaunchSettings,
     job: &JobRef,
     transfer: &Transfer,
+    signals: Option<&Signals>,
 ) -> Result<()> {
     let source = open(&transfer.source)?;
     let libraries =
@@ -89,8 +92,15 @@ pub fn send(
     let links = cluster.access(job, Purpose::Broadcast, settings);
     let links = links.map_err(|why| anyhow!("Slurm job {job} lookup error: {why:#}"))?;
     let peers = choose_peers(&links, job, transfer.nodes.as_deref())?;
-    let mut sender =
-        Sender { command, transfer, links, peers, unanswered: BTreeSet::new(), failures: BTreeMap::new() };
+    let mut sender = Sender {
+        command,
+        transfer,
+        signals,
+        links,
+        peers,
+        unanswered: BTreeSet::new(),
+        failures: BTreeMap::new(),
+    };
 
     sender.file(source, &transfer.source, transfer.destination.clone())?;
     if let Some(libraries) = libraries {
@@ -127,6 +137,7 @@ fn choose_peers(links: &Links, job: &JobRef, only: Option<&[String]>) -> Result<
 struct Sender<'a> {
     command: &'a str,
     transfer: &'a Transfer,
+    signals: Option<&'a Signals>,
     links: Links,
     /// Those that have not failed.
     peers: BTreeSet<u32>,
@@ -187,11 +198,15 @@ impl Sender<'_> {
 
     /// Returns once every node has taken the message, or has been dropped.
     fn pass(&mut self, message: &ToNode) -> Result<()> {
-        self.peers.iter().for_each(|peer| self.links.send(*peer, message));
+        self.links.send_to_each(self.peers.iter().copied(), message);
         let mut behind = self.peers.clone();
         let mut deadline = Instant::now() + self.transfer.patience;
         while !behind.is_empty() {
-            for (peer, event) in self.links.wait(&[], Some(deadline))?.events {
+            let turn = self.links.wait(self.signals.map(AsFd::as_fd).as_slice(), Some(deadline))?;
+            if let Some(signal) = self.signals.filter(|_| turn.readable[0]).and_then(Signals::take_fatal) {
+                bail!("interrupted by {signal}");
+            }
+            for (peer, event) in turn.events {
                 match event {
                     Event::Message(FromNode::FileWritten) => drop(self.unanswered.remove(&peer)),
                     Event::Message(FromNode::Failed(why)) | Event::Lost(why) => self.fail(peer, why),

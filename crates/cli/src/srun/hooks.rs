@@ -21,8 +21,14 @@ pub enum Hook {
 }
 
 impl Hook {
-    /// It gets the step's command as its arguments, and the step's `SLURM_` variables over srun's own.
-    pub fn run(self, options: &Options, settings: &LaunchSettings, environment: &Environment) -> Result<()> {
+    /// It gets the step's command as its arguments, and the step's `SLURM_` variables over srun's own. Says
+    /// whether there was one to run.
+    pub fn run(
+        self,
+        options: &Options,
+        settings: &LaunchSettings,
+        environment: &Environment,
+    ) -> Result<bool> {
         let (name, configured) = match self {
             Self::Prolog => ("prolog", &settings.srun_prolog),
             Self::Epilog => ("epilog", &settings.srun_epilog),
@@ -30,7 +36,7 @@ impl Hook {
         let program = options.value(name).or(configured.as_deref());
         let Some(program) = program.filter(|path| !path.is_empty() && !path.eq_ignore_ascii_case("none"))
         else {
-            return Ok(());
+            return Ok(false);
         };
         let of_step = environment.iter().filter(|(name, _)| name.starts_with(b"SLURM_"));
         let mut command = Command::new(program);
@@ -45,11 +51,11 @@ impl Hook {
             // As in Slurm: a host that lacks the site's program can still start steps.
             Err(why) => {
                 session::error(NAME, format_args!("cannot run the srun {name} {program}: {why}"));
-                return Ok(());
+                return Ok(false);
             }
         };
         match (self, status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1)) {
-            (_, 0) => Ok(()),
+            (_, 0) => Ok(true),
             (Self::Prolog, code) => bail!("srun prolog failed rc = {code}. Aborting step."),
             (Self::Epilog, code) => bail!("srun epilog failed status={code}"),
         }

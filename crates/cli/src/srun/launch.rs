@@ -49,7 +49,14 @@ pub fn run(
         let needs_port = part.launch.torch && torch::set_master(&mut environment, &part.options, permit);
         let mut launch = part.launch.clone();
         if let Some(broadcast) = &part.broadcast {
-            broadcast.send(cluster, &policy.settings, layout, &mut launch, &mut environment)?;
+            broadcast.send(
+                cluster,
+                &policy.settings,
+                layout,
+                &mut launch,
+                &mut environment,
+                sources.signals,
+            )?;
         }
         launch.context.environment = variables::entries(&environment, &launch.context.arguments)?;
         let ends =
@@ -60,7 +67,14 @@ pub fn run(
     let environment =
         std::mem::take(&mut ready.first_mut().context("the step was given no nodes")?.environment);
     let prepared = Prepared { launches, needs_port: ready.iter().any(|part| part.needs_port), terminal };
-    let outcome = Hook::Prolog.run(&parts[0].options, &policy.settings, &environment).and_then(|()| {
+    let outcome = Hook::Prolog.run(&parts[0].options, &policy.settings, &environment).and_then(|has_run| {
+        // A prolog or a copy may outlast the ticket.
+        let is_stale = has_run || parts.iter().any(|part| part.broadcast.is_some());
+        let dialer = if is_stale {
+            cluster.renew(dialer).context("the step can no longer be launched")?
+        } else {
+            dialer
+        };
         let (title, links) = (title(dialer.permit()), Links::new(dialer, &policy.settings)?);
         let console = connect(&links, ready)?;
         Step::start(policy, title, links, console, prepared).follow(sources)

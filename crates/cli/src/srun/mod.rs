@@ -40,9 +40,9 @@ use crate::allocation::components::{self, Operands};
 use crate::allocation::hold::{self, Asker, Held};
 use crate::allocation::{self, chosen_status, job};
 use crate::console::UserTerminal;
-use crate::console::signals::Signals;
 use crate::options::Options;
 use crate::session::{self, Cluster};
+use crate::signals::{self, Signals};
 
 const NAME: &str = SYNTAX.name;
 
@@ -102,7 +102,7 @@ fn run(mut typed: Vec<Options>, submit_line: String) -> Result<ExitCode> {
         return srun.run_alone(whole.has("test-only"));
     }
     let asks = srun.parts.iter().zip(jobs).map(|(part, job)| part.ask_in(job)).collect::<Result<_>>()?;
-    let signals = Signals::new(srun.policy.ignored)?;
+    let signals = Signals::new(signals::OF_CONSOLE, srun.policy.ignored)?;
     srun.run_step(asks, &signals, None).map(conclude)
 }
 
@@ -180,16 +180,16 @@ impl Srun {
             return allocation::forecast(NAME, &mut self.cluster, &components);
         }
         let asker = Asker { holder: Holder::Srun, quiet: self.policy.quiet, patience: self.patience.take() };
-        let mut held = match asker.acquire(&mut self.cluster, components)? {
-            Ok(held) => held,
+        let catch = || Signals::new(signals::OF_CONSOLE, self.policy.ignored);
+        let (mut held, signals) = match asker.acquire(&mut self.cluster, components, catch)? {
+            Ok(acquired) => acquired,
             Err(status) => return Ok(status),
         };
-        let signals = Signals::new(self.policy.ignored)?;
         let asks = self.parts.iter().zip(&held.jobs.components).map(|(part, job)| part.ask_of(job));
         let outcome =
             asks.collect::<Result<_>>().and_then(|asks| self.run_step(asks, &signals, Some(&mut held)));
         // Should the controller be away, the user can now end the wait for it.
-        drop(signals);
+        signals.allow(signals::ENDING);
         let (exit, interrupted) = match &outcome {
             Ok(Outcome { interrupted: true, .. }) => (Fate::SUCCESS.exit(), true),
             Ok(outcome) => (outcome.fate.exit(), false),

@@ -18,6 +18,7 @@ use crate::input;
 use crate::options::Options;
 use crate::sbcast::{self, Transfer};
 use crate::session::Cluster;
+use crate::signals::Signals;
 
 const LIBRARY_PATH: &[u8] = b"LD_LIBRARY_PATH";
 
@@ -74,6 +75,7 @@ impl Broadcast {
         layout: &StepLayout,
         launch: &mut TaskLaunch,
         environment: &mut Environment,
+        signals: &Signals,
     ) -> Result<()> {
         let mut transfer = self.0.clone();
         if transfer.destination.ends_with('/') {
@@ -81,7 +83,8 @@ impl Broadcast {
         }
         transfer.nodes = Some(layout.shares.iter().map(|share| share.share.node.clone()).collect());
         let job = JobRef { id: layout.attempt.job, tasks: None, step: None, component: None };
-        sbcast::send(NAME, cluster, settings, &job, &transfer).context("Failed to broadcast the program")?;
+        sbcast::send(NAME, cluster, settings, &job, &transfer, Some(signals))
+            .context("Failed to broadcast the program")?;
         if transfer.libraries {
             let folder = sbcast::library_folder(&transfer.destination).into_bytes();
             let folders: Vec<_> = [folder].into_iter().chain(environment.remove(LIBRARY_PATH)).collect();

@@ -15,9 +15,9 @@ use tonic::{Response, Status, Streaming};
 use super::NAME;
 use crate::allocation::feed::{Feed, Followed};
 use crate::allocation::job;
-use crate::console::signals::{self, Signals};
 use crate::links::wait_readable;
 use crate::session;
+use crate::signals::Signals;
 
 /// Steps often queue behind each other on purpose, so a short wait goes unmentioned.
 const QUIET_WAIT: Duration = Duration::from_secs(10);
@@ -73,12 +73,8 @@ pub fn request(
     loop {
         let deadline = give_up_at.into_iter().chain(mention_at).min().filter(|_| hindrance.is_some());
         wait_readable(&[news.as_fd(), signals.as_fd()], deadline)?;
-        for signal in signals.take() {
-            if signals::is_fatal(signal) {
-                bail!("Cancelled pending job step with signal {}", signal as i32);
-            } else if signal == nix::sys::signal::Signal::SIGTSTP {
-                signals::suspend();
-            }
+        if let Some(signal) = signals.take_fatal() {
+            bail!("Cancelled pending job step with signal {}", signal as i32);
         }
         let mut arrived = news.take().into_iter();
         while let Some(item) = arrived.next() {

@@ -159,7 +159,16 @@ impl State {
         let no_step =
             |step| RejectionKind::InvalidJobId.because(format!("step {}.{step} is not running", job.id));
         let mut parts = match (purpose, reference.step) {
-            (Purpose::Launch, _) | (Purpose::Attach | Purpose::Measure, None) => {
+            // A launch is only renewed: for the key that the step was made with, while it has all its nodes.
+            (Purpose::Launch, Some(step)) => {
+                let is_whole = |live: &Step| live.nodes.len() as usize == live.layout.shares.len();
+                let own = self
+                    .step_of(job, step)
+                    .filter(|live| live.key == key && live.stop.is_none() && is_whole(live));
+                let why = "only a step's own srun may launch it, and not once it is ending";
+                self.layouts(own.ok_or_else(|| RejectionKind::InvalidRequest.because(why))?)
+            }
+            (Purpose::Launch | Purpose::Attach | Purpose::Measure, None) => {
                 return Err(RejectionKind::InvalidRequest.because("name a step that is running"));
             }
             (Purpose::Attach, Some(step @ (StepId::Batch | StepId::Extern))) => {

@@ -5,16 +5,16 @@
 //! outlives the agent. The node proves its name, and the command that it has the key in the permit.
 
 mod permit;
+mod silence;
 mod tls;
 
+use std::collections::VecDeque;
 use std::io::{self, Read, Write};
 use std::marker::PhantomData;
 use std::net::TcpStream;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::time::Duration;
 
-use bytes::{Buf, BytesMut};
-use nix::sys::socket::{setsockopt, sockopt};
+use bytes::{Buf, Bytes, BytesMut};
 use prost::Message;
 use sluice_model::link::{FromNode, ToNode};
 use sluice_model::step::{Permit, Ticket};
@@ -29,7 +29,8 @@ const MAX_REFUSAL_BYTES: usize = 1024;
 const LENGTH_BYTES: usize = size_of::<u32>();
 /// One busy link must leave its owner time for the others.
 const READS_PER_TURN: usize = 64;
-const KEEP_ALIVE_PROBES: u32 = 6;
+/// The most that is encrypted ahead of the socket.
+const SEALED_BYTES: usize = 64 << 10;
 
 /// A message of the link, and its protobuf form.
 pub trait Framed: ToWire<Self::Wire> + FromWire<Self::Wire> {
@@ -44,6 +45,15 @@ impl Framed for FromNode {
     type Wire = pb::FromNode;
 }
 
+/// A message that is encoded once, however many links it is sent on.
+pub struct Frame<Out>(Bytes, PhantomData<fn(Out)>);
+
+impl<Out: Framed> Frame<Out> {
+    pub fn new(message: &Out) -> Self {
+        Self(frame(&message.to_wire()).into(), PhantomData)
+    }
+}
+
 /// The command's end.
 pub type ClientLink = Link<FromNode, ToNode>;
 /// The supervisor's end.
@@ -55,7 +65,9 @@ pub struct Link<In, Out> {
     socket: TcpStream,
     tls: Connection,
     /// What is left to send of the greeting.
-    greeting: BytesMut,
+    greeting: Bytes,
+    /// Frames that are not encrypted yet. The protocol's windows bound them.
+    outbound: VecDeque<Bytes>,
     may_be_refused: bool,
     inbound: BytesMut,
     messages: PhantomData<fn(Out) -> In>,
@@ -76,6 +88,11 @@ impl Dialer {
         Ok(Self { key, ticket, permit, tls })
     }
 
+    /// Takes a later ticket for the same key and nodes.
+    pub fn renew(self, ticket: Ticket) -> io::Result<Self> {
+        Self::new(self.key, ticket)
+    }
+
     pub fn ticket(&self) -> &Ticket {
         &self.ticket
     }
@@ -89,7 +106,7 @@ impl Dialer {
         let (_, share) = self.permit.peers().nth(peer as usize).ok_or(io::ErrorKind::InvalidInput)?;
         let tls = self.tls.connection(&share.share.node).map_err(io::Error::other)?;
         let greeting: pb::Greeting = self.key.greet(&self.ticket.credential, peer).to_wire();
-        let greeting = BytesMut::from(frame(&greeting).as_slice());
+        let greeting = Bytes::from(frame(&greeting));
         Ok(Link { greeting, may_be_refused: true, ..Link::new(socket, tls)? })
     }
 }
@@ -135,21 +152,9 @@ impl<In: Framed, Out: Framed> Link<In, Out> {
     fn new(socket: TcpStream, mut tls: Connection) -> io::Result<Self> {
         socket.set_nonblocking(true)?;
         socket.set_nodelay(true)?;
-        // The protocol's windows bound what waits here.
         tls.set_buffer_limit(None);
-        let (greeting, inbound) = Default::default();
-        Ok(Self { socket, tls, greeting, may_be_refused: false, inbound, messages: PhantomData })
-    }
-
-    /// Makes the link fail once the other host has not answered for about `silence`. The kernel answers
-    /// for a process that is stopped.
-    pub fn keep_alive(&self, silence: Duration) -> io::Result<()> {
-        let interval =
-            (silence.as_secs() / u64::from(KEEP_ALIVE_PROBES + 1)).clamp(1, i16::MAX as u64) as u32;
-        setsockopt(&self.socket, sockopt::TcpKeepIdle, &interval)?;
-        setsockopt(&self.socket, sockopt::TcpKeepInterval, &interval)?;
-        setsockopt(&self.socket, sockopt::TcpKeepCount, &KEEP_ALIVE_PROBES)?;
-        Ok(setsockopt(&self.socket, sockopt::KeepAlive, &true)?)
+        let (greeting, outbound, inbound) = Default::default();
+        Ok(Self { socket, tls, greeting, outbound, may_be_refused: false, inbound, messages: PhantomData })
     }
 
     pub fn socket(&self) -> &TcpStream {
@@ -158,8 +163,11 @@ impl<In: Framed, Out: Framed> Link<In, Out> {
 
     /// Queues a message for [`Self::flush`].
     pub fn send(&mut self, message: &Out) {
-        // With no limit on the buffer, this cannot fail.
-        let _ = self.tls.writer().write_all(&frame(&message.to_wire()));
+        self.send_frame(&Frame::new(message));
+    }
+
+    pub fn send_frame(&mut self, frame: &Frame<Out>) {
+        self.outbound.push_back(frame.0.clone());
     }
 
     /// Whether both ends have proved who they are.
@@ -168,7 +176,9 @@ impl<In: Framed, Out: Framed> Link<In, Out> {
     }
 
     pub fn wants_write(&self) -> bool {
-        !self.greeting.is_empty() || self.tls.wants_write()
+        !self.greeting.is_empty()
+            || self.tls.wants_write()
+            || self.is_established() && !self.outbound.is_empty()
     }
 
     /// Writes as much as the socket takes.
@@ -177,7 +187,29 @@ impl<In: Framed, Out: Framed> Link<In, Out> {
             let Some(count) = ready(self.socket.write(&self.greeting))? else { return Ok(()) };
             self.greeting.advance(count);
         }
-        while self.tls.wants_write() && ready(self.tls.write_tls(&mut self.socket))?.is_some() {}
+        // An emptied buffer would keep its memory, which grows with the step's nodes.
+        self.greeting = Bytes::new();
+        loop {
+            if !self.tls.wants_write() && self.is_established() {
+                self.seal()?;
+            }
+            if !self.tls.wants_write() || ready(self.tls.write_tls(&mut self.socket))?.is_none() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Encrypts the start of what is queued.
+    fn seal(&mut self) -> io::Result<()> {
+        let mut room = SEALED_BYTES;
+        while room > 0
+            && let Some(frame) = self.outbound.front_mut()
+        {
+            let piece = frame.split_to(frame.len().min(room));
+            room -= piece.len();
+            self.tls.writer().write_all(&piece)?;
+            self.outbound.pop_front_if(|frame| frame.is_empty());
+        }
         Ok(())
     }
 

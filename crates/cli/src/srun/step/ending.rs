@@ -169,7 +169,7 @@ impl Step<'_> {
 
     fn stall_alarm(&self) -> Option<Instant> {
         let all_ended = self.ending.all_ended_at.filter(|_| self.ending.is_signalled)?;
-        (!self.console.is_drained()).then(|| self.console.last_written().max(all_ended) + STALL)
+        (!self.console.is_drained()).then(|| self.console.last_progress().max(all_ended) + STALL)
     }
 
     /// A slow reader may take as long as it likes over the output of tasks that have ended.
@@ -177,7 +177,7 @@ impl Step<'_> {
         let when = self.ending.give_up_at.filter(|_| !self.links.is_idle())?;
         match (self.tasks.all_ended(), self.console.is_drained()) {
             (false, _) => Some(when),
-            (true, true) => Some(when.max(self.console.last_written() + Duration::from_secs(GRACE_SECONDS))),
+            (true, true) => Some(when.max(self.console.last_progress() + Duration::from_secs(GRACE_SECONDS))),
             (true, false) => None,
         }
     }

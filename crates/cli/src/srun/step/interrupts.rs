@@ -10,8 +10,8 @@ use sluice_rpc::client::{CallError, Patience};
 use sluice_rpc::{ToWire, pb};
 
 use super::Step;
-use crate::console::signals;
 use crate::session::Cluster;
+use crate::signals;
 use crate::srun::NAME;
 use crate::srun::policy::Interrupt;
 
@@ -28,27 +28,40 @@ impl Step<'_> {
             _ if signals::is_fatal(signal) => {
                 self.ending.is_signalled = true;
                 self.say("forcing job termination");
-                // A job that is cancelled sends SIGTERM to its script's srun too, and the tasks are owed KillWait.
-                if signal != HostSignal::SIGQUIT && self.is_job_ending() {
-                    self.on_termination();
-                } else {
-                    self.kill();
-                }
+                if signal == HostSignal::SIGQUIT { self.kill() } else { self.end_on_request() }
             }
             _ => self.console.on_signal(signal, &mut self.links),
         }
     }
 
+    /// A job that is cancelled sends SIGTERM to its script's srun too, and its tasks are owed `KillWait`. So
+    /// they are killed at once only if the job is known to go on.
+    fn end_on_request(&mut self) {
+        if self.ending.is_stopping {
+            return self.abort();
+        }
+        match self.is_job_ending() {
+            Some(false) => self.kill(),
+            Some(true) => self.on_termination(),
+            None => {
+                self.abort();
+                self.links.send_to_all(&ToNode::Terminate);
+            }
+        }
+    }
+
     /// The signal may have outrun the controller's own news, so this asks, and waits a few seconds at most.
-    fn is_job_ending(&self) -> bool {
-        let Some((part, mut cluster)) = self.links.permit().parts.first().zip(Cluster::new(NAME).ok()) else {
-            return false;
-        };
+    fn is_job_ending(&self) -> Option<bool> {
+        let (part, mut cluster) = self.links.permit().parts.first().zip(Cluster::new(NAME).ok())?;
         let job: pb::JobRef =
             JobRef { id: part.attempt.job, tasks: None, step: None, component: None }.to_wire();
         let reply =
             cluster.client.steps(Patience::Once, async |mut steps| steps.show_allocation(job.clone()).await);
-        matches!(reply, Err(CallError::Rejected(_)))
+        match reply {
+            Ok(_) => Some(false),
+            Err(CallError::Rejected(_)) => Some(true),
+            Err(_) => None,
+        }
     }
 
     fn on_interrupt(&mut self) {

@@ -23,9 +23,9 @@ use super::policy::Policy;
 use super::tasks::{self, Fate, Tasks};
 use crate::allocation::feed::Feed;
 use crate::allocation::hold::Held;
-use crate::console::signals::Signals;
 use crate::console::{Console, UserTerminal};
 use crate::links::Links;
+use crate::signals::Signals;
 
 /// Tasks that end within this time of each other share a line, which comes after their last output.
 const TELL_DELAY: Duration = Duration::from_millis(100);

@@ -94,7 +94,7 @@ impl Step<'_> {
         match deliveries {
             Ok(deliveries) => {
                 for Delivery { peers, message } in deliveries {
-                    peers.iter().for_each(|peer| self.links.send(peer, &message));
+                    self.links.send_to_each(peers.iter(), &message);
                 }
             }
             Err(_) if self.ending.is_stopping => {}
