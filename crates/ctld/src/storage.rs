@@ -29,6 +29,7 @@ const fn table(name: &'static str, key: &'static [&'static str]) -> Table {
 const HEADER: Table = Table { name: "ctld_header", key: &["id"], values: &["epoch", "body"] };
 const JOBS: Table = table("ctld_jobs", &["id"]);
 const STEPS: Table = table("ctld_steps", &["id"]);
+const LATEST_STEPS: Table = table("ctld_latest_steps", &["id"]);
 const ARRAYS: Table = table("ctld_arrays", &["id"]);
 const NODES: Table = table("ctld_nodes", &["name"]);
 const BLOBS: Table = table("ctld_blobs", &["hash"]);
@@ -108,7 +109,7 @@ impl Storage {
     pub async fn load(&self) -> Result<Records> {
         // On the writer's connection, so that a commit whose fate is unknown has been settled.
         let transaction = &mut self.store.write().await?;
-        Ok(Records {
+        let records = Records {
             header: read_all::<_, pb::Header>(transaction, &HEADER)
                 .await?
                 .pop()
@@ -118,7 +119,9 @@ impl Storage {
             arrays: read_all::<_, pb::ArrayRecord>(transaction, &ARRAYS).await?,
             nodes: read_all::<_, pb::NodeRecord>(transaction, &NODES).await?,
             receipts: read_all::<_, pb::Receipt>(transaction, &RECEIPTS).await?,
-        })
+        };
+        Ok(records
+            .count_steps(read_all::<StepOfAttempt, pb::StepOfAttempt>(transaction, &LATEST_STEPS).await?))
     }
 
     /// Returns once the changes are on disk. Entries of the outbox up to `delivered` are dropped on the way.
@@ -145,6 +148,9 @@ impl Storage {
         write_numbered(&mut transaction, &JOBS, changes.jobs.iter().map(job).collect()).await?;
         let step = |id| (step_row(id), state.steps.get(id).map(|step| encode::<pb::LiveStep>(&step.live)));
         write_numbered(&mut transaction, &STEPS, changes.live_steps.iter().map(step).collect()).await?;
+        let latest = changes.latest_steps.iter();
+        let latest = latest.map(|(id, step)| (id.0.into(), step.as_ref().map(encode::<pb::StepOfAttempt>)));
+        write_numbered(&mut transaction, &LATEST_STEPS, latest.collect()).await?;
         let array = |id: &JobId| {
             (id.0.into(), state.arrays.get(id).map(|array| encode::<pb::ArrayRecord>(&*array.record)))
         };

@@ -23,7 +23,7 @@ word_enum!(CpuOrder, "distribution" {
 });
 
 /// `None` is a part left out.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Distribution {
     pub nodes: Option<NodeOrder>,
     pub plane_size: u32,

@@ -19,7 +19,7 @@ use crate::time::{TimeLimit, Timestamp};
 pub const MAX_TASKS: u32 = 1 << 20;
 
 /// How a step shares its job with the job's other steps.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub enum StepKind {
     /// It waits for CPUs, memory and GPUs that no other such step holds.
     #[default]
@@ -33,7 +33,7 @@ pub enum StepKind {
 }
 
 /// What a step asks of one job.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
 pub struct StepShape {
     /// As given: what is left out is taken from the job.
     pub resources: Arc<Resources>,
@@ -47,6 +47,15 @@ pub struct StepShape {
     pub distribution: Distribution,
     /// For the arbitrary distribution: each rank's node.
     pub task_nodes: Vec<String>,
+    pub inherited: InheritedTotals,
+}
+
+/// Which of a step's totals were not typed. They come from variables, which describe the job as it started.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct InheritedTotals {
+    pub nodes: bool,
+    pub tasks: bool,
+    pub gpus: bool,
 }
 
 /// A step's part in one job. Only a step of a heterogeneous job has several.

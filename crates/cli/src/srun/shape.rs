@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use sluice_model::distribution::{Distribution, NodeOrder};
 use sluice_model::hostlist::sort_key;
 use sluice_model::resources::{Resources, Sharing};
-use sluice_model::step::{StepKind, StepShape};
+use sluice_model::step::{InheritedTotals, StepKind, StepShape};
 
 use super::inherited;
 use crate::allocation::resources;
@@ -32,6 +32,7 @@ pub fn read(options: &Options, warnings: &mut Vec<String>) -> Result<StepShape> 
         reconcile_counts(&mut asked, options.has("jobid"), warnings);
         Vec::new()
     };
+    let is_inherited = |long| options.has(long) && !inherited::is_typed(options, long);
     Ok(StepShape {
         resources: asked.into(),
         without_gres: inherited::wants_no_gres(options),
@@ -43,6 +44,11 @@ pub fn read(options: &Options, warnings: &mut Vec<String>) -> Result<StepShape> 
         first_node: options.parse("relative")?,
         distribution,
         task_nodes,
+        inherited: InheritedTotals {
+            nodes: is_inherited("nodes"),
+            tasks: is_inherited("ntasks"),
+            gpus: is_inherited("gpus"),
+        },
     })
 }
 

@@ -1,5 +1,7 @@
 //! scancel and scontrol on jobs: which records are meant, who may, and the simple actions.
 
+use std::collections::HashSet;
+
 use sluice_model::access::{Action, Caller};
 use sluice_model::agent::{Notice, Order, TerminationCause};
 use sluice_model::command::{JobAction, JobCommand, JobFailure, JobOutcomes, RequeueRequest, SignalRequest};
@@ -57,9 +59,13 @@ impl Machine {
         }
         let (known, other_steps): (Vec<_>, Vec<_>) =
             filter.jobs.iter().partition(|job| job.step.is_none_or(|step| step == StepId::Batch));
+        let mut reached = HashSet::new();
         for (reference, step) in other_steps.into_iter().filter_map(|named| Some((named, named.step?))) {
             match self.state.job_named(reference).cloned() {
                 Ok(job) if !matches(&job) => {}
+                // However often, and by whichever of its parts, a step is named, it is acted on once.
+                Ok(job)
+                    if self.state.step_of(&job, step).is_some_and(|live| !reached.insert(live.lead())) => {}
                 found => note(
                     reference.clone(),
                     found.and_then(|job| self.act_on_step(caller, &job, step, &command.action)),

@@ -124,7 +124,7 @@ impl Machine {
             return Some(JobNews::Ended(JobOver { state, cancelled_by, failed_node }));
         }
         let listener = self.listeners.of(Subject::Job(job.id))?;
-        let runs = || state.components(job).map(|component| component.running());
+        let runs = || state.components(job).filter(|part| part.ending.is_none()).map(|part| part.running());
         let no_hold = state.config.agent.prolog_flags.no_hold;
         // A prolog that a step has set off holds up that step alone.
         let is_ready = runs().all(|run| {

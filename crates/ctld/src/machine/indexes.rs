@@ -97,6 +97,7 @@ impl Machine {
         self.unindex(&job);
         self.count_in_array(id, Some(&job), None);
         self.changes.jobs.insert(id);
+        self.changes.latest_steps.insert(id, None);
         for blob in [job.script, job.context] {
             let users = self.blob_users.entry(blob).or_insert(1);
             *users -= 1;

@@ -92,6 +92,7 @@ impl Machine {
             missed_signals: Vec::new(),
             prolog_due: Some(prolog_due).filter(|due| !due.is_empty() && !config.agent.prolog.is_empty()),
             next_step: 0,
+            had_interactive_step: false,
             derived_exit: None,
             earlier_sizes: Vec::new(),
         }

@@ -124,6 +124,11 @@ impl Machine {
         self.listeners.deadlines.insert((due, subject));
     }
 
+    pub(super) fn await_absent_listeners_afresh(&mut self) {
+        let absent: Vec<_> = self.listeners.absent.keys().copied().collect();
+        absent.into_iter().for_each(|subject| self.await_listener(subject));
+    }
+
     pub fn hang_up(&mut self, listener: ListenerId, parting: Parting) {
         self.waiting_steps.withdraw(listener);
         let Some(&subject) = self.listeners.subjects.get(&listener) else { return };
@@ -139,8 +144,8 @@ impl Machine {
         while let Some(&(due, subject)) = self.listeners.deadlines.first().filter(|first| first.0 <= self.now)
         {
             self.listeners.forget(subject);
-            // The controller was stopped, or its clock jumped: nobody could have called.
-            let was_away = self.now.since(due) > self.heartbeat();
+            // The controller was stopped or cut off, or its clock jumped: nobody could have called.
+            let was_away = self.now.since(due) > self.heartbeat() || self.excuse_common_silence();
             match subject {
                 _ if was_away => self.await_listener(subject),
                 Subject::Job(id) => self.holder_is_overdue(id),

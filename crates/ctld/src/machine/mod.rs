@@ -114,7 +114,7 @@ impl Machine {
     /// When the machine next has work without any input.
     pub fn next_wakeup(&self) -> Option<Timestamp> {
         let timer = self.timers.first().map(|timer| timer.0);
-        let has_work = self.has_more_to_start || self.has_output();
+        let has_work = self.has_more_to_start || self.waiting_steps.has_untried() || self.has_output();
         [
             timer,
             self.listeners.next_deadline(),

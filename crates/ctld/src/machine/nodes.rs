@@ -84,13 +84,14 @@ impl Machine {
     }
 
     /// When no node at all is heard, it is the controller that is cut off, and requeueing would only restart
-    /// every job. Returns whether that is so, having given each node the rest of its time again.
+    /// every job. Returns whether that is so, having given each node and absent command its time again.
     pub(super) fn excuse_common_silence(&mut self) -> bool {
         let nodes = &self.state.nodes;
         let is_common = nodes.iter().all(|node| node.is_silent)
             && nodes.iter().filter(|node| node.record.down.is_none()).nth(2).is_some();
         if is_common {
             (0..nodes.len()).for_each(|index| self.renew_timeout(index));
+            self.await_absent_listeners_afresh();
         }
         is_common
     }

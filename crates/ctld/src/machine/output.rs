@@ -25,6 +25,8 @@ pub struct Changes {
     pub header: bool,
     pub jobs: BTreeSet<JobId>,
     pub live_steps: BTreeSet<StepOfAttempt>,
+    /// The last to be given a number in each job. `None` deletes.
+    pub latest_steps: BTreeMap<JobId, Option<StepOfAttempt>>,
     pub arrays: BTreeSet<JobId>,
     pub nodes: BTreeSet<String>,
     /// `None` deletes.
@@ -51,7 +53,7 @@ impl Changes {
     }
 
     pub fn is_empty(&self) -> bool {
-        // Blobs and the ledger change only along with jobs and steps, and old receipts can wait for company.
+        // The rest changes only along with jobs and steps, but for old receipts, which can wait for company.
         !self.header
             && self.jobs.is_empty()
             && self.live_steps.is_empty()

@@ -75,7 +75,9 @@ pub struct Run {
     pub missed_signals: Vec<MissedSignal>,
     /// Nodes that run their prolog only when a step first needs them.
     pub prolog_due: Option<IndexSet>,
+    /// A step alone does not have this record stored again: see [`super::Records::count_steps`].
     pub next_step: u32,
+    pub had_interactive_step: bool,
     /// The worst exit of srun's steps, once one has failed.
     pub derived_exit: Option<ExitStatus>,
     /// What it held before each time that it shrank.

@@ -5,8 +5,9 @@ mod job;
 mod step;
 mod wire;
 
+use sluice_model::agent::StepOfAttempt;
 use sluice_model::command::{JobOutcomes, PartitionEdit, Replacement, Submitted};
-use sluice_model::ids::{JobId, RequestId, StoreId, Uid};
+use sluice_model::ids::{JobId, RequestId, StepId, StoreId, Uid};
 use sluice_model::index_set::IndexSet;
 use sluice_model::job::{ArrayShape, JobState};
 use sluice_model::node::{Gpu, InitialState, NodeReason};
@@ -127,10 +128,26 @@ pub struct Header {
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Records {
     pub header: Header,
+    /// In order of id.
     pub jobs: Vec<JobRecord>,
     pub steps: Vec<LiveStep>,
     pub arrays: Vec<ArrayRecord>,
     pub nodes: Vec<NodeRecord>,
     /// In number order.
     pub receipts: Vec<Receipt>,
+}
+
+impl Records {
+    /// Takes in each job's latest step, which is stored apart since the record of a wide job is large.
+    pub fn count_steps(mut self, latest: impl IntoIterator<Item = StepOfAttempt>) -> Self {
+        for StepOfAttempt { attempt, step } in latest {
+            let found = self.jobs.binary_search_by_key(&attempt.job, |job| job.id).ok();
+            let job = found.map(|at| &mut self.jobs[at]).filter(|job| job.attempt() == attempt);
+            if let (Some(run), StepId::Numbered(number)) = (job.and_then(|job| job.run.as_deref_mut()), step)
+            {
+                run.next_step = number.saturating_add(1);
+            }
+        }
+        self
+    }
 }

@@ -25,7 +25,7 @@ wire_message!(MissedSignal <=> pb::MissedSignal { order, nodes });
 wire_message!(Run <=> pb::Run {
     partition, start, limit, priority, memory, exclusive_user, allocation, nodes, allocated,
     in_controller_prolog, in_prolog, suspended_at, suspended_ms, was_warned, time_mails_sent, missed_signals,
-    prolog_due, next_step, derived_exit, earlier_sizes,
+    prolog_due, next_step, derived_exit, earlier_sizes, had_interactive_step,
 });
 wire_message!(Ending <=> pb::Ending { state, reason, exit, at, cancelled_by, failed_node });
 wire_message!(Cleanup <=> pb::Cleanup { attempt, cause, allocation, nodes, in_controller_epilog, give_up_at });

@@ -156,6 +156,12 @@ impl State {
             return Err(RejectionKind::JobPending.because("PrologSlurmctld is still running"));
         }
         self.check_control(caller, job)?;
+        // These act as the owner, which `SlurmUser` may not.
+        let acts_as_owner = matches!(purpose, Purpose::Attach | Purpose::Broadcast);
+        let may_become_owner = caller.may(Action::SubmitAs(job.owner.uid), self.config.slurm_user);
+        if acts_as_owner && caller.uid != job.owner.uid && !may_become_owner {
+            return Err(RejectionKind::AccessDenied.because("only the job's owner or root may do that"));
+        }
         let no_step =
             |step| RejectionKind::InvalidJobId.because(format!("step {}.{step} is not running", job.id));
         let mut parts = match (purpose, reference.step) {

@@ -23,8 +23,9 @@ wire_message!(launch_settings::LaunchSettings <=> pb::LaunchSettings {
 
 wire_enum!(step::StepKind <=> pb::StepKind { Ordinary, Overlapping, ExternalLauncher, Interactive });
 wire_message!(step::StepShape <=> pb::StepShape {
-    resources, without_gres, exact, kind, first_node, distribution, task_nodes,
+    resources, without_gres, exact, kind, first_node, distribution, task_nodes, inherited,
 });
+wire_message!(step::InheritedTotals <=> pb::InheritedTotals { nodes, tasks, gpus });
 wire_message!(step::StepAsk <=> pb::StepAsk { job, name, shape, time_limit, no_kill, ports });
 wire_message!(step::StepRequest <=> pb::StepRequest { request, parts, key, origin, resumed });
 wire_message!(step::StepOrigin <=> pb::StepOrigin { host, pid, submit_line });

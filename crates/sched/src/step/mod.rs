@@ -7,16 +7,17 @@
 mod held;
 mod nodes;
 mod ranks;
+mod remnant;
 mod share;
 mod stock;
 #[cfg(test)]
 mod tests;
 mod want;
 
-use sluice_model::allocation::Allocation;
+use sluice_model::allocation::{Allocation, NodeShare};
 use sluice_model::distribution::{Distribution, NodeOrder};
 use sluice_model::node::{Gpu, NodeSpec};
-use sluice_model::rejection::Rejection;
+use sluice_model::rejection::{Rejection, RejectionKind};
 use sluice_model::resources::{Memory, Resources};
 use sluice_model::step::{StepKind, StepShape, StepShare};
 
@@ -24,6 +25,7 @@ pub use self::held::Held;
 use self::want::Want;
 
 /// A running job, as its steps see it.
+#[derive(Clone)]
 pub struct Job<'a> {
     pub resources: &'a Resources,
     /// The memory it asked for, or the default that applied.
@@ -32,6 +34,9 @@ pub struct Job<'a> {
     pub allocation: &'a Allocation,
     /// One for each share of the allocation.
     pub nodes: Vec<JobNode<'a>>,
+    /// It started with more nodes.
+    pub has_shrunk: bool,
+    pub max_tasks_per_node: u32,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -59,38 +64,56 @@ pub enum Refusal {
 
 /// Its ranks start at `first_rank`. Equal shapes get equal answers until `held` changes.
 pub fn place(job: &Job<'_>, held: &Held, shape: &StepShape, first_rank: u32) -> Result<Placed, Refusal> {
+    if job.has_shrunk {
+        let (resources, shape) = remnant::cap(job, shape);
+        return place(
+            &Job { resources: &resources, has_shrunk: false, ..job.clone() },
+            held,
+            &shape,
+            first_rank,
+        );
+    }
     let want = Want::new(job, shape).map_err(Refusal::Never)?;
     let turn = held.turn(job, shape);
     let others = (shape.kind == StepKind::Ordinary && !held.is_empty()).then_some(held);
-    match fit(job, &want, others, turn, first_rank) {
-        Err(_) if others.is_some() => match fit(job, &want, None, turn, first_rank) {
+    let Fit { shares, positions, distribution } = match fit(job, &want, others, turn) {
+        Err(_) if others.is_some() => match fit(job, &want, None, turn) {
             Ok(_) => Err(Refusal::Busy("Requested nodes are busy".into())),
             Err(rejection) => Err(Refusal::Never(rejection)),
         },
         result => result.map_err(Refusal::Never),
-    }
-}
-
-fn fit(
-    job: &Job<'_>,
-    want: &Want<'_>,
-    others: Option<&Held>,
-    turn: usize,
-    first_rank: u32,
-) -> Result<Placed, Rejection> {
-    let chosen = nodes::choose(job, want, others, turn)?;
-    let tasks = want.task_count(&chosen)?;
-    let is_sparse = tasks <= want.min_nodes && !want.fills_cpus();
-    let default = if is_sparse { NodeOrder::Cyclic } else { NodeOrder::Block };
-    let asked = want.shape.distribution;
-    let distribution = Distribution { nodes: asked.nodes.or(Some(default)), ..asked };
-    let ranks = ranks::deal(want, &chosen, tasks, distribution, first_rank);
-    let counts: Vec<_> = ranks.iter().map(|ranks| ranks.len()).collect();
-    let shares = share::take(want, chosen, &counts)?.into_iter().zip(ranks);
+    }?;
+    let counts: Vec<_> = shares.iter().map(|share| share.tasks).collect();
+    let shares = shares.into_iter().zip(ranks::deal(&want, &positions, &counts, distribution, first_rank));
     Ok(Placed {
         shares: shares.map(|(share, ranks)| StepShare { share, ranks, ..StepShare::default() }).collect(),
         cpus_per_task: want.cpus_per_task,
         threads_per_core: want.threads_per_core,
         distribution,
     })
+}
+
+/// All but the ranks, whose cost follows the tasks and is not spent on a step that cannot start.
+struct Fit {
+    shares: Vec<NodeShare>,
+    /// Of each share's node in the job.
+    positions: Vec<usize>,
+    distribution: Distribution,
+}
+
+fn fit(job: &Job<'_>, want: &Want<'_>, others: Option<&Held>, turn: usize) -> Result<Fit, Rejection> {
+    let chosen = nodes::choose(job, want, others, turn)?;
+    let tasks = want.task_count(&chosen)?;
+    let is_sparse = tasks <= want.min_nodes && !want.fills_cpus();
+    let default = if is_sparse { NodeOrder::Cyclic } else { NodeOrder::Block };
+    let asked = want.shape.distribution;
+    let distribution = Distribution { nodes: asked.nodes.or(Some(default)), ..asked };
+    let counts = ranks::count(want, &chosen, tasks, distribution);
+    let allowed = job.max_tasks_per_node;
+    if let Some(most) = counts.iter().max().filter(|most| **most > allowed) {
+        let why = format!("{most} tasks would share a node, and MaxTasksPerNode is {allowed}");
+        return Err(RejectionKind::InvalidTaskCount.because(why));
+    }
+    let positions = chosen.iter().map(|stock| stock.position).collect();
+    Ok(Fit { shares: share::take(want, chosen, &counts)?, positions, distribution })
 }

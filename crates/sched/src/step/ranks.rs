@@ -7,32 +7,50 @@ use super::nodes::Room;
 use super::stock::Stock;
 use super::want::Want;
 
-/// The ranks of each of `chosen`, which have room for `tasks` between them.
-pub(super) fn deal(
+/// The tasks of each of `chosen`, which have room for `tasks` between them.
+pub(super) fn count(
     want: &Want<'_>,
     chosen: &[Stock<'_>],
     tasks: u32,
     distribution: Distribution,
+) -> Vec<u32> {
+    match distribution.nodes {
+        _ if !want.task_nodes.is_empty() => {
+            let mut counts = vec![0; chosen.len()];
+            let index = |position: &usize| chosen.partition_point(|stock| stock.position < *position);
+            want.task_nodes.iter().for_each(|position| counts[index(position)] += 1);
+            counts
+        }
+        Some(NodeOrder::Plane) => spread(want, chosen, tasks, distribution.plane_size.max(1)),
+        Some(NodeOrder::Cyclic) => spread(want, chosen, tasks, 1),
+        _ => spread(want, chosen, tasks, if want.packs() { u32::MAX } else { 1 }),
+    }
+}
+
+/// The ranks of the nodes at these positions in the job, given the tasks of each.
+pub(super) fn deal(
+    want: &Want<'_>,
+    positions: &[usize],
+    counts: &[u32],
+    distribution: Distribution,
     first_rank: u32,
 ) -> Vec<IndexSet> {
-    let plane = distribution.plane_size.max(1);
     let owners = match distribution.nodes {
         _ if !want.task_nodes.is_empty() => {
-            let index = |position: &usize| chosen.partition_point(|stock| stock.position < *position);
-            want.task_nodes.iter().map(index).collect()
+            want.task_nodes.iter().map(|named| positions.partition_point(|at| at < named)).collect()
         }
-        Some(NodeOrder::Plane) => in_rounds(&counts(want, chosen, tasks, plane), plane),
-        Some(NodeOrder::Cyclic) => in_rounds(&counts(want, chosen, tasks, 1), 1),
-        _ => in_rounds(&counts(want, chosen, tasks, if want.packs() { u32::MAX } else { 1 }), u32::MAX),
+        Some(NodeOrder::Plane) => in_rounds(counts, distribution.plane_size.max(1)),
+        Some(NodeOrder::Cyclic) => in_rounds(counts, 1),
+        _ => in_rounds(counts, u32::MAX),
     };
-    let mut ranks = vec![Vec::new(); chosen.len()];
+    let mut ranks = vec![Vec::new(); counts.len()];
     owners.into_iter().zip(first_rank..u32::MAX).for_each(|(owner, rank)| ranks[owner].push(rank));
     ranks.into_iter().map(IndexSet::from_iter).collect()
 }
 
 /// Every node gets a task. The rest go round `each` at a time to the nodes that have CPUs left, and
 /// only then to those that may be overcommitted.
-fn counts(want: &Want<'_>, chosen: &[Stock<'_>], tasks: u32, each: u32) -> Vec<u32> {
+fn spread(want: &Want<'_>, chosen: &[Stock<'_>], tasks: u32, each: u32) -> Vec<u32> {
     if want.tasks.is_none() {
         return chosen.iter().map(|stock| want.tasks_on(stock)).collect();
     }
@@ -51,7 +69,8 @@ fn counts(want: &Want<'_>, chosen: &[Stock<'_>], tasks: u32, each: u32) -> Vec<u
                 (counts[node], left) = (counts[node] + more, left - more);
                 counts[node] < limits[node]
             });
-            turn = each;
+            // As many rounds at once as every open node could take in full.
+            turn = each * (left / each / open.len().max(1) as u32).max(1);
         }
     }
     counts

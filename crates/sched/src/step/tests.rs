@@ -1,11 +1,10 @@
 //! The expected layouts are those of Slurm 26.05.
 
-use sluice_model::allocation::NodeShare;
 use sluice_model::gres::{Gres, GresRule, Portion};
 use sluice_model::index_set::IndexSet;
 use sluice_model::node::Hardware;
-use sluice_model::rejection::RejectionKind;
 use sluice_model::resources::MemoryUnit;
+use sluice_model::step::InheritedTotals;
 
 use super::*;
 
@@ -17,6 +16,7 @@ struct Rig {
     spec: NodeSpec,
     gpus: Vec<Gpu>,
     held: Held,
+    has_shrunk: bool,
 }
 
 fn shape(options: &str) -> StepShape {
@@ -49,6 +49,7 @@ fn shape(options: &str) -> StepShape {
             "gpus-per-task" => asked.gres_per_task = Gres::parse_gpu_list(value).unwrap(),
             "O" => asked.overcommit = true,
             "exact" => shape.exact = true,
+            "inherited" => shape.inherited = InheritedTotals { nodes: true, tasks: true, gpus: true },
             "no-gres" => shape.without_gres = true,
             "overlap" => shape.kind = StepKind::Overlapping,
             "launcher" => shape.kind = StepKind::ExternalLauncher,
@@ -79,7 +80,8 @@ impl Rig {
 
     fn place(&self, options: &str) -> Result<Placed, Refusal> {
         let nodes = vec![JobNode { spec: &self.spec, gpus: &self.gpus }; self.allocation.shares.len()];
-        let job = Job { resources: &self.resources, memory: None, allocation: &self.allocation, nodes };
+        let (resources, allocation, has_shrunk) = (&self.resources, &self.allocation, self.has_shrunk);
+        let job = Job { resources, memory: None, allocation, nodes, has_shrunk, max_tasks_per_node: 512 };
         place(&job, &self.held, &shape(options), 0)
     }
 
@@ -188,6 +190,7 @@ fn a_step_that_could_never_fit_is_refused_even_while_others_run() {
         ("n=3 gpus-per-task=3", InsufficientGres),
         ("threads=2", TooManyThreads),
         ("n=2000000 O", InvalidTaskCount),
+        ("n=1025 O", InvalidTaskCount),
         ("m=arbitrary hosts=1 n=2", InvalidDistribution),
     ];
     for (options, kind) in cases {
@@ -267,4 +270,21 @@ fn shards_and_counted_resources_are_used_up_unless_the_node_says_otherwise() {
     assert_eq!(first.shares[0].share.portions, [shards(1, 3)]);
     assert!(rig.is_busy("exact gres=shard:3") && rig.is_busy("exact gres=scratch:5"));
     assert_eq!(rig.start("exact gres=shard:2,scratch:4,fabric").shares[0].share.portions, [shards(0, 2)]);
+}
+
+#[test]
+fn overcommitted_tasks_fill_the_cpus_and_then_go_round() {
+    let tasks = |options| Rig::new(&[10, 2, 4]).each(options, |share| share.tasks.to_string());
+    assert_eq!([tasks("n=1000 O"), tasks("n=1001 O m=plane=3")], ["338 330 332", "339 330 332"]);
+}
+
+#[test]
+fn a_step_inherits_no_more_than_a_shrunken_job_has_left_but_what_is_typed_stands() {
+    let mut rig = Rig { has_shrunk: true, ..Rig::new(&[4]) };
+    (rig.resources.gres_per_job, rig.allocation.shares[0].tasks) = (vec![Gres::gpus(None, 8)], 3);
+    assert_eq!([rig.gpus(""), rig.gpus("inherited G=8")], ["0-3", "0-3"]);
+    assert_eq!(ranks(&rig.place("inherited N=2 n=6").unwrap()), "111");
+    for typed in ["G=8", "N=2", "n=6"] {
+        assert!(matches!(rig.place(typed), Err(Refusal::Never(_))), "{typed}");
+    }
 }

@@ -19,29 +19,11 @@ use sluice_model::step::{
 use sluice_model::tres::Tres;
 use sluice_sched::step::{self, Held, JobNode, Placed, Refusal};
 
-use super::waiting::Waiter;
+use super::queue::Waiter;
 use crate::machine::Machine;
-use crate::machine::admission::{check_length, check_resources};
 use crate::machine::listeners::{ListenerId, News, Subject, Told};
 use crate::record::{JobRecord, LiveStep, Run};
-use crate::state::{Job, Step, check_key};
-
-/// As many as a heterogeneous job may have components.
-const MAX_PARTS: usize = 128;
-
-/// The checks that need no knowledge of the job.
-pub(super) fn check_form(request: &StepRequest) -> Result<(), Rejection> {
-    check_key(&request.key)?;
-    check_length("the host's name", &request.origin.host)?;
-    check_length("the command line", &request.origin.submit_line)?;
-    if !(1..=MAX_PARTS).contains(&request.parts.len()) {
-        return Err(RejectionKind::InvalidRequest.because(format!("a step has from 1 to {MAX_PARTS} parts")));
-    }
-    request.parts.iter().try_for_each(|part| {
-        check_length("the step's name", &part.name)?;
-        check_resources(&part.shape.resources)
-    })
-}
+use crate::state::{Job, Step};
 
 fn node_names(shares: &[StepShare]) -> impl Iterator<Item = &str> {
     shares.iter().map(|share| share.share.node.as_str())
@@ -102,9 +84,9 @@ impl Machine {
     /// One number for all parts, which none of their jobs has used.
     fn next_step_id(&self, jobs: &[Arc<Job>], request: &StepRequest) -> Result<StepId, Refusal> {
         if request.parts.iter().any(|part| part.shape.kind == StepKind::Interactive) {
-            return match jobs.iter().any(|job| self.state.step_of(job, StepId::Interactive).is_some()) {
+            return match jobs.iter().filter_map(|job| job.running()).any(|run| run.had_interactive_step) {
                 true => Err(Refusal::Never(
-                    RejectionKind::Disabled.because("the job has an interactive step already"),
+                    RejectionKind::Disabled.because("a job may have only one interactive step"),
                 )),
                 false => Ok(StepId::Interactive),
             };
@@ -129,11 +111,6 @@ impl Machine {
         let Placed { shares, cpus_per_task, threads_per_core, distribution } =
             self.place(job, ask, first_rank)?;
         let most_tasks = shares.iter().map(|share| share.ranks.len()).max().unwrap_or(0);
-        let allowed = self.state.config.jobs.max_tasks_per_node;
-        if most_tasks > allowed {
-            let why = format!("{most_tasks} tasks would share a node, and MaxTasksPerNode is {allowed}");
-            return Err(Refusal::Never(RejectionKind::InvalidTaskCount.because(why)));
-        }
         let ports = match ask.ports {
             // As in Slurm, a site that has ports gives every step some; but here none waits for them unasked.
             None => self.free_ports(most_tasks + 1, &shares, earlier_parts).unwrap_or_default(),
@@ -146,19 +123,24 @@ impl Machine {
 
     fn place(&self, job: &JobRecord, ask: &StepAsk, first_rank: u32) -> Result<Placed, Refusal> {
         let run = job.require_running().map_err(Refusal::Never)?;
-        let allocation = match run.nodes.len() as usize == run.allocation.shares.len() {
-            true => Cow::Borrowed(&*run.allocation),
-            false => {
-                Cow::Owned(Allocation { shares: job.shares().map(|(_, share)| share.clone()).collect() })
-            }
+        let has_shrunk = (run.nodes.len() as usize) < run.allocation.shares.len();
+        let allocation = match has_shrunk {
+            false => Cow::Borrowed(&*run.allocation),
+            true => Cow::Owned(Allocation { shares: job.shares().map(|(_, share)| share.clone()).collect() }),
         };
         let describe = |name| {
             self.state.node_named(name).map(|node| JobNode { spec: &node.spec, gpus: &node.record.gpus })
         };
         let nodes = allocation.nodes().map(describe).collect::<Option<_>>();
         let nodes = nodes.ok_or(Refusal::Never(RejectionKind::InvalidNodeName.into()))?;
-        let offered =
-            step::Job { resources: &job.spec.resources, memory: run.memory, allocation: &allocation, nodes };
+        let offered = step::Job {
+            resources: &job.spec.resources,
+            memory: run.memory,
+            allocation: &allocation,
+            nodes,
+            has_shrunk,
+            max_tasks_per_node: self.state.config.jobs.max_tasks_per_node,
+        };
         let none = Held::default();
         let held = self.step_indexes.held.get(&job.attempt()).map_or(&none, |held| &held.0);
         step::place(&offered, held, &ask.shape, first_rank)
@@ -177,12 +159,11 @@ impl Machine {
             return Err(Refusal::Never(RejectionKind::TooManyPorts.because(why)));
         }
         let names: HashSet<_> = node_names(shares).collect();
-        let running =
-            self.step_indexes.with_ports.iter().filter_map(|id| Some(&*self.state.steps.get(id)?.layout));
-        let neighbours = running
-            .chain(earlier_parts)
-            .filter(|other| node_names(&other.shares).any(|node| names.contains(node)));
-        let free = neighbours.fold(all.clone(), |free, other| free.difference(&other.ports));
+        let running = names.iter().filter_map(|node| self.step_indexes.ports.get(*node));
+        let beside =
+            earlier_parts.iter().filter(|part| node_names(&part.shares).any(|node| names.contains(node)));
+        let taken = running.chain(beside.map(|part| &part.ports));
+        let free = taken.fold(all.clone(), |free, taken| free.difference(taken));
         match free.len() < count {
             true => Err(Refusal::Busy(RejectionKind::PortsBusy.to_string())),
             false => Ok(free.iter().take(count as usize).collect()),
@@ -197,13 +178,19 @@ impl Machine {
         let Some(run) = job.run.as_deref_mut() else { return };
         if let StepId::Numbered(number) = layout.step {
             run.next_step = number + 1;
+            let latest = StepOfAttempt { attempt: layout.attempt, step: layout.step };
+            self.changes.latest_steps.insert(job.id, Some(latest));
+        } else {
+            run.had_interactive_step = true;
         }
         run.in_prolog = run.in_prolog.union(&starting);
         run.prolog_due = Some(due.difference(&starting)).filter(|due| !due.is_empty());
         let node_list = if starting.is_empty() { String::new() } else { run.allocation.node_list() };
         starting.iter().for_each(|position| self.grant(&job, position, &node_list));
         // Not through `put_job`: neither accounting nor the job's other steps need to hear of it.
-        self.changes.jobs.insert(job.id);
+        if layout.step == StepId::Interactive || !starting.is_empty() {
+            self.changes.jobs.insert(job.id);
+        }
         self.index_job(job);
     }
 

@@ -6,16 +6,19 @@
 mod commands;
 mod creation;
 mod ending;
+mod queue;
 mod waiting;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use sluice_model::agent::StepOfAttempt;
 use sluice_model::ids::{AttemptId, JobId, RequestId};
+use sluice_model::index_set::IndexSet;
+use sluice_model::step::StepLayout;
 use sluice_sched::step::Held;
 
-pub(super) use self::waiting::WaitingSteps;
+pub(super) use self::queue::WaitingSteps;
 use super::Machine;
 use super::timers::Timer;
 use crate::record::LiveStep;
@@ -28,7 +31,17 @@ pub(super) struct StepIndexes {
     /// What the steps of each job hold, and how many they are. It stays while the job runs, since it
     /// knows which node's turn is next.
     held: BTreeMap<AttemptId, (Held, u32)>,
-    with_ports: BTreeSet<StepOfAttempt>,
+    /// The ports that steps have on each node.
+    ports: HashMap<String, IndexSet>,
+}
+
+impl StepIndexes {
+    fn change_ports(&mut self, layout: &StepLayout, change: fn(&IndexSet, &IndexSet) -> IndexSet) {
+        for share in layout.shares.iter().filter(|_| !layout.ports.is_empty()) {
+            let taken = self.ports.entry(share.share.node.clone()).or_default();
+            *taken = change(taken, &layout.ports);
+        }
+    }
 }
 
 impl Machine {
@@ -59,7 +72,7 @@ impl Machine {
                 held.add(step.layout.kind, &step.resources, &step.layout.shares);
                 *count += 1;
                 self.step_indexes.requests.insert((step.lead().attempt.job, step.request), step.lead());
-                self.step_indexes.with_ports.extend((!step.layout.ports.is_empty()).then_some(id));
+                self.step_indexes.change_ports(&step.layout, IndexSet::union);
             }
         }
         self.timers.extend(due.map(|due| (due, Timer::Step(id))));
@@ -86,8 +99,9 @@ impl Machine {
         }
         self.forget_held(id.attempt.job);
         self.step_indexes.requests.remove(&(step.lead().attempt.job, step.request));
-        if self.step_indexes.with_ports.remove(&id) {
-            self.waiting_steps.wake_all();
+        self.step_indexes.change_ports(&step.layout, IndexSet::difference);
+        if !step.layout.ports.is_empty() {
+            self.waiting_steps.wake_for_ports();
         }
         self.job(id.attempt.job).inspect(|job| self.waiting_steps.wake(job.leader()));
     }

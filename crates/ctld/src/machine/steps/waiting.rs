@@ -1,66 +1,70 @@
 //! Requests for steps, from their arrival until there is room. They are not stored: srun asks again.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
 
 use sluice_model::access::Caller;
 use sluice_model::agent::StepOfAttempt;
-use sluice_model::ids::{AttemptId, JobId, RequestId, StepId};
+use sluice_model::hostlist::{MAX_HOSTS, MAX_NAME};
+use sluice_model::ids::{RequestId, StepId};
 use sluice_model::rejection::{Rejection, RejectionKind};
-use sluice_model::step::{StepNews, StepRequest};
+use sluice_model::resources::Resources;
+use sluice_model::step::{MAX_TASKS, StepNews, StepRequest, StepShape};
 use sluice_sched::step::Refusal;
 
-use super::creation::check_form;
-use crate::machine::Machine;
+use super::queue::Waiter;
+use crate::machine::admission::{check_length, check_resources};
 use crate::machine::listeners::{ListenerId, News, Subject, Told};
+use crate::machine::{Machine, STARTS_PER_BATCH};
 use crate::record::JobRecord;
+use crate::state::check_key;
 
 /// Far more sruns than one host can run.
 const MAX_WAITING_PER_JOB: usize = 100_000;
+/// As many as a heterogeneous job may have components.
+const MAX_PARTS: usize = 128;
 
-pub(super) struct Waiter {
-    pub request: StepRequest,
-    /// One for each part.
-    pub attempts: Vec<AttemptId>,
-    has_been_told: bool,
+/// The checks that need no knowledge of the job.
+fn check_form(request: &StepRequest) -> Result<(), Rejection> {
+    check_key(&request.key)?;
+    check_length("the host's name", &request.origin.host)?;
+    check_length("the command line", &request.origin.submit_line)?;
+    if !(1..=MAX_PARTS).contains(&request.parts.len()) {
+        return Err(RejectionKind::InvalidRequest.because(format!("a step has from 1 to {MAX_PARTS} parts")));
+    }
+    request.parts.iter().try_for_each(|part| {
+        let StepShape { resources, task_nodes, .. } = &part.shape;
+        check_length("the step's name", &part.name)?;
+        check_names(&resources.required_nodes, MAX_HOSTS)?;
+        check_names(&resources.excluded_nodes, MAX_HOSTS)?;
+        check_names(task_nodes, MAX_TASKS as usize)?;
+        check_resources(resources)
+    })
 }
 
-impl Waiter {
-    fn asks_the_same(&self, other: &Self) -> bool {
-        let mut pairs = self.request.parts.iter().zip(&other.request.parts);
-        self.attempts == other.attempts
-            && pairs.all(|(own, other)| own.ports == other.ports && own.shape == other.shape)
+fn check_names(nodes: &[String], most: usize) -> Result<(), Rejection> {
+    if nodes.len() > most || nodes.iter().any(|node| node.len() > MAX_NAME) {
+        let why = format!("a list of nodes may have {most} names, each of up to {MAX_NAME} bytes");
+        return Err(RejectionKind::TooLarge.because(why));
     }
+    Ok(())
 }
 
-/// Jobs are named by their first component.
-#[derive(Default)]
-pub(in crate::machine) struct WaitingSteps {
-    queues: HashMap<JobId, BTreeMap<ListenerId, Waiter>>,
-    jobs: HashMap<ListenerId, JobId>,
-    /// Jobs in which something has changed since their queue was last tried.
-    woken: BTreeSet<JobId>,
-}
-
-impl WaitingSteps {
-    pub fn wake(&mut self, job: JobId) {
-        self.woken.extend(self.queues.contains_key(&job).then_some(job));
+/// Drops the names that decide nothing, so that a step is stored with no more than its job has nodes.
+fn prune_names(asked: &mut Resources, job: &JobRecord) {
+    if !asked.excluded_nodes.is_empty() {
+        let held: HashSet<_> = job.shares().map(|(_, share)| &share.node).collect();
+        asked.excluded_nodes.retain(|node| held.contains(node));
     }
-
-    pub fn wake_all(&mut self) {
-        self.woken.extend(self.queues.keys());
+    for names in [&mut asked.required_nodes, &mut asked.excluded_nodes] {
+        *names = names.drain(..).collect::<BTreeSet<_>>().into_iter().collect();
     }
-
-    pub fn withdraw(&mut self, listener: ListenerId) {
-        let Some(job) = self.jobs.remove(&listener) else { return };
-        self.queues.get_mut(&job).map(|queue| queue.remove(&listener));
-        if self.queues.get(&job).is_some_and(BTreeMap::is_empty) {
-            self.queues.remove(&job);
-        }
-    }
+    // A step says this in `task_nodes`.
+    asked.required_tasks = Vec::new();
 }
 
 impl Machine {
-    /// The step is made when the batch ends, behind those that were waiting already.
+    /// The step is made as a batch ends, behind those that were waiting already.
     pub fn run_step(&mut self, listener: ListenerId, caller: &Caller, request: StepRequest) {
         let taken = check_form(&request).and_then(|()| match self.step_made_for(&request) {
             Some(step) => self.follow_step(listener, caller, step, request.resumed.is_some()),
@@ -115,10 +119,10 @@ impl Machine {
         &mut self,
         listener: ListenerId,
         caller: &Caller,
-        request: StepRequest,
+        mut request: StepRequest,
     ) -> Result<(), Rejection> {
         let (mut attempts, mut leaders) = (Vec::new(), BTreeSet::new());
-        for part in &request.parts {
+        for part in &mut request.parts {
             let job = self.state.job_named(&part.job)?;
             job.require_running()?;
             self.check_ownership(caller, job)?;
@@ -128,63 +132,39 @@ impl Machine {
                 return Err(RejectionKind::InvalidRequest.because(why));
             }
             attempts.push(job.attempt());
+            prune_names(Arc::make_mut(&mut part.shape.resources), job);
         }
         let leader = leaders.pop_first().ok_or(RejectionKind::InvalidJobId)?;
+        let waiter = Waiter { request, attempts };
         // An earlier call of the same srun may not yet be known to have failed.
-        let mut queued = self.waiting_steps.queues.get(&leader).into_iter().flatten();
-        let is_earlier =
-            |waiter: &Waiter| waiter.request.request == request.request && waiter.request.key == request.key;
-        if let Some((&earlier, _)) = queued.find(|(_, waiter)| is_earlier(waiter)) {
+        if let Some(earlier) = self.waiting_steps.earlier_call(leader, &waiter) {
             self.waiting_steps.withdraw(earlier);
             self.send_news(earlier, News::Replaced);
         }
-        let waiting = &mut self.waiting_steps;
-        let queue = waiting.queues.entry(leader).or_default();
-        if queue.len() >= MAX_WAITING_PER_JOB {
+        if self.waiting_steps.count(leader) >= MAX_WAITING_PER_JOB {
             return Err(RejectionKind::StepLimit.because(format!("{MAX_WAITING_PER_JOB} steps wait already")));
         }
-        queue.insert(listener, Waiter { request, attempts, has_been_told: false });
-        waiting.jobs.insert(listener, leader);
-        waiting.wake(leader);
+        self.waiting_steps.push(leader, listener, waiter);
         Ok(())
     }
 
-    /// Makes, in order of arrival, each waiting step that there is now room for.
+    /// Makes, in order of arrival, each waiting step that there is now room for. What one batch has no
+    /// time to try is left for the next.
     pub(in crate::machine) fn start_waiting_steps(&mut self) {
-        for job in std::mem::take(&mut self.waiting_steps.woken) {
-            let Some(mut queue) = self.waiting_steps.queues.remove(&job) else { continue };
-            for listener in self.try_queue(&mut queue) {
-                queue.remove(&listener);
-                self.waiting_steps.jobs.remove(&listener);
-            }
-            self.waiting_steps.queues.extend((!queue.is_empty()).then_some((job, queue)));
-        }
-    }
-
-    /// Returns those that wait no longer.
-    fn try_queue(&mut self, queue: &mut BTreeMap<ListenerId, Waiter>) -> Vec<ListenerId> {
-        let mut settled = Vec::new();
-        // One refusal answers for the like requests behind it.
-        let mut busy: Vec<(&Waiter, String)> = Vec::new();
-        for (&listener, waiter) in queue {
-            let known = busy.iter().position(|(ahead, _)| ahead.asks_the_same(waiter));
-            let why = match known.ok_or_else(|| self.create_step(listener, waiter)) {
-                Ok(_) if waiter.has_been_told => continue,
-                Ok(at) => busy[at].1.clone(),
-                Err(Err(Refusal::Busy(why))) => why,
-                Err(outcome) => {
-                    if let Err(Refusal::Never(rejection)) = outcome {
-                        self.send_news(listener, News::Refused(rejection));
-                    }
-                    settled.push(listener);
-                    continue;
+        for _ in 0..STARTS_PER_BATCH {
+            let Some((listener, waiter)) = self.waiting_steps.next_untried() else { return };
+            match self.create_step(listener, &waiter) {
+                Ok(()) => self.waiting_steps.withdraw(listener),
+                Err(Refusal::Never(rejection)) => {
+                    self.waiting_steps.withdraw(listener);
+                    self.send_news(listener, News::Refused(rejection));
                 }
-            };
-            if !std::mem::replace(&mut waiter.has_been_told, true) {
-                self.send_news(listener, News::Step(StepNews::Waiting(why.clone())));
+                Err(Refusal::Busy(why)) => {
+                    for untold in self.waiting_steps.defer(listener) {
+                        self.send_news(untold, News::Step(StepNews::Waiting(why.clone())));
+                    }
+                }
             }
-            busy.extend(known.is_none().then_some((&*waiter, why)));
         }
-        settled
     }
 }

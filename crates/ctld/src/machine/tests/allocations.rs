@@ -8,6 +8,7 @@ use sluice_model::signal::{Signal, SignalScope};
 use sluice_model::spec::Holder;
 use sluice_model::time::TimeLimit;
 
+use super::components::submit_on;
 use super::rig::{ALICE, ROOT, Rig, attempt, caller};
 use super::srun::{ask, exited, whole_cluster};
 use crate::machine::Parting;
@@ -64,6 +65,31 @@ fn a_holder_that_is_cut_off_has_time_to_call_again_and_longer_while_a_step_runs(
     rig.end_step("n1", attempt(3, 0), 0, exited(0, 0));
     rig.pass(20);
     assert_eq!(rig.queue()[2], "3 CG InactiveLimit n1");
+}
+
+#[test]
+fn a_holder_is_not_blamed_while_the_controller_is_cut_off() {
+    let mut rig = Rig::new("NodeName=n[1-3] CPUs=4 RealMemory=4000\nInactiveLimit=30\nSlurmdTimeout=20");
+    let salloc = rig.allocate(Holder::Salloc, |_| {});
+    rig.hang_up(salloc, Parting::CutOff);
+    rig.alive.clear();
+    rig.pass(100);
+    for node in ["n1", "n2", "n3"] {
+        rig.register(node, |node| node.held.extend((node.node == "n1").then_some(attempt(1, 0))));
+    }
+    rig.pass(29);
+    assert_eq!(rig.queue(), ["1 R n1"]);
+    rig.pass(1);
+    assert_eq!(rig.queue(), ["1 CG InactiveLimit n1"]);
+}
+
+#[test]
+fn a_holder_that_calls_again_hears_of_the_components_that_have_not_ended() {
+    let mut rig = Rig::new("");
+    submit_on(&mut rig, &["n1", "n2"], |job| job.spec.holder = Some(Holder::Salloc)).unwrap();
+    rig.command(ALICE, "1+1", JobAction::Cancel).unwrap();
+    let salloc = rig.attend(1);
+    assert_eq!(rig.heard(salloc), ["started n1"]);
 }
 
 #[test]

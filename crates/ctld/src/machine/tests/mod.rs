@@ -7,5 +7,6 @@ mod nodes;
 mod random;
 mod rig;
 mod srun;
+mod step_limits;
 mod step_storm;
 mod steps;

@@ -46,6 +46,7 @@ struct Store {
     records: Records,
     jobs: BTreeMap<JobId, pb::JobRecord>,
     steps: BTreeMap<StepOfAttempt, pb::LiveStep>,
+    latest_steps: BTreeMap<JobId, StepOfAttempt>,
     arrays: BTreeMap<JobId, ArrayRecord>,
     nodes: BTreeMap<String, NodeRecord>,
 }
@@ -100,6 +101,7 @@ impl Rig {
             changes.live_steps.iter().for_each(|id| {
                 put(&mut store.steps, *id, state.steps.get(id).map(|step| step.live.to_wire()))
             });
+            changes.latest_steps.into_iter().for_each(|(id, step)| put(&mut store.latest_steps, id, step));
             changes.arrays.iter().for_each(|id| {
                 put(&mut store.arrays, *id, state.arrays.get(id).map(|array| (*array.record).clone()))
             });
@@ -140,6 +142,7 @@ impl Rig {
             nodes: self.store.nodes.values().cloned().collect(),
             ..self.store.records.clone()
         }
+        .count_steps(self.store.latest_steps.values().copied())
     }
 
     /// Loses all that is not stored. No node is connected afterwards.

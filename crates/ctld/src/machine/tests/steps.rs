@@ -19,7 +19,7 @@ const NOTHING: [&str; 0] = [];
 const BOTH: [&str; 2] = ["n1", "n2"];
 
 /// Job 1 holds the whole cluster.
-fn allocated(settings: &str) -> Rig {
+pub fn allocated(settings: &str) -> Rig {
     let mut rig = Rig::new(settings);
     rig.allocate(Holder::Nobody, whole_cluster);
     rig.outgoing();
