@@ -37,6 +37,7 @@ fn steps_that_one_batch_has_no_time_for_are_tried_in_the_next() {
     rig.call(|machine| {
         calls.into_iter().for_each(|(id, request)| machine.run_step(id, &caller(ALICE), request))
     });
+    rig.machine.plan_ahead();
     assert_eq!((rig.heard(last), rig.machine.next_wakeup()), (vec![], Some(rig.now)));
     rig.call(|_| {});
     assert_eq!(rig.heard(last), ["waiting"]);
