@@ -11,6 +11,7 @@ pub fn tests() -> Vec<Test> {
         a_node_that_is_cut_off_ends_the_step_and_takes_no_work_until_it_is_clear,
         an_allocation_outlives_the_login_hosts_agent_but_not_its_holder,
         the_tasks_of_an_srun_that_is_cut_off_end,
+        a_task_that_keeps_logging_ends_when_its_srun_is_cut_off,
     ]
 }
 
@@ -83,4 +84,16 @@ fn the_tasks_of_an_srun_that_is_cut_off_end() {
     hosts.network.cut("login");
     pids.iter().for_each(|pid| await_death(pid));
     hosts.on("head").await_output("sinfo -h -o %T", "idle");
+}
+
+/// The allocation is not srun's, so only the node can notice.
+fn a_task_that_keeps_logging_ends_when_its_srun_is_cut_off() {
+    let hosts = Hosts::start_with(&[SHORT_TIMEOUT]);
+    let login = hosts.on("login").as_user(ALICE);
+    let task = "sh -c 'echo $$ >pid; while [ -e head ]; do echo line; sleep 0.1; done'";
+    login.run(&format!("salloc --no-shell -N1; srun --jobid=1 {task} >said 2>&1 &"));
+    let pid = login.await_file("pid");
+    login.await_file("said");
+    hosts.network.cut("login");
+    await_death(&pid);
 }

@@ -6,12 +6,13 @@ use std::io;
 use std::net::{Shutdown, TcpStream};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::rc::{Rc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use sluice_model::link::{FromNode, Output, ToNode, WINDOW_BYTES};
 use sluice_rpc::link::NodeLink;
 
+use super::after;
 use crate::descriptors::Interests;
 
 /// How long a command has to prove that it holds the permit's key.
@@ -20,9 +21,13 @@ pub const HANDSHAKE_LIMIT: Duration = Duration::from_secs(60);
 const MAX_HELD_INPUT: usize = 2 * WINDOW_BYTES;
 /// What a message costs to keep, beside its data.
 const MESSAGE_OVERHEAD: usize = 128;
+/// How often, in the time that a host may be silent, the kernel is asked about it.
+const LOOKS_PER_SILENCE: u32 = 4;
 
 pub struct Client {
     link: NodeLink,
+    /// How long the other host may go without answering, and when next to look.
+    silence: Option<(Duration, Instant)>,
     /// Bytes of output that the command has yet to answer.
     untaken: usize,
     window: usize,
@@ -82,9 +87,10 @@ pub fn accept(
 }
 
 impl Client {
-    pub fn new(link: NodeLink) -> Self {
+    pub fn new(link: NodeLink, silence: Option<Duration>) -> Self {
         Self {
             link,
+            silence: silence.map(|silence| (silence, after(silence))),
             untaken: 0,
             window: WINDOW_BYTES,
             is_congested: false,
@@ -180,8 +186,24 @@ impl Client {
         Piece { data, passed: Some(Rc::downgrade(&self.passed_input)) }
     }
 
+    /// When [`Self::flush`] is due, though nothing has happened.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.silence.map(|(_, next_look)| next_look)
+    }
+
+    /// Keep-alive does not cover a link with output on its way.
+    fn check_silence(&mut self) -> io::Result<()> {
+        let Some((silence, next_look)) = self.silence.as_mut().filter(|(_, due)| *due <= Instant::now())
+        else {
+            return Ok(());
+        };
+        *next_look = after(*silence / LOOKS_PER_SILENCE);
+        if self.link.is_silent(*silence) { Err(io::ErrorKind::TimedOut.into()) } else { Ok(()) }
+    }
+
     /// Comes last in each turn of a loop. An error is the link's end.
     pub fn flush(&mut self) -> io::Result<()> {
+        self.check_silence()?;
         self.link.flush()?;
         self.is_congested = self.link.wants_write();
         if self.is_congested {

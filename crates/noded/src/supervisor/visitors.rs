@@ -106,7 +106,7 @@ impl Visitors {
         let link = client::accept(socket, &introduction.own_pem, &introduction.key, self.silence).ok()?;
         let (may_attach, position, state) =
             (introduction.may_attach, introduction.position, State::Arriving(after(HANDSHAKE_LIMIT)));
-        let mut visitor = Visitor { client: Client::new(link), may_attach, position, state };
+        let mut visitor = Visitor { client: Client::new(link, self.silence), may_attach, position, state };
         if self.present.len() >= MAX_VISITORS {
             visitor
                 .leave(FromNode::Failed(format!("{MAX_VISITORS} commands are already following the step")));

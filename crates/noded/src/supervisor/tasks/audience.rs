@@ -1,5 +1,7 @@
 //! Those who follow a step: its srun, and any visitors.
 
+use std::time::Instant;
+
 use sluice_model::link::{FromNode, Output, ToNode};
 
 use crate::descriptors::{Interests, Ready};
@@ -21,6 +23,10 @@ impl Audience {
     pub fn watch<'a>(&'a self, interests: &mut Interests<'a>) {
         self.srun.iter().for_each(|srun| srun.watch(interests));
         self.visitors.watch(interests);
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.srun.iter().filter_map(Client::deadline).chain(self.visitors.deadline()).min()
     }
 
     pub fn hear_srun(&mut self, ready: &Ready) -> Vec<ToNode> {

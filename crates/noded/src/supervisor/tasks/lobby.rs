@@ -68,7 +68,7 @@ impl Lobby {
             let mut interests = Interests::default();
             interests.add(inbox.as_fd(), true, false);
             srun.watch(&mut interests);
-            interests.wait(deadline);
+            interests.wait(deadline.into_iter().chain(srun.deadline()).min());
         }
     }
 

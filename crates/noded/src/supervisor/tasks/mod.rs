@@ -72,7 +72,7 @@ pub fn run(
     nix::unistd::setsid()?;
     let session = Session { plan, step, tasks, admitted: tasks.link.admitted()?, inbox: ears.inbox };
     let link = client::accept(socket, &tasks.link.own_pem, &session.admitted.permit().key, step.silence)?;
-    let (mut srun, mut lobby) = (Client::new(link), Lobby::default());
+    let (mut srun, mut lobby) = (Client::new(link, step.silence), Lobby::default());
     let launch = lobby.await_launch(&mut srun, &session.inbox);
     let mut audience = Audience { srun: Some(srun), visitors: Visitors::new(ears.hatch, step.silence, true) };
     let ending = match launch {
@@ -116,7 +116,7 @@ impl Session<'_> {
             let mut interests = Interests::default();
             interests.add(self.inbox.as_fd(), true, false);
             audience.watch(&mut interests);
-            let ready = interests.wait(deadline);
+            let ready = interests.wait(deadline.into_iter().chain(audience.deadline()).min());
             is_urgent |= self.inbox.take().iter().any(is_fatal);
             audience.hear_srun(&ready);
             audience.visitors.attend(&ready, |_| Measurement::default());

@@ -164,9 +164,7 @@ impl Watch<'_> {
             let is_congested = self.audience.srun.as_ref().is_some_and(|srun| srun.is_congested());
             interests.add(server.as_fd(), !is_congested, server.wants_write());
         }
-        interests.wait(
-            [deadline, self.crew.deadline(), self.audience.visitors.deadline()].into_iter().flatten().min(),
-        )
+        interests.wait([deadline, self.crew.deadline(), self.audience.deadline()].into_iter().flatten().min())
     }
 
     /// Does what has become due.
