@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use sluice_tests::{Files, Shell, Test, harness, need_program, need_root, open_folder, program};
+use sluice_tests::{Files, Shell, Test, harness, need_program, need_root, open_folder, program, skip};
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/conformance");
 const CGROUP_SETTINGS: &[&str] = &["ProctrackType=proctrack/cgroup", "TaskPlugin=task/cgroup"];
@@ -45,6 +45,8 @@ fn check(case: &Path, settings: &[&str]) {
     let scratch = open_folder();
     configuration(&fs::read_to_string(case).unwrap(), settings).write_to(&scratch.path().join("etc"));
     let shell = Shell::new(scratch.path(), Path::new(ROOT)).with("SLUICE_BIN", program(""));
+    let is_client = case.parent().is_some_and(|kind| kind.ends_with("clients"));
+    let shell = if is_client { shell.with("TESTBED_PYTHON", python_clients()) } else { shell };
     let outcome = shell.attempt(&format!("{RUN_CASE} >printed"));
     let diff = shell.with("ANSWER", case.with_extension("out")).attempt(r#"diff -u "$ANSWER" printed"#);
     assert!(
@@ -55,6 +57,15 @@ fn check(case: &Path, settings: &[&str]) {
         diff.stderr,
         outcome.stderr
     );
+}
+
+/// The virtual environment that tests/run makes.
+fn python_clients() -> PathBuf {
+    let folder = program("../test-tools/python");
+    if !folder.join("requirements.txt").exists() {
+        skip("needs the Python clients that tests/run installs as root");
+    }
+    folder
 }
 
 /// The testbed's files, changed by the case's `#conf LINE` and `#file NAME LINE`.
