@@ -11,7 +11,7 @@ use sluice_model::hostlist;
 use sluice_model::ids::{AttemptId, StepId};
 use sluice_model::index_set::IndexSet;
 use sluice_model::job::JobState;
-use sluice_model::rejection::{Rejection, RejectionKind};
+use sluice_model::rejection::RejectionKind;
 use sluice_model::signal::ExitStatus;
 use sluice_model::step::{
     MAX_TASKS, Purpose, StepAsk, StepKind, StepLayout, StepNews, StepRequest, StepShare,
