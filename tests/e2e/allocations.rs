@@ -33,7 +33,7 @@ fn salloc(cluster: &Cluster, options: &[&str], script: &str) -> Child {
 
 fn salloc_outlasts_controller_crashes() {
     let cluster = Cluster::start();
-    let mut salloc = salloc(&cluster, &["--hold"], &format!("{UNTIL_GO}; srun true && exit 7"));
+    let mut salloc = salloc(&cluster, &["--hold"], &format!("srun true; {UNTIL_GO}; srun true && exit 7"));
     cluster.await_output("grep -c queued said", "1");
     cluster.crash("ctld");
     cluster.run("scontrol release 1");
@@ -42,6 +42,7 @@ fn salloc_outlasts_controller_crashes() {
     cluster.run("touch go");
     assert_eq!(salloc.wait().unwrap().code(), Some(7));
     cluster.await_output("sacct -nPX -o State,ExitCode", "FAILED|7:0");
+    cluster.await_output(r"sacct -nP -o JobID | grep -c '^1\.[01]$'", "2");
     assert_eq!(cluster.run("grep -c queued said"), "1");
 }
 
