@@ -144,10 +144,9 @@ fn a_host_that_drops_every_packet_is_silent() {
         (libc::sock_fprog { len: 1, filter: &mut drop_all }, size_of::<libc::sock_fprog>());
     let (socket, program) = (node.socket().as_raw_fd(), std::ptr::from_ref(&program).cast());
     // SAFETY: the program and its one instruction outlive the call, which copies them.
-    assert_eq!(
-        unsafe { libc::setsockopt(socket, libc::SOL_SOCKET, libc::SO_ATTACH_FILTER, program, length as u32) },
-        0
-    );
+    let status =
+        unsafe { libc::setsockopt(socket, libc::SOL_SOCKET, libc::SO_ATTACH_FILTER, program, length as u32) };
+    assert_eq!(status, 0);
     client.flush().unwrap();
     let is_noticed = (0..600).any(|_| {
         std::thread::sleep(Duration::from_millis(100));
