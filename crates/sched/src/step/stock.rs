@@ -1,7 +1,7 @@
 //! What a job has on one node that a new step could be given.
 
 use sluice_model::allocation::NodeShare;
-use sluice_model::gres::{GPU, Gres, is_shared};
+use sluice_model::gres::{GPU, Gres, is_of_kind, is_shared};
 use sluice_model::index_set::IndexSet;
 
 use super::JobNode;
@@ -28,7 +28,7 @@ pub(super) struct Item {
 
 impl Item {
     pub fn serves(&self, asked: &Gres) -> bool {
-        self.source.name() == asked.name && (asked.kind.is_none() || asked.kind == self.kind)
+        self.source.name() == asked.name && is_of_kind(&asked.kind, &self.kind)
     }
 }
 

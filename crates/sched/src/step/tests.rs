@@ -243,6 +243,8 @@ fn a_step_gets_the_gpus_that_its_job_asked_for_unless_it_names_its_own() {
         ("N=1 no-gres", ""),
         ("N=1 gres=gpu:0", ""),
         ("N=1 gres=gpu:l40s:1", "2"),
+        ("N=1 gres=gpu:L40S:1", "2"),
+        ("N=1 gres=gpu:1,gpu:3", "0-2"),
         ("G=3", "0-1 0"),
         ("G=6", "0-3 0-1"),
         ("G=4 per-gpu=2", "0-1 0-1"),

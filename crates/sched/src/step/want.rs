@@ -286,6 +286,15 @@ fn threads_per_core(job: &Job<'_>, asked: &Resources) -> Result<Option<u32>, Rej
     }
 }
 
+/// As for a job, a later count of the same name and type replaces an earlier one.
+fn last_of_each(list: &[Gres]) -> Vec<Gres> {
+    let mut seen = HashSet::new();
+    let mut kept: Vec<_> =
+        list.iter().rev().filter(|gres| seen.insert((&gres.name, &gres.kind))).cloned().collect();
+    kept.reverse();
+    kept
+}
+
 /// `None` if these options name none. A resource that is named in several ways counts in the first of them.
 fn gres(asked: &Resources) -> Option<Vec<(Gres, Per)>> {
     let sockets = asked.min_sockets.unwrap_or(1).into();
@@ -297,7 +306,7 @@ fn gres(asked: &Resources) -> Option<Vec<(Gres, Per)>> {
     ];
     let mut all: Vec<(Gres, Per)> = Vec::new();
     for (list, per, times) in ways {
-        let mut list = Gres::sum(list);
+        let mut list = last_of_each(list);
         list.retain(|gres| all.iter().all(|(earlier, _)| earlier.name != gres.name));
         all.extend(
             list.into_iter().map(|gres| (Gres { count: gres.count.saturating_mul(times), ..gres }, per)),
