@@ -24,7 +24,7 @@ mod timeline;
 
 pub use demand::Size;
 pub use node::{Availability, Holding, NodeIndex, NodeSetup};
-pub use obstacle::{Obstacle, Unfit};
+pub use obstacle::{GpuShortage, Obstacle, Unfit};
 pub use outlook::{Outlook, PlannedStart, Wait};
 pub use policy::{Policy, PriorityPolicy};
 pub use priority::Standing;

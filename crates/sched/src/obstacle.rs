@@ -21,6 +21,16 @@ pub enum Unfit {
     Memory,
 }
 
+/// A total of GPUs that is more than the best `nodes` nodes have, which are as many as the job could use.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct GpuShortage {
+    pub asked: u64,
+    pub nodes: u32,
+    pub found: u64,
+    /// Whether it could use more nodes if it had more tasks.
+    pub lacks_tasks: bool,
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Obstacle {
     /// The request makes no sense, or names something that does not exist.
@@ -38,6 +48,7 @@ pub enum Obstacle {
     NeverFits {
         nodes: u32,
         unfit: BTreeMap<Unfit, u32>,
+        shortage: Option<GpuShortage>,
     },
     /// Nodes that it names are down or drained.
     RequiredNodesClosed {
@@ -96,6 +107,14 @@ impl fmt::Display for Unfit {
     }
 }
 
+impl fmt::Display for GpuShortage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { asked, nodes, found, lacks_tasks } = self;
+        write!(f, "it asks for {asked} GPUs, and the {nodes} that it can use would give it at most {found}")?;
+        f.write_str(if *lacks_tasks { "; a job has no more nodes than tasks" } else { "" })
+    }
+}
+
 impl fmt::Display for Obstacle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -106,10 +125,13 @@ impl fmt::Display for Obstacle {
             Self::TooManyCpus { asked, in_partition } => {
                 write!(f, "there are {in_partition} CPUs, and the job asks for {asked}")
             }
-            Self::NeverFits { nodes, unfit } => {
+            Self::NeverFits { nodes, unfit, shortage } => {
                 write!(f, "no choice of the {nodes} nodes holds the job")?;
                 let counts: Vec<_> = unfit.iter().map(|(why, count)| format!("{count} {why}")).collect();
-                if counts.is_empty() { Ok(()) } else { write!(f, " ({})", counts.join(", ")) }
+                if !counts.is_empty() {
+                    write!(f, " ({})", counts.join(", "))?;
+                }
+                shortage.map_or(Ok(()), |shortage| write!(f, ": {shortage}"))
             }
             Self::RequiredNodesClosed { nodes } => write!(f, "it needs {nodes}, down or drained"),
             Self::TooFewOpen { closed } => {

@@ -19,7 +19,7 @@ pub use self::share::{Room, Taken};
 pub use self::wants::{GpuWant, SharedWant, Want};
 use crate::cluster::{Cluster, NodeSet, PartitionIndex};
 use crate::node::{Availability, Node, NodeIndex};
-use crate::obstacle::{Obstacle, Unfit};
+use crate::obstacle::{GpuShortage, Obstacle, Unfit};
 use crate::offer::Offer;
 use crate::placement::place;
 use crate::policy::Policy;
@@ -123,7 +123,25 @@ impl Demand {
         let featured = self.add_pools(resources.constraint.as_deref(), &suitable, cluster);
         unfit.insert(Unfit::Features, suitable.count_ones(..) as u32 - featured);
         unfit.retain(|_, count| *count > 0);
-        self.fewest_empty_nodes(cluster, |_| true).ok_or(Obstacle::NeverFits { nodes: members, unfit })
+        self.fewest_empty_nodes(cluster, |_| true).ok_or_else(|| Obstacle::NeverFits {
+            nodes: members,
+            unfit,
+            shortage: self.gpu_shortage(&suitable, cluster),
+        })
+    }
+
+    fn gpu_shortage(&self, suitable: &NodeSet, cluster: &Cluster) -> Option<GpuShortage> {
+        let asked = self.counts.wants.gpus.iter().map(|want| u64::from(want.per_job)).sum();
+        let mut gpus: Vec<_> =
+            suitable.ones().map(|index| cluster.nodes[index].setup.gpus.len() as u64).collect();
+        let lacks_tasks = self
+            .counts
+            .tasks
+            .is_some_and(|tasks| tasks == self.counts.max_nodes && (tasks as usize) < gpus.len());
+        gpus.sort_unstable_by(|a, b| b.cmp(a));
+        gpus.truncate(self.counts.max_nodes as usize);
+        let (nodes, found) = (gpus.len() as u32, gpus.iter().sum());
+        (nodes > 0 && found < asked).then_some(GpuShortage { asked, nodes, found, lacks_tasks })
     }
 
     /// The counts lapse once the job's nodes or tasks have been changed so that they no longer add up.

@@ -114,6 +114,11 @@ fn obstacles_carry_their_numbers() {
         text,
         "no choice of the 4 nodes holds the job (1 excluded, 3 with too few GPUs of the type asked for)"
     );
+    assert_eq!(
+        rig.obstacle("n=1 gpus=10").unwrap().to_string(),
+        "no choice of the 4 nodes holds the job: it asks for 10 GPUs, and the 1 that it can use would give it at \
+         most 8; a job has no more nodes than tasks"
+    );
     assert_eq!(rig.obstacle("N=5"), Some(Obstacle::NodeLimit { asked: 5, min: 0, max: 4 }));
     assert_eq!(rig.obstacle("n=65"), Some(Obstacle::TooManyCpus { asked: 65, in_partition: 64 }));
     rig.set(3, Availability::Closed);
