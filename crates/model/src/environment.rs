@@ -14,6 +14,8 @@ use crate::time::Timestamp;
 /// How far off Slurm puts the end of a job without a time limit.
 const UNLIMITED_SPAN: Duration = Duration::from_secs(365 * 24 * 3600);
 
+const TASK_COUNTS: [&str; 2] = ["SLURM_NTASKS", "SLURM_NPROCS"];
+
 /// These make the launchers of MPICH, Intel MPI and Open MPI start their daemons with srun, beside any
 /// other steps. Unlike the rest, they are set only where the user has not set them.
 const LAUNCHER_DEFAULTS: [(&str, &str); 6] = [
@@ -102,6 +104,9 @@ pub fn of_allocation(components: &[RunningJob]) -> Variables {
     let Some(leader) = components.first() else { return Variables::default() };
     let mut variables = of_component(leader);
     variables.set("SLURM_CLUSTER_NAME", &leader.cluster);
+    if components.len() > 1 && leader.spec.holder == Some(Holder::Salloc) {
+        variables.0.retain(|(name, _)| !TASK_COUNTS.contains(&name.as_str()));
+    }
     // Steps read the plain names as their defaults, and the first component's need not suit the others.
     variables.0.extend(if components.len() > 1 {
         of_components(components)
@@ -122,23 +127,38 @@ fn of_components(components: &[RunningJob]) -> Variables {
             variables.set(&format!("{name}_PACK_GROUP_{offset}"), &value);
         }
     }
+    match components.first().map(|leader| (leader.spec.holder, of_options(&leader.spec.resources))) {
+        Some((None, options)) => {
+            variables.set_some("SLURM_TRES_PER_TASK", options.get("SLURM_TRES_PER_TASK"))
+        }
+        Some((Some(Holder::Salloc), _)) => {
+            // As in Slurm, the total if every component has a count, and else nothing.
+            let total: Option<u64> = components.iter().map(counted_tasks).sum();
+            total.into_iter().for_each(|total| variables.set_all(&TASK_COUNTS, total));
+        }
+        _ => {}
+    }
     variables
 }
 
 fn of_component(job: &RunningJob) -> Variables {
     let mut variables = of_identity(job);
-    let (asked, shares) = (&job.spec.resources, &job.allocation.shares);
+    let shares = &job.allocation.shares;
     variables.set_all(&["SLURM_JOB_NODELIST", "SLURM_NODELIST"], job.allocation.node_list());
     variables.set_all(&["SLURM_JOB_NUM_NODES", "SLURM_NNODES"], shares.len());
     variables.set("SLURM_JOB_CPUS_PER_NODE", run_lengths(shares.iter().map(|share| share.cpus)));
     variables.set("SLURM_TASKS_PER_NODE", run_lengths(shares.iter().map(|share| share.tasks)));
-    let follows_from_gpus = !asked.gres_per_task.is_empty() && !asked.gres_per_job.is_empty();
-    if asked.tasks.or(asked.tasks_per_node).or(asked.tasks_per_gpu).is_some() || follows_from_gpus {
-        let tasks =
-            asked.tasks.map_or_else(|| shares.iter().map(|share| u64::from(share.tasks)).sum(), u64::from);
-        variables.set_all(&["SLURM_NTASKS", "SLURM_NPROCS"], tasks);
-    }
+    counted_tasks(job).into_iter().for_each(|tasks| variables.set_all(&TASK_COUNTS, tasks));
     variables
+}
+
+/// A job's tasks, if its options fix them.
+fn counted_tasks(job: &RunningJob) -> Option<u64> {
+    let (asked, shares) = (&job.spec.resources, &job.allocation.shares);
+    let follows_from_gpus = !asked.gres_per_task.is_empty() && !asked.gres_per_job.is_empty();
+    let is_implied = asked.tasks_per_node.or(asked.tasks_per_gpu).is_some() || follows_from_gpus;
+    let implied = || is_implied.then(|| shares.iter().map(|share| u64::from(share.tasks)).sum());
+    asked.tasks.map(u64::from).or_else(implied)
 }
 
 fn of_step_defaults(job: &RunningJob) -> Variables {
@@ -228,7 +248,7 @@ pub fn of_step(parts: &[StepLayout], jobs: &[RunningJob]) -> Variables {
     variables.set_some("SLURM_STEP_RESV_PORTS", Some(&first.ports).filter(|ports| !ports.is_empty()));
     if first.kind != StepKind::Interactive {
         variables.set("SLURM_NNODES", nodes.len());
-        variables.set_all(&["SLURM_NTASKS", "SLURM_NPROCS"], tasks);
+        variables.set_all(&TASK_COUNTS, tasks);
         variables.set("SLURM_TASKS_PER_NODE", &tasks_per_node);
     }
     // A shell that `srun --pty` starts would pass it on to every step that is run there.

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use crate::ids::{JobId, StepId};
 use crate::spec::JobSpec;
 
-/// What Slurm prints for `%a` in a job that is no array task.
+/// What Slurm prints for `%a` in the batch script of a job that is no array task.
 const NO_TASK: u32 = u32::MAX - 1;
 const MAX_PADDING: usize = 10;
 
@@ -81,7 +81,8 @@ impl PatternValues<'_> {
 
     /// Writes what `letter` stands for, if it stands for anything.
     fn write(&self, text: &mut String, letter: Option<char>, width: usize, place: TaskValues) -> bool {
-        let task = self.array.and_then(|array| array.1).unwrap_or(NO_TASK);
+        let no_task = if place.step == StepId::Batch { NO_TASK } else { 0 };
+        let task = self.array.and_then(|array| array.1).unwrap_or(no_task);
         let step = if let StepId::Numbered(number) = place.step { Some(number) } else { None };
         let number = match letter {
             Some('J') if step.is_some() => {
@@ -160,6 +161,8 @@ mod tests {
         let task = TaskValues { step: StepId::Numbered(2), node_index: 1, rank: 5 };
         assert_eq!(values.expand_for_task("%J-%2s-%n-%3t", task), "9.2-02-1-005");
         assert_eq!(values.expand("%J-%s-%n-%t"), "9-batch-0-0");
+        let plain = PatternValues { array: None, ..values };
+        assert_eq!([plain.expand("%a_%b"), plain.expand_for_task("%a_%b", task)], ["4294967294_4", "0_0"]);
     }
 
     #[test]
