@@ -208,6 +208,7 @@ fn request(job: &JobView, detail: &JobDetail) -> impl Serialize {
         tasks_per_socket: Number::or_infinite(asked.tasks_per_socket),
         tasks_per_tres: Number::or_zero(asked.tasks_per_gpu),
         threads_per_core: Number::or_unset(asked.threads_per_core),
+        tres_bind: Text(text::tres_binding(asked)),
         tres_per_job: Text(text::gres_request(&asked.gres_per_job)),
         tres_per_node: Text(text::gres_request(&asked.gres_per_node)),
         tres_per_socket: Text(text::gres_request(&asked.gres_per_socket)),
@@ -296,7 +297,6 @@ fn unused() -> impl Serialize {
         sockets_per_board: 0,
         tasks_per_board: Number::ZERO,
         thread_spec: NO_THREAD_SPEC,
-        tres_bind: "",
         tres_freq: "",
     }
 }

@@ -29,8 +29,12 @@ impl Origin {
 
 /// An option that cannot be read, which sbatch tells apart from other failures by its exit status.
 #[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct InvalidOption(pub String);
+#[error("{message}")]
+pub struct InvalidOption {
+    /// The option, if the fault is in its value.
+    pub long: Option<&'static str>,
+    pub message: String,
+}
 
 /// One use of an option.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -52,7 +56,8 @@ impl Given {
     }
 
     pub fn invalid(&self, why: impl fmt::Display) -> anyhow::Error {
-        InvalidOption(format!("Invalid --{} specification{}: {why}", self.spec.long, self.origin)).into()
+        let message = format!("Invalid --{} specification{}: {why}", self.spec.long, self.origin);
+        InvalidOption { long: Some(self.spec.long), message }.into()
     }
 }
 

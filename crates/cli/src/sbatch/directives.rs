@@ -28,7 +28,7 @@ pub fn read(
     for (line, number) in header(script) {
         let old_spelling = line.strip_prefix("#SLURM").filter(|rest| rest.trim_start().starts_with('-'));
         let Some(rest) = line.strip_prefix("#SBATCH").or(old_spelling) else { continue };
-        let invalid = |why| InvalidOption(format!("{file}:{number}: {why:#}"));
+        let invalid = |why| InvalidOption { long: None, message: format!("{file}:{number}: {why:#}") };
         let mut words = words(rest, &line).map_err(invalid)?;
         if let Some(separator) = words.first().filter(|word| is_separator(word)) {
             if separator.eq_ignore_ascii_case("packjob") {

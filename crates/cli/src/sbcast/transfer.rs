@@ -111,6 +111,10 @@ pub fn send(
             sender.file(open(&path)?, &path, format!("{folder}/{name}"))?;
         }
     }
+    sender
+        .failures
+        .values_mut()
+        .for_each(|nodes| nodes.sort_by(|a, b| hostlist::sort_key(a).cmp(&hostlist::sort_key(b))));
     let failures = sender.failures.iter().map(|(why, nodes)| format!("{}: {why}", hostlist::fold(nodes)));
     ensure!(sender.failures.is_empty(), "cannot copy to {}", failures.collect::<Vec<_>>().join("; "));
     Ok(())

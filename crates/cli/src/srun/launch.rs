@@ -43,6 +43,10 @@ pub fn run(
         [permit.parts.len(), jobs.len()] == [parts.len(); 2],
         "the controller did not grant every part of the step"
     );
+    let warns = parts.iter().any(|part| part.launch.torch) && !policy.quiet;
+    if let Some(warning) = warns.then(|| torch::crowding(permit)).flatten() {
+        session::note(format_args!("{NAME}: warning: {warning}"));
+    }
     let (mut ready, mut launches) = (Vec::new(), Vec::new());
     for ((part, layout), job) in parts.iter().zip(&permit.parts).zip(jobs) {
         let mut environment = variables::for_tasks(part, permit, jobs, sources.held.is_some())?;

@@ -40,11 +40,18 @@ use crate::allocation::components::{self, Operands};
 use crate::allocation::hold::{self, Asker, Held};
 use crate::allocation::{self, chosen_status, job};
 use crate::console::UserTerminal;
-use crate::options::Options;
+use crate::options::{InvalidOption, Options};
 use crate::session::{self, Cluster};
 use crate::signals::{self, Signals};
 
 const NAME: &str = SYNTAX.name;
+
+/// Slurm's srun takes a bad value of these for a usage error, and that of others for a plain failure.
+#[rustfmt::skip]
+const USAGE_OPTIONS: [&str; 12] = [
+    "begin", "deadline", "distribution", "gpu-bind", "mem", "mem-per-cpu", "mem-per-gpu", "nodes", "signal", "time",
+    "time-min", "tmp",
+];
 
 pub fn main(arguments: Vec<OsString>) -> ExitCode {
     let submit_line = job::submit_line(NAME, &arguments);
@@ -60,7 +67,10 @@ fn report(failure: anyhow::Error) -> Result<ExitCode> {
         session::error(NAME, failure);
         return Ok(chosen_status("SLURM_EXIT_IMMEDIATE", 1));
     }
-    allocation::report(&SYNTAX, "Unable to allocate resources", 1, failure)
+    let option = failure.downcast_ref::<InvalidOption>().and_then(|invalid| invalid.long);
+    let status =
+        if option.is_some_and(|long| USAGE_OPTIONS.contains(&long)) { SYNTAX.usage_status } else { 1 };
+    allocation::report(&SYNTAX, "Unable to allocate resources", status, failure)
 }
 
 /// A command line that has been read and checked.
@@ -91,11 +101,15 @@ fn run(mut typed: Vec<Options>, submit_line: String) -> Result<ExitCode> {
     let policy = Policy::read(&whole, cluster.launch_settings()?)?;
     let job = whole.read("jobid", job_ref)?;
     ensure!(job.is_none() || !whole.has("test-only"), "--test-only is for a new job, and this is inside one");
+    let of_step = |failure| match &job {
+        Some(job) => refusal(job.id, failure),
+        None => failure,
+    };
     let (jobs, options) = match &job {
-        Some(job) => settle_in(&mut cluster, job, typed)?.into_iter().unzip(),
+        Some(job) => settle_in(&mut cluster, job, typed).map_err(of_step)?.into_iter().unzip(),
         None => (Vec::new(), typed.into_iter().map(|options| settle(options, None)).collect::<Result<_>>()?),
     };
-    let parts = read_parts(options, &policy)?;
+    let parts = read_parts(options, &policy).map_err(of_step)?;
     let (patience, terminal) = (hold::patience(&whole)?, streams::terminal(&whole)?);
     let mut srun = Srun { cluster, parts, policy, patience, terminal, submit_line };
     if job.is_none() {
@@ -114,10 +128,12 @@ fn job_ref(text: &str) -> Result<JobRef> {
 
 fn settle_in(cluster: &mut Cluster, job: &JobRef, typed: Vec<Options>) -> Result<Vec<(JobRef, Options)>> {
     // A plain step needs nothing of its job that the controller will not fill in.
-    let needs_job = typed.len() > 1 || typed[0].has("het-group") || torch::lacks_count(&typed[0]);
+    let leads_components = std::env::var("SLURM_JOB_ID_HET_GROUP_0").is_ok_and(|id| id == job.id.to_string());
+    let needs_job =
+        leads_components || typed.len() > 1 || typed[0].has("het-group") || torch::lacks_count(&typed[0]);
     let leader = JobRef { component: None, ..job.clone() };
-    let shown = needs_job.then(|| cluster.allocation(&leader)).transpose();
-    let components = shown.map_err(|failure| refusal(job.id, failure))?.unwrap_or_default().components;
+    let components =
+        needs_job.then(|| cluster.allocation(&leader)).transpose()?.unwrap_or_default().components;
     let settle = |(job, options): (JobRef, Options)| {
         let own = components.get(job.component.unwrap_or(0) as usize);
         Ok((job, settle(options, own)?))

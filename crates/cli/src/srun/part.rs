@@ -17,7 +17,7 @@ use sluice_model::step::{StepAsk, StepShape};
 
 use super::multi_prog::Programs;
 use super::program::{self, Broadcast};
-use super::{inherited, shape};
+use super::{inherited, shape, torch};
 use crate::allocation::{environment, job};
 use crate::input;
 use crate::options::Options;
@@ -66,6 +66,9 @@ impl Part {
         let (for_job, for_step) = (Arc::make_mut(&mut submission.spec.resources), &self.shape.resources);
         (for_job.tasks, for_job.min_nodes, for_job.max_nodes) =
             (for_step.tasks, for_step.min_nodes, for_step.max_nodes);
+        if self.launch.torch && self.shape.task_nodes.is_empty() {
+            torch::spread_ranks(for_job);
+        }
         submission.spec.holder = Some(Holder::Srun);
         submission.spec.command = Some(options.operands[0].to_string_lossy().into_owned());
         Ok(submission)
@@ -97,6 +100,9 @@ impl Part {
         let asked = Arc::make_mut(&mut ask.shape.resources);
         let nodes = Some((own.allocation.shares.len() as u32).min(asked.tasks.unwrap_or(u32::MAX)));
         (asked.min_nodes, asked.max_nodes) = (nodes, nodes);
+        // Tasks that the user did not count share all of the job's CPUs, and so do ranks on nodes of their own.
+        let is_counted = asked.tasks.or(asked.tasks_per_node).or(asked.tasks_per_gpu).is_some();
+        ask.shape.exact &= is_counted && !(self.launch.torch && self.options.has("exclusive"));
         (asked.constraint, asked.prefer, asked.required_nodes, asked.excluded_nodes) = Default::default();
         Ok(ask)
     }

@@ -47,7 +47,7 @@ pub fn terminal(options: &Options) -> Result<Option<UserTerminal>> {
 pub fn join_terminal(options: &Options, terminal: &UserTerminal, launch: &mut TaskLaunch) -> Result<Ends> {
     launch.terminal = Some(Terminal { rank: 0, size: terminal.size(), modes: Some(terminal.modes()) });
     (launch.input, launch.output, launch.error) = (Route::Rank(0), Route::Rank(0), Route::Rank(0));
-    (launch.unbuffered, launch.label) = (true, false);
+    launch.unbuffered = true;
     let has_own_descriptor = options.value("pty").is_some_and(|number| number != "0");
     let output = if has_own_descriptor { duplicate(terminal.file())? } else { duplicate(io::stdout())? };
     Ok(Ends { input: Some(duplicate(terminal.file())?), output, error: duplicate(io::stderr())? })

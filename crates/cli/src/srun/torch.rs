@@ -1,7 +1,9 @@
 //! `--torch`: what `torch.distributed` needs in order to start without a launcher. The nodes set the ranks.
 
 use anyhow::Result;
+use sluice_model::hostlist;
 use sluice_model::interactive::RunningJob;
+use sluice_model::resources::Resources;
 use sluice_model::step::Permit;
 
 use super::inherited::{drop_inherited, imply, is_typed};
@@ -39,6 +41,35 @@ pub fn count_tasks(options: &mut Options, job: Option<&RunningJob>) -> Result<()
     imply(options, &["--ntasks-per-gpu=1"])
 }
 
+/// Keeps a new job from filling its first node with ranks for which that node has no GPUs.
+pub fn spread_ranks(job: &mut Resources) {
+    let (Some(tasks), Some(nodes @ 2..)) = (job.tasks, job.min_nodes) else { return };
+    let follows_from_gpus = !job.gres_per_task.is_empty() && !job.gres_per_node.is_empty();
+    if follows_from_gpus || job.tasks_per_node.or(job.tasks_per_gpu).is_some() {
+        return;
+    }
+    if job.gres_per_task.is_empty() && gpu_count(&job.gres_per_job) == u64::from(tasks) {
+        // A total of GPUs may fall unevenly, and the ranks must follow it.
+        job.tasks_per_gpu = Some(1);
+    } else {
+        job.tasks_per_node = Some(tasks.div_ceil(nodes));
+    }
+}
+
+/// A warning, if `LOCAL_RANK` will name GPUs that are not there.
+pub fn crowding(permit: &Permit) -> Option<String> {
+    let shares = permit.peers().map(|(_, share)| share);
+    let crowded: Vec<_> = shares.filter(|it| (1..it.ranks.len()).contains(&it.share.gpus.len())).collect();
+    let (ranks, gpus) = crowded.first().map(|it| (it.ranks.len(), it.share.gpus.len()))?;
+    let nodes: Vec<_> = crowded.iter().map(|it| &it.share.node).collect();
+    Some(format!(
+        "--torch: more ranks than GPUs on {} ({ranks} for {gpus} on {}), so not every LOCAL_RANK names a GPU; \
+         see --ntasks-per-node",
+        hostlist::fold(&nodes),
+        nodes[0]
+    ))
+}
+
 /// Points the tasks at rank 0's node. An inherited address or port may be another step's, so only those that
 /// `--export` names are kept. Says whether a port must still be found.
 pub fn set_master(environment: &mut Environment, options: &Options, permit: &Permit) -> bool {
@@ -52,4 +83,26 @@ pub fn set_master(environment: &mut Environment, options: &Options, permit: &Per
         [ADDRESS_VARIABLE, PORT_VARIABLE].iter().filter_map(|name| named.remove_entry(name.as_bytes())),
     );
     !environment.contains_key(PORT_VARIABLE.as_bytes())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::table::SYNTAX;
+    use super::*;
+
+    #[test]
+    fn ranks_are_spread_unless_something_else_places_them() {
+        let cases = [
+            ("-N2 -n8 --gres=gpu:4 -c2", (Some(4), None)),
+            ("-N2 -n7", (Some(4), None)),
+            ("-N2 -n8 -G8", (None, Some(1))),
+            ("-N2 -n8 --ntasks-per-node=6", (Some(6), None)),
+            ("-n8 --gres=gpu:4", (None, None)),
+        ];
+        for (typed, expected) in cases {
+            let mut job = shape::asked(&SYNTAX.parse(typed.split(' ')).unwrap(), &mut Vec::new()).unwrap();
+            spread_ranks(&mut job);
+            assert_eq!((job.tasks_per_node, job.tasks_per_gpu), expected, "{typed}");
+        }
+    }
 }

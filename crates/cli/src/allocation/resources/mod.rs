@@ -60,6 +60,9 @@ pub fn read(options: &Options, warnings: &mut Vec<String>) -> Result<Resources> 
         let constraint = given.map(|given| given.read(str::parse).map(Box::new)).transpose();
         constraint.map_err(refused(RejectionKind::InvalidFeature))
     };
+    if let Some(given) = options.last("profile").filter(|given| !given.text().eq_ignore_ascii_case("none")) {
+        bail!("--profile={}{} is not supported by Sluice", given.text(), given.origin);
+    }
     let nodes = options.read("nodes", input::node_range)?;
     let mut resources = Resources {
         min_nodes: nodes.map(|(least, _)| least),
