@@ -79,7 +79,7 @@ pub enum SignalScope {
     Steps,
     /// The batch script's own process, and not its children.
     BatchShell,
-    /// Every step, the batch script and its children.
+    /// The batch script's process group, which has its srun. Without a script, every step.
     Full,
 }
 

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use sluice_model::command::{JobAction, JobChanges, JobFailure, SignalRequest};
-use sluice_model::ids::JobRef;
+use sluice_model::ids::{JobRef, StepId};
 use sluice_model::job::JobState;
 use sluice_model::rejection::RejectionKind;
 use sluice_model::signal::{Signal, SignalScope};
@@ -67,7 +67,8 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
 }
 
 fn run(options: &Options) -> Result<ExitCode> {
-    let (mut filter, action) = (filter(options)?, action(options)?);
+    let mut filter = filter(options)?;
+    let action = action(options, &filter)?;
     if options.has("reservation") {
         return Ok(ExitCode::SUCCESS);
     }
@@ -132,14 +133,17 @@ fn filter(options: &Options) -> Result<JobFilter> {
     })
 }
 
-fn action(options: &Options) -> Result<JobAction> {
+fn action(options: &Options, filter: &JobFilter) -> Result<JobAction> {
     let scope = match (options.has("full"), options.has("batch")) {
         (true, _) => SignalScope::Full,
         (false, true) => SignalScope::BatchShell,
         (false, false) => SignalScope::Steps,
     };
+    // To a step, a SIGKILL that is asked for by name is a signal like any other.
+    let is_step = |job: &JobRef| job.step.is_some_and(|step| step != StepId::Batch);
+    let signals_steps = options.has("signal") && !filter.jobs.is_empty() && filter.jobs.iter().all(is_step);
     Ok(match options.read("signal", input::signal)?.unwrap_or(Signal::KILL) {
-        Signal::KILL if scope != SignalScope::BatchShell => JobAction::Cancel,
+        Signal::KILL if scope != SignalScope::BatchShell && !signals_steps => JobAction::Cancel,
         signal => JobAction::Signal(SignalRequest { signal, scope }),
     })
 }

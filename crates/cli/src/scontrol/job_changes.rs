@@ -1,9 +1,10 @@
-//! The keys of `scontrol update JobId=`.
+//! The keys of `scontrol update JobId=` and `StepId=`.
 
 use anyhow::{Context, Result, ensure};
 use sluice_model::command::JobChanges;
 use sluice_model::constraint::Constraint;
 use sluice_model::gres::Gres;
+use sluice_model::ids::StepId;
 use sluice_model::resources::{Memory, MemoryUnit, Sharing};
 use sluice_model::time::{TimeLimit, Timestamp};
 use sluice_model::tres::parse_megabytes;
@@ -95,6 +96,25 @@ pub fn read(pairs: &[Pair<'_>]) -> Result<(JobFilter, JobChanges)> {
     if filter.jobs.is_empty() {
         filter.names.push(changes.name.take().context("JobId or JobName must say which jobs to change")?);
     }
+    ensure!(changes != JobChanges::default(), "No changes specified");
+    Ok((filter, changes))
+}
+
+/// The steps to change, and their new time limit.
+pub fn read_for_steps(pairs: &[Pair<'_>]) -> Result<(JobFilter, JobChanges)> {
+    let (mut filter, mut changes) = (JobFilter::default(), JobChanges::default());
+    for &pair in pairs {
+        let keys = &[("StepId", Some(true)), ("TimeLimit", Some(false))];
+        if keyword::supported("step parameter", pair.key, keys)? {
+            ensure!(pair.operator == Operator::Set, "{} takes =, not += or -=", pair.key);
+            filter.jobs.extend(jobs::references(pair.value)?);
+        } else {
+            time_limit(&mut changes, pair).context("Invalid TimeLimit value")?;
+        }
+    }
+    // Otherwise it would be the job's limit that changed.
+    let are_steps = filter.jobs.iter().all(|job| job.step.is_some_and(|step| step != StepId::Batch));
+    ensure!(are_steps && !filter.jobs.is_empty(), "StepId must name a step of srun, such as 7.0");
     ensure!(changes != JobChanges::default(), "No changes specified");
     Ok((filter, changes))
 }

@@ -23,6 +23,7 @@ Commands, which may be abbreviated and are read from standard input if none is g
   wait_job JOB                         Succeed if the job's nodes are ready for steps
   write batch_script JOB [FILE|-]      Save a job's script
   update JobId=JOBS KEY=VALUE...       Change jobs: TimeLimit, Partition, NumNodes, Dependency...
+  update StepId=JOB.STEP TimeLimit=T   Change a running step's time limit
   update NodeName=HOSTS KEY=VALUE...   Change nodes: State=DRAIN|DOWN|FAIL with Reason=TEXT,
                                        State=RESUME|UNDRAIN|IDLE, Weight, Features, Comment
   create|update PartitionName=NAME KEY=VALUE...

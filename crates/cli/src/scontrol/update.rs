@@ -13,6 +13,7 @@ use crate::input;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Entity {
+    Step,
     Job,
     Node,
     Partition,
@@ -23,7 +24,8 @@ const ENTITIES: &[(&str, Option<Entity>)] = &[
     ("Job|JobId|JobName", Some(Entity::Job)),
     ("NodeName", Some(Entity::Node)),
     ("PartitionName", Some(Entity::Partition)),
-    ("ReservationName", None), ("StepId", None), ("SlurmctldDebug", None), ("SuspendExcNodes", None),
+    ("StepId", Some(Entity::Step)),
+    ("ReservationName", None), ("SlurmctldDebug", None), ("SuspendExcNodes", None),
     ("SuspendExcParts", None), ("SuspendExcStates", None),
 ];
 
@@ -40,12 +42,16 @@ fn entity(words: &[String], pairs: &[Pair<'_>]) -> Result<Entity> {
         bail!("{name} is not supported by Sluice");
     }
     let named = pairs.iter().filter_map(entity_of).min();
-    named.context("No valid entity in the command: it needs JobId, NodeName or PartitionName")
+    named.context("No valid entity in the command: it needs JobId, StepId, NodeName or PartitionName")
 }
 
 pub fn update(control: &mut Control, words: &[String]) -> Result<()> {
     let pairs = keyword::pairs(words)?;
     match entity(words, &pairs)? {
+        Entity::Step => {
+            let (filter, changes) = job_changes::read_for_steps(&pairs)?;
+            jobs::command(control, filter, JobAction::Update(changes.into()))
+        }
         Entity::Job => {
             let (filter, changes) = job_changes::read(&pairs)?;
             let resizes = changes.min_nodes.is_some() || changes.required_nodes.is_some();

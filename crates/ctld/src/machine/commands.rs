@@ -168,7 +168,8 @@ impl Machine {
                 if *scope == SignalScope::BatchShell && !job.is_batch() {
                     return Err(RejectionKind::NoScript.into());
                 }
-                self.signal(&job, *signal, *scope);
+                // A script's srun passes the signal on to its tasks. Without a script, the nodes must.
+                self.signal(&job, *signal, if job.is_batch() { *scope } else { SignalScope::Steps });
                 Ok(())
             }
             JobAction::Hold => self.hold(

@@ -47,11 +47,11 @@ impl Machine {
         Ok(Some(kept))
     }
 
-    /// The nodes that it leaves take other work once they have ended its processes and run its epilog.
+    /// The nodes that it leaves take other work once they have killed its processes and run its epilog.
     pub(super) fn shrink(&mut self, job: &JobRecord, kept: IndexSet) {
         let Some(old) = job.running().filter(|run| run.nodes != kept) else { return };
         for (_, share) in job.shares().filter(|(position, _)| !kept.contains(*position)) {
-            self.abandon(&share.node, job.attempt(), TerminationCause::Finished);
+            self.abandon(&share.node, job.attempt(), TerminationCause::Superseded);
         }
         let suspended_ms =
             old.suspended_ms + old.suspended_at.map_or(0, |since| self.now.since(since).as_millis() as u64);

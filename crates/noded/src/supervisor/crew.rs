@@ -106,7 +106,7 @@ impl<'a> Crew<'a> {
         }
     }
 
-    fn has_members(&self) -> bool {
+    pub fn has_members(&self) -> bool {
         self.has_children && (self.helpers.is_empty() || !self.descendants().is_empty())
     }
 
@@ -167,11 +167,15 @@ impl<'a> Crew<'a> {
     }
 
     /// A leader's group is signalled as one, which no fork can slip through.
+    pub fn signal_groups(&self, signal: Signal) {
+        self.leaders.iter().for_each(|leader| processes::signal_group(*leader, signal));
+    }
+
     pub fn signal_all(&self, signal: Signal) {
         let mut others = self.members();
         others
             .retain(|pid| !nix::unistd::getpgid(Some(*pid)).is_ok_and(|group| self.leaders.contains(&group)));
-        self.leaders.iter().for_each(|leader| processes::signal_group(*leader, signal));
+        self.signal_groups(signal);
         processes::signal(others, signal);
     }
 

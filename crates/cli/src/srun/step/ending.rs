@@ -68,9 +68,20 @@ impl Step<'_> {
         if fate != Fate::SUCCESS && is_fatal {
             self.tell_ends(None);
             self.terminate();
+            self.tell_of_task_failure();
         } else if let Some(wait) = self.policy.wait {
             self.ending.kill_at.get_or_insert_with(|| Instant::now() + wait);
         }
+    }
+
+    /// The nodes give the cause when the controller ends a step, but this one only srun knows.
+    fn tell_of_task_failure(&mut self) {
+        let now = jiff::ZonedDateTime::now();
+        let (stamp, time) = (now.strftime("%Y-%m-%dT%H:%M:%S%.3f"), now.strftime("%Y-%m-%dT%H:%M:%S"));
+        let (step, node) = (self.title.trim_start_matches("StepId="), self.links.node(0));
+        self.console.say(format_args!(
+            "[{stamp}] error: *** STEP {step} ON {node} CANCELLED AT {time} DUE TO TASK FAILURE ***"
+        ));
     }
 
     pub(super) fn blame(&mut self, peer: u32, rank: u32, how: impl Display) {

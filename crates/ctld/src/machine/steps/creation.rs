@@ -247,7 +247,14 @@ impl Machine {
             // Even with `--no-kill`, which is for a step that has started.
             return self.stop_step(lead, TerminationCause::NodeFailure, None);
         }
+        if told < Told::Started && cause.is_some() && parts().any(|part| self.cause_of_end(part).is_none()) {
+            // Nor can it start without one of its components.
+            return self.stop_step(lead, TerminationCause::Cancelled, None);
+        }
+        // A component may end alone, and srun must not give up on the tasks in the others.
+        let goes_on = parts().any(|part| !part.nodes.is_empty() && self.cause_of_end(part).is_none());
         let (now_told, news) = match (told, cause) {
+            (Told::Started, _) if goes_on => return,
             (Told::Terminating, _) | (Told::Started, None) => return,
             (Told::Started, Some(cause)) => (Told::Terminating, News::Step(StepNews::Terminating(cause))),
             (_, Some(_)) => {

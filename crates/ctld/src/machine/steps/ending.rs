@@ -8,7 +8,7 @@ use sluice_model::agent::{Order, StepEnded, StepOfAttempt, StepOutcome, Terminat
 use sluice_model::ids::{JobId, Uid};
 use sluice_model::index_set::IndexSet;
 use sluice_model::job::JobState;
-use sluice_model::signal::ExitStatus;
+use sluice_model::signal::{ExitStatus, Signal};
 use sluice_model::step::StepNews;
 use sluice_model::time::Timestamp;
 
@@ -197,10 +197,6 @@ impl Machine {
             let is_held = job.occupation().is_some_and(|occupation| occupation.0 == step.layout.attempt);
             let gone = step.named(&step.nodes).filter(|(_, node)| !is_held || !held.contains(node));
             self.drop_shares(&step, &gone.map(|(position, _)| position).collect());
-            if self.run_of(&step).is_none() {
-                // Its parts in other jobs cannot go on alone.
-                self.stop_step(step.id(), TerminationCause::Cancelled, None);
-            }
             if let Some(stale) = self.step(step.id()).filter(|step| step.due != self.step_due(step)) {
                 self.index_step(stale.live.clone());
             }
@@ -209,22 +205,24 @@ impl Machine {
         }
     }
 
-    /// Stops waiting for nodes that the job no longer has.
+    /// Stops waiting for nodes that the job no longer has. Unless one has failed, the tasks on the others go on.
     fn drop_shares(&mut self, step: &LiveStep, gone: &IndexSet) {
         if gone.is_empty() {
             return;
         }
         let (id, now, lost) = (step.id(), self.now, gone.intersection(&step.lost));
+        let was_given_back = lost.is_empty() && self.run_of(step).is_some();
         self.edit_step(id, |step| {
             (step.nodes, step.last_end) = (step.nodes.difference(gone), now);
             if step.record.state == JobState::Running {
                 step.record.state = JobState::Cancelled;
             }
+            if was_given_back {
+                step.record.exit = worse(step.record.exit, ExitStatus { code: 0, signal: Signal::KILL.0 });
+            }
         });
         if !lost.is_empty() {
             self.lose_shares(id, &lost);
-        } else if !step.no_kill {
-            self.stop_step(id, TerminationCause::Cancelled, None);
         }
     }
 

@@ -100,7 +100,7 @@ fn a_node_that_is_given_back_takes_work_once_it_is_clear_and_is_charged_until_th
     assert_eq!(rig.command(ALICE, "1", resize(only("n2"))), Err(RejectionKind::InvalidNodeName));
     rig.outgoing();
     rig.command(ALICE, "1", resize(only("n1"))).unwrap();
-    assert_eq!(rig.outgoing()[0], "n2 terminate 1-0 Finished");
+    assert_eq!(rig.outgoing()[0], "n2 terminate 1-0 Superseded");
     let grown = JobChanges { min_nodes: Some(2), ..Default::default() };
     assert_eq!(rig.command(ALICE, "1", resize(grown)), Err(RejectionKind::JobNotPending));
 

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use bytes::Bytes;
+use nix::errno::Errno;
 use nix::sys::signal::SigSet;
 use nix::unistd::{self, AccessFlags, Pid};
 use sluice_model::signal::{ExitStatus, Signal};
@@ -23,6 +24,9 @@ use crate::supervisor::channel::{Fault, Voice};
 use crate::supervisor::user::{self, Leads};
 use crate::supervisor::{describe, program};
 use crate::{descriptors, processes};
+
+/// As much of a `#!` line as the kernel reads.
+const SHEBANG_BYTES: u64 = 256;
 
 pub struct Child<'a> {
     pub index: usize,
@@ -119,7 +123,11 @@ impl Child<'_> {
         let entries = env.entries();
         user::apply_limits(self.process);
         let Err(error) = unistd::execve(&program, &arguments, &entries);
-        user::complain(io::stderr(), &format!("execve(): {}: {}", path.display(), error.desc()));
+        let culprit = match (error == Errno::ENOENT).then(|| interpreter(&path)).flatten() {
+            Some(interpreter) => format!("bad interpreter({interpreter})"),
+            None => path.display().to_string(),
+        };
+        user::complain(io::stderr(), &format!("execve(): {culprit}: {}", error.desc()));
         error as i32
     }
 }
@@ -140,6 +148,15 @@ fn shepherd(task: impl FnOnce() -> i32) -> io::Result<i32> {
         processes::signal([Pid::this()], Signal(exit.signal));
     }
     Ok(if exit.signal == 0 { exit.code as i32 } else { 1 })
+}
+
+/// The program that a script's `#!` line names, with any carriage return made visible.
+fn interpreter(script: &Path) -> Option<String> {
+    let mut start = Vec::new();
+    std::fs::File::open(script).ok()?.take(SHEBANG_BYTES).read_to_end(&mut start).ok()?;
+    let text = String::from_utf8_lossy(start.strip_prefix(b"#!")?);
+    let name = text.split('\n').next()?.split([' ', '\t']).find(|word| !word.is_empty())?;
+    Some(name.replace('\r', "^M"))
 }
 
 /// A bare name that is not in `PATH` is left to be tried in the work folder, as in Slurm.

@@ -153,6 +153,11 @@ impl Streams {
         }
     }
 
+    /// Whether any stream for srun has yet to be read to its end.
+    pub fn has_outlets(&self) -> bool {
+        self.outlets.iter().any(|outlet| !outlet.has_ended())
+    }
+
     /// Once the step has no process.
     pub fn drain(&mut self, audience: &mut Audience) {
         self.inlets.clear();

@@ -25,6 +25,8 @@ use crate::{mpi, processes};
 const MPI_LIMIT: Duration = Duration::from_secs(2);
 /// How long the removal of PMIx's folder may hold up the step's result.
 const MPI_FOLDER_LIMIT: Duration = Duration::from_secs(5);
+/// How long a process that the tasks left behind, such as a `tee`, has to finish their output.
+const LINGER_LIMIT: Duration = Duration::from_secs(2);
 /// How long a cancelled step waits for its labelled output to be written.
 const SCRIBE_LIMIT: Duration = Duration::from_secs(5);
 /// Under `--oom-kill-step`: the kernel's victim need not be a task, whose end would be heard of.
@@ -69,6 +71,7 @@ impl Watch<'_> {
             self.turn(self.mood.dies_with_any_process.then(|| after(OOM_INTERVAL)));
         }
         self.await_mpi();
+        self.await_output();
         let outcome = match self.team.fault.clone() {
             Some(fault) => fault.outcome(),
             None if self.mood.is_abandoned => StepOutcome::Abandoned,
@@ -105,6 +108,20 @@ impl Watch<'_> {
         if let Some(text) = self.team.scribe.as_mut().and_then(Scribe::listen) {
             self.audience.tell(FromNode::Notice(user::complaint(&format!("{}: {text}", self.plan.node))));
         }
+    }
+
+    fn await_output(&mut self) {
+        let deadline = after(LINGER_LIMIT);
+        while self.crew.is_running() && self.may_get_output() && Instant::now() < deadline {
+            self.turn(Some(deadline));
+        }
+    }
+
+    /// The scribe exits when its last pipe closes.
+    fn may_get_output(&self) -> bool {
+        let is_relayed = self.audience.srun.is_some() && self.team.streams.has_outlets();
+        let is_transcribed = self.team.scribe.as_ref().is_some_and(|scribe| self.crew.has_helper(scribe.pid));
+        (is_relayed || is_transcribed) && self.crew.has_members()
     }
 
     fn await_scribe(&mut self) {
