@@ -1,13 +1,15 @@
 //! Steps that cross a network, with each node agent in a network namespace of its own.
 
 use sluice_rpc::local::Daemon;
-use sluice_tests::{ALICE, Shell, Test, eventually, is_alive, tests};
+use sluice_tests::network::INTERFACE;
+use sluice_tests::{ALICE, Shell, Test, eventually, is_alive, need_torch, tests};
 
 use crate::hosts::Hosts;
 
 pub fn tests() -> Vec<Test> {
     tests![
         a_step_runs_on_several_hosts_from_a_login_host_and_from_a_script,
+        ranks_of_torch_find_each_other_across_hosts,
         a_node_that_is_cut_off_ends_the_step_and_takes_no_work_until_it_is_clear,
         an_allocation_outlives_the_login_hosts_agent_but_not_its_holder,
         the_tasks_of_an_srun_that_is_cut_off_end,
@@ -42,8 +44,20 @@ fn a_step_runs_on_several_hosts_from_a_login_host_and_from_a_script() {
     login.run("sbatch -W -N2 -o out job.sh");
     assert_eq!(login.await_file("out"), expected);
 
-    login.run("head -c 3000000 /dev/urandom >weights; salloc -N2 sbcast weights $PWD/copy.%N");
-    login.run("cmp weights copy.n1; cmp weights copy.n2");
+    login.run("head -c 3000000 /dev/urandom >weights; salloc -N2 sbcast --force weights $PWD/copy");
+    login.run("cmp weights copy");
+}
+
+fn ranks_of_torch_find_each_other_across_hosts() {
+    need_torch();
+    let hosts = Hosts::start();
+    // The hosts have no names for gloo to look up.
+    let login = hosts.on("login").as_user(ALICE).with("GLOO_SOCKET_IFNAME", INTERFACE);
+    let program = "import os, torch, torch.distributed as d; d.init_process_group('gloo'); \
+                   total = torch.tensor([d.get_rank() + 1]); d.all_reduce(total); \
+                   print(os.environ['MASTER_ADDR'], total.item()); d.barrier()";
+    let printed = login.run(&format!("srun --torch -N2 --gres=gpu:1 /usr/bin/python3 -c \"{program}\""));
+    assert_eq!(printed, format!("{0} 3\n{0} 3", hosts.network.address("n1")));
 }
 
 fn a_node_that_is_cut_off_ends_the_step_and_takes_no_work_until_it_is_clear() {
@@ -79,7 +93,7 @@ fn an_allocation_outlives_the_login_hosts_agent_but_not_its_holder() {
 }
 
 fn the_tasks_of_an_srun_that_is_cut_off_end() {
-    let hosts = Hosts::start_with(&[SHORT_TIMEOUT]);
+    let hosts = Hosts::start_with(&[SHORT_TIMEOUT, "InactiveLimit=5"]);
     let pids = start_step(&hosts.on("login").as_user(ALICE));
     hosts.network.cut("login");
     pids.iter().for_each(|pid| await_death(pid));

@@ -6,7 +6,7 @@
 use std::fs;
 use std::path::Path;
 
-use sluice_tests::{Files, Shell, Test, harness, need_program, need_root, open_folder, program, skip};
+use sluice_tests::{Files, Shell, Test, harness, need_program, need_root, need_torch, open_folder, program};
 
 use crate::mpi::ONE_HOST;
 
@@ -62,9 +62,8 @@ fn check(session: &str) {
     for compiler in session.split_whitespace().filter(|word| word.starts_with("mpicc")) {
         need_program(compiler);
     }
-    let has_torch = "/usr/bin/python3 -c 'import importlib.util as u; assert u.find_spec(\"torch\")'";
-    if (session.contains(".py") || session.contains(".sh")) && shell.attempt(has_torch).status != Some(0) {
-        skip("needs python3-torch");
+    if session.contains(".py") || session.contains(".sh") {
+        need_torch();
     }
 
     let read = |name| fs::read_to_string(Path::new(TESTBED).join(name)).unwrap();

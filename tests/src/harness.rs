@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 use std::sync::OnceLock;
 use std::{env, thread};
 
@@ -86,4 +86,12 @@ pub fn need_program(name: &str) -> PathBuf {
     let path = env::var_os("PATH").unwrap_or_default();
     let found = env::split_paths(&path).map(|folder| folder.join(name)).find(|file| file.is_file());
     found.unwrap_or_else(|| skip(format!("needs {name}")))
+}
+
+/// Skips unless `/usr/bin/python3` has PyTorch.
+pub fn need_torch() {
+    let find = "import importlib.util, sys; sys.exit(not importlib.util.find_spec('torch'))";
+    if !Command::new("/usr/bin/python3").args(["-c", find]).status().is_ok_and(|status| status.success()) {
+        skip("needs python3-torch");
+    }
 }

@@ -11,5 +11,5 @@ mod shell;
 pub use cluster::{Cluster, Setup};
 pub use conf::Files;
 pub use dgx::Dgx;
-pub use harness::{Test, need_program, need_root, program, skip};
+pub use harness::{Test, need_program, need_root, need_torch, program, skip};
 pub use shell::{ALICE, BOB, Outcome, Shell, eventually, is_alive, open_folder, programs_for_anyone};
