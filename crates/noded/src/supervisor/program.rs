@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::{Command, ExitStatus, Stdio};
 
-use anyhow::Context;
+use anyhow::anyhow;
 use nix::unistd::{self, Pid};
 use sluice_model::spec::MAX_ENVIRONMENT_BYTES;
 
@@ -62,7 +62,7 @@ fn hook(program: &Path, environment: &Environment, context: &str) -> Command {
 /// Obeys the `export NAME=value`, `unset NAME` and `print TEXT` lines that the program writes.
 fn run_prolog(program: &Path, env: &mut Environment) -> anyhow::Result<ExitStatus> {
     let spawned = hook(program, env, "prolog_task").stdout(Stdio::piped()).spawn();
-    let mut child = spawned.with_context(|| program.display().to_string())?;
+    let mut child = spawned.map_err(|error| anyhow!("{}: {}", program.display(), describe(&error)))?;
     let mut output = Vec::new();
     if let Some(pipe) = child.stdout.take() {
         pipe.take(MAX_ENVIRONMENT_BYTES as u64).read_to_end(&mut output)?;
