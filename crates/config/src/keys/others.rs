@@ -180,7 +180,7 @@ pub const CGROUP: &[Key] = &[
     honoured("MaxSwapPercent").or("100"),
     honoured("MemorySwappiness"),
     honoured("MinRAMSpace").or("30"),
-    unsupported("SignalChildrenProcesses", STEPS),
+    unsupported("SignalChildrenProcesses", "a signal for a step always reaches all its processes"),
     not_needed("AllowedDevicesFile", REMOVED),
     not_needed("AllowedKmemSpace", REMOVED),
     not_needed("CgroupAutomount", REMOVED),

@@ -30,6 +30,5 @@ pub const REBOOT: &str = "nodes are never rebooted";
 pub const RESERVATIONS: &str = "there are no reservations";
 pub const SITE_CODE: &str = "site plugins and Lua scripts are not run";
 pub const STANDBY: &str = "only the first controller is used";
-pub const STEPS: &str = "there is no srun or salloc";
 pub const SWITCH: &str = "network adapters and IMEX channels are not managed";
 pub const TOPOLOGY: &str = "placement treats the network as flat";

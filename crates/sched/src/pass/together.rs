@@ -9,7 +9,8 @@ use sluice_model::ids::JobId;
 use sluice_model::job::HetPart;
 use sluice_model::time::Timestamp;
 
-use super::{Decision, Pass, World, node_list};
+use super::planning::node_list;
+use super::{Decision, Pass, World};
 use crate::demand::{Demand, Pool};
 use crate::node::{Availability, NodeIndex};
 use crate::offer::Offer;
