@@ -10,7 +10,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::pki_types::PrivateKeyDer;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
-use tokio_rustls::rustls::{RootCertStore, ServerConfig, crypto, version};
+use tokio_rustls::rustls::{NamedGroup, RootCertStore, ServerConfig, crypto, version};
 use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 
 use crate::keys::{Credentials, first_certificate, server_name};
@@ -51,7 +51,10 @@ pub fn channel(credentials: &Credentials, role: Role, address: &str, port: u16) 
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is what tonic and sqlx use here")]
 pub(crate) fn provider() -> Arc<crypto::CryptoProvider> {
-    Arc::new(crypto::ring::default_provider())
+    let mut provider = crypto::ring::default_provider();
+    // The default's first choice, P-384, costs each end of each link over a millisecond.
+    provider.kx_groups.sort_by_key(|group| group.name() != NamedGroup::X25519);
+    Arc::new(provider)
 }
 
 pub(crate) fn acceptor(credentials: &Credentials) -> Result<TlsAcceptor, tower::BoxError> {

@@ -3,7 +3,7 @@
 //! A plan passes only between processes of one executable, so its encoding is no stored format.
 
 use std::collections::BTreeMap;
-use std::ffi::{CString, OsStr, OsString};
+use std::ffi::{CStr, CString, OsStr, OsString};
 use std::fs::File;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
@@ -246,8 +246,18 @@ impl Environment {
             .map(|(name, value)| (OsStr::from_bytes(name.as_bytes()), OsStr::from_bytes(value.as_bytes())))
     }
 
-    pub fn entries(&self) -> Vec<CString> {
-        let entry = |(name, value): (&CString, &CString)| [name.as_bytes(), b"=", value.as_bytes()].concat();
-        self.0.iter().filter_map(|pair| CString::new(entry(pair)).ok()).collect()
+    /// Every `NAME=value` and its zero byte, in one allocation.
+    pub fn block(&self) -> Vec<u8> {
+        let pieces =
+            self.0.iter().flat_map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes_with_nul()]);
+        pieces.collect::<Vec<_>>().concat()
     }
+}
+
+/// The entries of an [`Environment::block`].
+pub fn entries_in(block: &[u8]) -> Vec<&CStr> {
+    block
+        .split_inclusive(|byte| *byte == 0)
+        .filter_map(|entry| CStr::from_bytes_with_nul(entry).ok())
+        .collect()
 }

@@ -15,7 +15,7 @@ use sluice_model::agent::StepOutcome;
 use super::channel::{Channel, Fault, Voice};
 use super::{program, user};
 use crate::cgroup::StepCgroup;
-use crate::launch::plan::{Account, Plan, ScriptPlan};
+use crate::launch::plan::{Account, Plan, ScriptPlan, entries_in};
 use crate::{descriptors, processes};
 
 pub struct Script<'a> {
@@ -115,7 +115,8 @@ impl Launch<'_> {
         unistd::access(&self.path, unistd::AccessFlags::X_OK).map_err(|error| unusable(error.desc()))?;
         let path = CString::new(self.path.as_os_str().as_bytes()).map_err(|_| unusable("bad path"))?;
         let arguments: Vec<_> = [&path].into_iter().chain(&self.script.arguments).collect();
-        let entries = env.entries();
+        let block = env.block();
+        let entries = entries_in(&block);
         user::apply_limits(process);
         let Err(error) = unistd::execve(&path, &arguments, &entries);
         let first_line = text.split(|byte| *byte == b'\n').next().unwrap_or_default();

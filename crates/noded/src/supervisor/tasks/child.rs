@@ -16,7 +16,7 @@ use sluice_model::signal::{ExitStatus, Signal};
 use super::streams::Wiring;
 use super::{cannot_start, terminal};
 use crate::cgroup::StepCgroup;
-use crate::launch::plan::{Environment, ProcessPlan, arguments};
+use crate::launch::plan::{Environment, ProcessPlan, arguments, entries_in};
 use crate::launch::tasks::TaskSetup;
 use crate::mpi::TaskPort;
 use crate::processes::Reaped;
@@ -31,7 +31,7 @@ const SHEBANG_BYTES: u64 = 256;
 pub struct Child<'a> {
     pub index: usize,
     pub process: &'a ProcessPlan,
-    pub setup: &'a TaskSetup,
+    pub setup: &'a mut TaskSetup,
     pub command: &'a [Bytes],
     pub wiring: &'a Wiring,
     pub mpi: Option<TaskPort>,
@@ -42,14 +42,16 @@ pub struct Child<'a> {
 }
 
 impl Child<'_> {
-    pub fn start(&self, waits_for_children: bool) -> io::Result<Pid> {
+    pub fn start(self, waits_for_children: bool) -> io::Result<Pid> {
         processes::fork(|| {
             let ends = self.wiring.wires.iter().flat_map(|wire| &wire.end).map(AsFd::as_fd);
             let others = [self.voice.as_fd(), self.start_line.as_fd()];
             let kept: Vec<_> = ends.chain(others).chain(self.mpi.as_ref().map(AsFd::as_fd)).collect();
             // SAFETY: the child never returns to the owners of the others.
             unsafe { descriptors::close_all_but(&kept) };
-            let run = || self.run().unwrap_or_else(|fault| self.fail(fault));
+            // This process has its own copy, and cloning would fault in page after page.
+            let env = std::mem::take(&mut self.setup.environment);
+            let run = || self.run(env).unwrap_or_else(|fault| self.fail(fault));
             match waits_for_children {
                 true => shepherd(run).unwrap_or_else(|error| self.fail(cannot_start(error))),
                 false => run(),
@@ -63,7 +65,7 @@ impl Child<'_> {
     }
 
     /// Returns only if the program does not start, with the exit code that Slurm gives that.
-    fn run(&self) -> Result<i32, Fault> {
+    fn run(&self, mut env: Environment) -> Result<i32, Fault> {
         let leads = if self.wiring.has_terminal { Leads::Session } else { Leads::Group };
         user::enter_job(self.process, None, self.cgroup, leads)?;
         self.bind().map_err(|why| Fault::Job(format!("cannot bind task {} to {why}", self.setup.rank)))?;
@@ -76,7 +78,6 @@ impl Child<'_> {
         }
         // A stream that takes no more is for the program to find.
         let _ = io::stderr().write_all(self.setup.report(std::process::id()).as_bytes());
-        let mut env = self.setup.environment.clone();
         match self.mpi.as_ref().map_or(Ok(Vec::new()), TaskPort::open) {
             Ok(variables) => variables.into_iter().for_each(|(name, value)| env.set(&name, value)),
             Err(error) => {
@@ -89,7 +90,7 @@ impl Child<'_> {
 
     /// The user chose these, so a failure is not the node's.
     fn bind(&self) -> Result<(), String> {
-        let TaskSetup { cpus, memory, .. } = self.setup;
+        let TaskSetup { cpus, memory, .. } = &*self.setup;
         let failed = |what: &str, error| format!("{what}: {}", describe(&error));
         cpus.as_deref().map_or(Ok(()), user::bind_to).map_err(|error| failed("its CPUs", error))?;
         memory.iter().try_for_each(|policy| policy.apply()).map_err(|error| failed("its memory", error))
@@ -120,7 +121,8 @@ impl Child<'_> {
         let path = find_program(Path::new(OsStr::from_bytes(name)), env.get("PATH"));
         let program = CString::new(path.as_os_str().as_bytes()).unwrap_or_default();
         arguments.iter_mut().take(1).for_each(|first| first.clone_from(&program));
-        let entries = env.entries();
+        let block = env.block();
+        let entries = entries_in(&block);
         user::apply_limits(self.process);
         let Err(error) = unistd::execve(&program, &arguments, &entries);
         let culprit = match (error == Errno::ENOENT).then(|| interpreter(&path)).flatten() {

@@ -97,8 +97,8 @@ impl Team {
             let child = Child {
                 index,
                 process: &self.process,
-                setup: &setup,
                 command: commands.get(&setup.rank).unwrap_or(&&launch.context.arguments),
+                setup: &mut setup,
                 wiring: &wiring,
                 mpi: self.mpi.as_mut().map(|server| server.take_port(index)).transpose()?,
                 cgroup: crew.cgroup.as_ref(),
