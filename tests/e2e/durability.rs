@@ -20,6 +20,7 @@ pub fn tests() -> Vec<Test> {
         every_step_runs_once_and_alone_though_the_controller_keeps_stopping,
         an_empty_state_folder_kills_no_job,
         on_postgres_an_outage_refuses_submits_and_loses_nothing,
+        on_postgres_steps_outlast_failed_commits_and_a_crash,
     ]
 }
 
@@ -158,6 +159,29 @@ fn on_postgres_an_outage_refuses_submits_and_loses_nothing() {
         cluster.run("squeue -h -t all -S i -O state:10,exit_code: | xargs"),
         "FAILED 3:0 COMPLETED 0:0"
     );
+}
+
+fn on_postgres_steps_outlast_failed_commits_and_a_crash() {
+    let mut server = Postgres::start();
+    let cluster = Cluster::setup()
+        .file("sluice.toml", &format!("[controller]\nstore = \"{}\"\n", server.url()))
+        .start();
+    let task = |name| format!("sh -c 'echo >{name}.up; until [ -e {name}.go ]; do sleep 0.1; done'");
+    let steps = format!("srun {}; echo $? >first.end; srun {}", task("first"), task("second"));
+    fs::write(cluster.path("steps"), steps).unwrap();
+    cluster.run("(salloc -N2 sh steps; echo $? >status) >said 2>&1 &");
+    cluster.await_file("first.up");
+
+    server.stop();
+    cluster.refused("sbatch --wrap true", "I/O error");
+    cluster.run("touch first.go");
+    assert_eq!(cluster.await_file("first.end"), "0");
+    server.resume();
+    cluster.await_file("second.up");
+    cluster.crash("ctld");
+    cluster.run("touch second.go");
+    assert_eq!(cluster.await_file("status"), "0");
+    cluster.await_output("sacct -nP -j 1 -o JobID,State | xargs", "1|COMPLETED 1.0|COMPLETED 1.1|COMPLETED");
 }
 
 fn an_empty_state_folder_kills_no_job() {
