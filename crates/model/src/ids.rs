@@ -24,6 +24,8 @@ macro_rules! number_id {
 number_id!(JobId(u32));
 number_id!(Uid(u32));
 number_id!(Gid(u32));
+number_id!(AssociationId(u32));
+number_id!(QosId(u32));
 number_id!(
     /// Drawn at random when a controller's store is made. It qualifies job ids and sequence numbers.
     StoreId(u64)

@@ -7,6 +7,7 @@ mod words;
 
 pub mod access;
 pub mod accounting;
+pub mod accounts;
 pub mod agent;
 pub mod allocation;
 pub mod binding;
@@ -29,6 +30,7 @@ pub mod link;
 pub mod named_jobs;
 pub mod node;
 pub mod partition;
+pub mod preemption;
 pub mod reason;
 pub mod rejection;
 pub mod resources;

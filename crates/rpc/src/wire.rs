@@ -6,7 +6,7 @@ use bytes::Bytes;
 use sluice_model::command::Replacement;
 use sluice_model::constraint::Constraint;
 use sluice_model::gres::Gres;
-use sluice_model::ids::{Gid, JobId, RequestId, StepId, StoreId, Uid};
+use sluice_model::ids::{AssociationId, Gid, JobId, QosId, RequestId, StepId, StoreId, Uid};
 use sluice_model::index_set::IndexSet;
 use sluice_model::signal::Signal;
 use sluice_model::spec::MailEvent;
@@ -166,6 +166,8 @@ wire_number!(
     JobId(u32),
     Uid(u32),
     Gid(u32),
+    AssociationId(u32),
+    QosId(u32),
     StoreId(u64),
     RequestId(u64),
     Timestamp(i64),

@@ -11,7 +11,7 @@ use sluice_model::tres::Tres;
 use crate::demand::Size;
 use crate::obstacle::Obstacle;
 use crate::priority::{Priorities, Rank, Standing};
-use crate::queue::ClassKey;
+use crate::queue::ShapeKey;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PlannedStart {
@@ -37,7 +37,7 @@ pub enum Wait<'a> {
 #[derive(Debug, Clone)]
 pub struct Outlook {
     pub(crate) priorities: Arc<Priorities>,
-    pub(crate) obstacles: Arc<HashMap<ClassKey, Obstacle>>,
+    pub(crate) obstacles: Arc<HashMap<ShapeKey, Obstacle>>,
     /// In each partition, the first job that could use any of its nodes.
     pub(crate) heads: Vec<Option<Rank>>,
     pub(crate) planned: Arc<HashMap<JobId, PlannedStart>>,

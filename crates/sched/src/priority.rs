@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use sluice_model::accounts::Charge;
 use sluice_model::ids::{JobId, Uid};
 use sluice_model::time::{TimeLimit, Timestamp};
 use sluice_model::tres::Tres;
@@ -18,6 +19,7 @@ const FIRST_PRIORITY: u32 = 0xffff_0000;
 pub struct Standing {
     pub job: JobId,
     pub user: Uid,
+    pub charge: Charge,
     pub submitted: Timestamp,
     /// Orders jobs of equal priority and submit time: the job's or its array's id, and its first index.
     pub position: (JobId, u32),

@@ -1,9 +1,11 @@
-//! The jobs that are free to start, grouped into classes that ask the same of the same partition.
+//! The jobs that are free to start, grouped into classes that ask the same on the same terms.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Deref;
 use std::sync::Arc;
 
-use sluice_model::ids::JobId;
+use sluice_model::accounts::Charge;
+use sluice_model::ids::{JobId, Uid};
 use sluice_model::job::HetPart;
 use sluice_model::resources::Resources;
 use sluice_model::time::TimeLimit;
@@ -18,16 +20,34 @@ use crate::priority::{Priorities, Rank, Standing};
 const IDLE_CLASSES: usize = 1024;
 
 pub type ClassId = u64;
-pub type ClassKey = (Arc<Resources>, PartitionIndex);
+pub type ShapeId = u64;
+pub type ShapeKey = (Arc<Resources>, PartitionIndex);
 
-pub struct Class {
+/// A request in one partition. Whether it fits does not depend on whose it is.
+pub struct Shape {
+    pub shape_id: ShapeId,
     pub resources: Arc<Resources>,
     pub partition: PartitionIndex,
     pub size: Arc<Size>,
     pub demand: Result<Demand, Obstacle>,
+}
+
+/// The jobs of one shape that the same limits apply to.
+pub struct Class {
+    shape: Arc<Shape>,
+    pub user: Uid,
+    pub charge: Charge,
     pub jobs: BTreeSet<Rank>,
     /// How many of its jobs would accept each limit, at the least.
     limits: BTreeMap<TimeLimit, u32>,
+}
+
+impl Deref for Class {
+    type Target = Shape;
+
+    fn deref(&self) -> &Shape {
+        &self.shape
+    }
 }
 
 impl Class {
@@ -45,15 +65,16 @@ pub struct Entry {
 #[derive(Default)]
 pub struct Queue {
     pub classes: HashMap<ClassId, Class>,
-    ids: HashMap<ClassKey, ClassId>,
-    next_id: ClassId,
+    ids: HashMap<(ShapeId, Uid, Charge), ClassId>,
+    shapes: HashMap<ShapeKey, Arc<Shape>>,
+    next_id: u64,
     pub jobs: BTreeMap<JobId, Entry>,
     /// Those of them that are components of a heterogeneous job.
     pub heterogeneous: HashMap<JobId, HetPart>,
     /// The first job of each class that has any.
     pub heads: BTreeSet<(Rank, ClassId)>,
-    /// The classes that cannot run as things stand.
-    pub obstacles: Arc<HashMap<ClassKey, Obstacle>>,
+    /// The shapes that cannot run as things stand.
+    pub obstacles: Arc<HashMap<ShapeKey, Obstacle>>,
 }
 
 pub fn least_limit(job: &Standing, partition: PartitionIndex, priorities: &Priorities) -> TimeLimit {
@@ -62,49 +83,54 @@ pub fn least_limit(job: &Standing, partition: PartitionIndex, priorities: &Prior
 }
 
 impl Queue {
-    pub fn class_of(&mut self, key: ClassKey, cluster: &Cluster, policy: &Policy) -> ClassId {
-        if let Some(id) = self.ids.get(&key) {
-            return *id;
+    pub fn shape_of(&mut self, key: ShapeKey, cluster: &Cluster, policy: &Policy) -> Arc<Shape> {
+        if let Some(shape) = self.shapes.get(&key) {
+            return shape.clone();
         }
         let (size, demand) = Demand::resolve(&key.0, key.1, cluster, policy);
         if let Err(obstacle) = &demand {
             Arc::make_mut(&mut self.obstacles).insert(key.clone(), obstacle.clone());
         }
         let (resources, partition) = key.clone();
-        let class = Class {
-            resources,
-            partition,
-            size: size.into(),
-            demand,
-            jobs: BTreeSet::new(),
-            limits: BTreeMap::new(),
-        };
         self.next_id += 1;
-        self.classes.insert(self.next_id, class);
-        self.ids.insert(key, self.next_id);
-        self.next_id
+        let shape = Shape { shape_id: self.next_id, resources, partition, size: size.into(), demand };
+        self.shapes.entry(key).or_insert(shape.into()).clone()
+    }
+
+    pub fn class_of(&mut self, shape: Arc<Shape>, job: &Standing) -> ClassId {
+        *self.ids.entry((shape.shape_id, job.user, job.charge)).or_insert_with(|| {
+            let (user, charge) = (job.user, job.charge);
+            self.next_id += 1;
+            let class = Class { shape, user, charge, jobs: BTreeSet::new(), limits: BTreeMap::new() };
+            self.classes.insert(self.next_id, class);
+            self.next_id
+        })
     }
 
     pub fn has_many_idle_classes(&self) -> bool {
-        self.classes.len() > 2 * self.heads.len() + IDLE_CLASSES
+        self.classes.len().max(self.shapes.len()) > 2 * self.heads.len() + IDLE_CLASSES
     }
 
     pub fn drop_idle_classes(&mut self) {
         self.classes.retain(|_, class| !class.jobs.is_empty());
         self.ids.retain(|_, id| self.classes.contains_key(id));
-        Arc::make_mut(&mut self.obstacles).retain(|key, _| self.ids.contains_key(key));
+        self.shapes.retain(|_, shape| Arc::strong_count(shape) > 1);
+        Arc::make_mut(&mut self.obstacles).retain(|key, _| self.shapes.contains_key(key));
     }
 
-    /// Resolves every class again, after the nodes changed. Sizes stay, since ranks rest on them.
+    /// Resolves every shape again, after the nodes changed. Sizes stay, since ranks rest on them.
     pub fn resolve_again(&mut self, cluster: &Cluster, policy: &Policy) {
         self.drop_idle_classes();
-        let mut obstacles = HashMap::new();
-        for class in self.classes.values_mut() {
-            class.demand = Demand::resolve(&class.resources, class.partition, cluster, policy).1;
-            if let Err(obstacle) = &class.demand {
-                obstacles.insert((class.resources.clone(), class.partition), obstacle.clone());
+        let (mut obstacles, mut renewed) = (HashMap::new(), HashMap::new());
+        for (key, shape) in &mut self.shapes {
+            let demand = Demand::resolve(&key.0, key.1, cluster, policy).1;
+            if let Err(obstacle) = &demand {
+                obstacles.insert(key.clone(), obstacle.clone());
             }
+            *shape = Shape { resources: key.0.clone(), size: shape.size.clone(), demand, ..**shape }.into();
+            renewed.insert(shape.shape_id, shape.clone());
         }
+        self.classes.values_mut().for_each(|class| class.shape = renewed[&class.shape_id].clone());
         self.obstacles = obstacles.into();
     }
 

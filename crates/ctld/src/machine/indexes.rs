@@ -75,6 +75,7 @@ impl Machine {
             }
         }
         self.move_holdings(old.as_deref(), &new);
+        self.scheduler.set_running(new.id, self.state.running(&new), self.now);
         self.count_in_array(new.id, old.as_deref(), Some(&new));
         if new.is_pending() && new.gate.is_none() {
             self.scheduler.enqueue(

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use sluice_config::Config;
 use sluice_model::access::{Action, Caller};
+use sluice_model::accounts::{Accounts, Registry};
 use sluice_model::agent::{Order, TerminationCause};
 use sluice_model::ids::JobId;
 use sluice_model::node::InitialState;
@@ -119,6 +120,7 @@ impl Machine {
                 configured_at: now,
                 header,
                 partitions: partitions.into(),
+                accounts: Arc::default(),
                 jobs: Default::default(),
                 steps: Default::default(),
                 arrays: Default::default(),
@@ -150,6 +152,7 @@ impl Machine {
         steps: Vec<LiveStep>,
         former_nodes: Vec<String>,
     ) {
+        self.scheduler.set_accounts(self.state.accounts.clone());
         (0..self.state.nodes.len()).for_each(|index| self.edit_node(index, |_| {}));
         let mut orphaned: Vec<(JobId, String)> = Vec::new();
         for record in jobs {
@@ -202,6 +205,7 @@ impl Machine {
             .iter()
             .map(|(id, array)| (*id, Array { record: array.record.clone(), ..Array::default() }));
         rebuilt.state.arrays = arrays.collect();
+        rebuilt.state.accounts = old.accounts;
         rebuilt.receipts = std::mem::take(&mut self.receipts);
         rebuilt.stirred = std::mem::take(&mut self.stirred);
         rebuilt.news_due = std::mem::take(&mut self.news_due);
@@ -216,6 +220,15 @@ impl Machine {
             old.node_indexes.keys().cloned().collect(),
         );
         *self = rebuilt;
+    }
+
+    /// Goes over to the accounts and QOS that dbd has sent.
+    pub fn set_registry(&mut self, registry: Arc<Registry>) {
+        self.state.accounts = Accounts::new(registry, &self.state.header.cluster).into();
+        self.scheduler.set_accounts(self.state.accounts.clone());
+        for job in self.state.jobs.clone().values().filter(|job| job.finished().is_none()) {
+            self.put_job(job.record.clone());
+        }
     }
 
     /// Goes over to a configuration that has been read and checked.

@@ -3,6 +3,7 @@
 //! [`State`] is made of persistent collections, so a copy costs nothing and shares all that does not change.
 
 mod allocations;
+mod charge;
 mod job_view;
 mod ledger;
 mod listing;
@@ -16,6 +17,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use sluice_config::Config;
+use sluice_model::accounts::Accounts;
 use sluice_model::agent::StepOfAttempt;
 use sluice_model::command::JobEnding;
 use sluice_model::ids::JobId;
@@ -83,6 +85,8 @@ pub struct State {
     pub header: Header,
     /// As configured, with the edits in the header applied.
     pub partitions: Arc<[Partition]>,
+    /// The last that dbd sent.
+    pub accounts: Arc<Accounts>,
     pub jobs: imbl::OrdMap<JobId, Arc<Job>>,
     pub steps: imbl::OrdMap<StepOfAttempt, Arc<Step>>,
     pub arrays: imbl::OrdMap<JobId, Arc<Array>>,
@@ -143,6 +147,7 @@ impl State {
         Standing {
             job: job.id,
             user: job.owner.uid,
+            charge: self.charge(job),
             submitted: job.submitted,
             position,
             accruing_since: if self.config.priority.accrue_always {

@@ -2,6 +2,8 @@
 
 mod diagnostics;
 mod link;
+mod registry;
+mod registry_edit;
 mod step;
 mod task;
 

@@ -11,6 +11,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Bound;
 
+use sluice_model::accounts::Accounts;
 use sluice_model::ids::{JobId, Uid};
 use sluice_model::time::{TimeLimit, Timestamp};
 
@@ -23,7 +24,8 @@ use crate::outlook::PlannedStart;
 use crate::placement::{Part, place};
 use crate::policy::Policy;
 use crate::priority::{Priorities, Rank};
-use crate::queue::{ClassId, Queue, least_limit};
+use crate::queue::{ClassId, Queue, ShapeId, least_limit};
+use crate::running::RunningJobs;
 use crate::timeline::{Timeline, span};
 
 /// What a pass reads.
@@ -34,6 +36,8 @@ pub struct World<'a> {
     pub queue: &'a Queue,
     pub policy: &'a Policy,
     pub priorities: &'a Priorities,
+    pub accounts: &'a Accounts,
+    pub running: &'a RunningJobs,
     pub gpu_jobs_may_start: bool,
 }
 
@@ -62,9 +66,9 @@ pub struct Pass {
     next_of: HashMap<ClassId, Rank>,
     /// Classes that are not yet known to have no job that can start now.
     hopeful: Vec<ClassId>,
-    /// The shortest limit with which a class was refused. Free room only shrinks during a pass, so this
-    /// settles every job of the class with that limit or a longer one.
-    refused: HashMap<ClassId, TimeLimit>,
+    /// The shortest limit with which a shape was refused. Free room only shrinks during a pass, so this
+    /// settles every job of the shape with that limit or a longer one.
+    refused: HashMap<ShapeId, TimeLimit>,
     /// For the same reason no later job of a class and user, with that limit or a longer one, is planned
     /// before the last. It is kept for the classes that are dear to place.
     last_planned: HashMap<(ClassId, Uid), (TimeLimit, Timestamp)>,
@@ -174,8 +178,8 @@ impl Pass {
         decision.parts.iter().for_each(|part| self.timeline.note_start(part, world.cluster, &span));
     }
 
-    fn is_refused(&self, class: ClassId, limit: TimeLimit) -> bool {
-        self.refused.get(&class).is_some_and(|refused| limit >= *refused)
+    fn is_refused(&self, shape: ShapeId, limit: TimeLimit) -> bool {
+        self.refused.get(&shape).is_some_and(|refused| limit >= *refused)
     }
 
     fn any_hope(&mut self, world: World<'_>) -> bool {
@@ -215,8 +219,8 @@ impl Pass {
         world: World<'_>,
     ) -> Option<Vec<Part>> {
         self.work += 1;
-        let demand =
-            world.queue.classes[&class].demand.as_ref().ok().filter(|_| !self.is_refused(class, limit))?;
+        let class = &world.queue.classes[&class];
+        let demand = class.demand.as_ref().ok().filter(|_| !self.is_refused(class.shape_id, limit))?;
         let (cluster, counts) = (world.cluster, &demand.counts);
         let user = user.filter(|_| counts.exclusive_user || !cluster.kept_for_a_user.is_clear());
         let offer = |index| self.offer_now(index, demand, user, limit, false, world);
@@ -229,7 +233,7 @@ impl Pass {
         });
         self.work += looked_at;
         if parts.is_none() && user.is_none() {
-            self.refused.insert(class, limit);
+            self.refused.insert(class.shape_id, limit);
         }
         parts
     }

@@ -39,7 +39,7 @@ impl Pass {
                 self.claim(rank);
             }
             _ if !self.may_plan_more(world.policy)
-                && class.shortest_limit().is_none_or(|limit| self.is_refused(id, limit)) =>
+                && class.shortest_limit().is_none_or(|limit| self.is_refused(class.shape_id, limit)) =>
             {
                 return self.point_at(id, None);
             }

@@ -167,6 +167,7 @@ impl Rig {
     ) -> u32 {
         let job = JobId(self.jobs.len() as u32 + 1);
         let mut standing = Standing {
+            charge: Default::default(),
             job,
             user: Uid(1),
             submitted: self.now,

@@ -1,9 +1,28 @@
 //! The scheduler's face: changes go in, starts come out.
 
+/// What a pass reads. It is a macro so that the pass itself can be borrowed beside it.
+macro_rules! world {
+    ($scheduler:ident, $now:expr) => {
+        $crate::pass::World {
+            now: $now,
+            cluster: &$scheduler.cluster,
+            queue: &$scheduler.queue,
+            policy: &$scheduler.policy,
+            priorities: &$scheduler.priorities,
+            accounts: &$scheduler.accounts,
+            running: &$scheduler.running,
+            gpu_jobs_may_start: $scheduler.gpu_jobs_may_start,
+        }
+    };
+}
+
+mod questions;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use sluice_model::accounts::Accounts;
 use sluice_model::allocation::Allocation;
 use sluice_model::ids::{AttemptId, JobId};
 use sluice_model::job::HetPart;
@@ -11,31 +30,22 @@ use sluice_model::partition::Partition;
 use sluice_model::resources::Resources;
 use sluice_model::time::{TimeLimit, Timestamp};
 
+pub use self::questions::Assessment;
 use crate::cluster::Cluster;
 use crate::demand::Size;
 use crate::node::{Availability, Holding, Node, NodeIndex, NodeSetup};
-use crate::obstacle::Obstacle;
-use crate::outlook::{Outlook, PlannedStart};
-use crate::pass::{Decision, Pass, Reservations, World, never_fit};
+use crate::outlook::PlannedStart;
+use crate::pass::{Decision, Pass, Reservations, World};
 use crate::placement::Part;
 use crate::policy::Policy;
 use crate::priority::{Priorities, Standing};
-use crate::queue::{ClassId, Entry, Queue};
-use crate::timeline::Job;
+use crate::queue::{ClassId, Entry, Queue, Shape};
+use crate::running::{Running, RunningJobs};
 
 /// The work done before the caller gets a turn: a few milliseconds.
 const SLICE: usize = 100_000;
 /// While events keep spoiling the plan, how often it is finished just to show expected starts.
 const PLAN_PAUSE: Duration = Duration::from_millis(500);
-
-/// What a request comes to in one partition.
-#[derive(Debug, Clone)]
-pub struct Assessment {
-    /// The copy that equal requests share.
-    pub resources: Arc<Resources>,
-    pub size: Arc<Size>,
-    pub obstacle: Option<Obstacle>,
-}
 
 #[derive(Debug, Clone)]
 pub struct Start {
@@ -53,6 +63,8 @@ pub struct Scheduler {
     cluster: Cluster,
     queue: Queue,
     priorities: Arc<Priorities>,
+    accounts: Arc<Accounts>,
+    running: RunningJobs,
     /// `None` once it is spoilt; the next is begun when it is needed.
     pass: Option<Pass>,
     /// The last pass's, until the next takes them over.
@@ -79,6 +91,8 @@ impl Scheduler {
             policy,
             cluster,
             queue: Queue::default(),
+            accounts: Arc::default(),
+            running: RunningJobs::new(),
             pass: None,
             reservations: Reservations::new(),
             starting: Vec::new(),
@@ -144,9 +158,32 @@ impl Scheduler {
         }
     }
 
-    fn class_of(&mut self, resources: &Arc<Resources>, partition: &str) -> Option<ClassId> {
+    /// The caller then queues again each job whose charge has changed.
+    pub fn set_accounts(&mut self, accounts: Arc<Accounts>) {
+        self.accounts = accounts;
+        self.totals_are_stale = true;
+        self.spoil_pass();
+    }
+
+    /// Records that a job runs, in place of what was known of it, or with `None` that it does not.
+    pub fn set_running(&mut self, job: JobId, running: Option<Running>, _now: Timestamp) {
+        if self.running.get(&job) == running.as_ref() {
+            return;
+        }
+        let _old = match running {
+            Some(running) => self.running.insert(job, running),
+            None => self.running.remove(&job),
+        };
+    }
+
+    fn shape_of(&mut self, resources: &Arc<Resources>, partition: &str) -> Option<Arc<Shape>> {
         let key = (resources.clone(), self.cluster.partition_named(partition)?);
-        Some(self.queue.class_of(key, &self.cluster, &self.policy))
+        Some(self.queue.shape_of(key, &self.cluster, &self.policy))
+    }
+
+    fn class_of(&mut self, job: &Standing, resources: &Arc<Resources>, partition: &str) -> Option<ClassId> {
+        let shape = self.shape_of(resources, partition)?;
+        Some(self.queue.class_of(shape, job))
     }
 
     fn refresh_classes(&mut self) {
@@ -158,32 +195,6 @@ impl Scheduler {
         }
     }
 
-    /// `None` if there is no such partition.
-    pub fn assess(&mut self, resources: &Arc<Resources>, partition: &str) -> Option<Assessment> {
-        self.refresh_classes();
-        let id = self.class_of(resources, partition)?;
-        let class = &self.queue.classes[&id];
-        let obstacle = class.demand.as_ref().err().cloned();
-        Some(Assessment { resources: class.resources.clone(), size: class.size.clone(), obstacle })
-    }
-
-    /// Whether the components of a job, each with its partitions, fit singly but never all at once.
-    pub fn never_fit_together<'a>(
-        &mut self,
-        components: impl Iterator<Item = (Standing, &'a Arc<Resources>, &'a [String])>,
-        now: Timestamp,
-    ) -> bool {
-        self.refresh_classes();
-        let entry = |(standing, resources, partitions): (_, _, &[String])| {
-            let classes = partitions.iter().filter_map(|name| self.class_of(resources, name)).collect();
-            Entry { standing, classes }
-        };
-        let entries: Vec<_> = components.map(entry).collect();
-        let (cluster, queue, policy, priorities) =
-            (&self.cluster, &self.queue, &self.policy, &*self.priorities);
-        never_fit(&entries, World { now, cluster, queue, policy, priorities, gpu_jobs_may_start: true })
-    }
-
     /// Queues a job that is free to start in these partitions, or updates it.
     pub fn enqueue<'a>(
         &mut self,
@@ -192,7 +203,8 @@ impl Scheduler {
         resources: &Arc<Resources>,
         partitions: impl Iterator<Item = &'a str>,
     ) {
-        let classes: Box<[_]> = partitions.filter_map(|name| self.class_of(resources, name)).collect();
+        let classes: Box<[_]> =
+            partitions.filter_map(|name| self.class_of(&standing, resources, name)).collect();
         if self
             .queue
             .jobs
@@ -245,9 +257,7 @@ impl Scheduler {
             (self.planned_at, self.planned_is_current) = (now, false);
             Pass::new(&self.queue, std::mem::take(&mut self.reservations))
         });
-        let (cluster, queue, policy, priorities) =
-            (&self.cluster, &self.queue, &self.policy, &*self.priorities);
-        (pass, World { now, cluster, queue, policy, priorities, gpu_jobs_may_start: self.gpu_jobs_may_start })
+        (pass, world!(self, now))
     }
 
     /// When a finished plan is made again, since jobs run past their limits and the window moves.
@@ -319,45 +329,6 @@ impl Scheduler {
         let planning = (!self.planned_is_current).then_some(self.next_planning);
         let aging = self.priorities.next_calculation().filter(|_| !self.queue.jobs.is_empty());
         [planning, aging, self.renewal()].into_iter().flatten().min()
-    }
-
-    /// When and where a job would start, no earlier than `from`, behind the jobs that are queued.
-    pub fn predict(
-        &mut self,
-        job: &Standing,
-        resources: &Arc<Resources>,
-        partition: &str,
-        from: Timestamp,
-        now: Timestamp,
-    ) -> Option<Start> {
-        self.refresh_classes();
-        let id = self.class_of(resources, partition)?;
-        let (pass, world) = self.current_pass(now);
-        if !pass.may_find_a_start() {
-            pass.plan_ahead(world, pass.work + 10 * SLICE);
-        }
-        let class = &world.queue.classes[&id];
-        let limit = world.priorities.limit(job, class.partition);
-        let found =
-            pass.predict(&Job { demand: class.demand.as_ref().ok()?, user: job.user, limit }, from, world);
-        pass.work = 0;
-        found.map(|(at, parts)| describe(job, at, id, &parts, limit, world))
-    }
-
-    pub fn outlook(&self) -> Outlook {
-        let mut heads = vec![None; self.cluster.partitions.len()];
-        for (rank, id) in &self.queue.heads {
-            let class = &self.queue.classes[id];
-            if class.demand.as_ref().is_ok_and(|demand| demand.required.is_empty()) {
-                heads[class.partition].get_or_insert(*rank);
-            }
-        }
-        Outlook {
-            priorities: self.priorities.clone(),
-            obstacles: self.queue.obstacles.clone(),
-            heads,
-            planned: self.planned.clone(),
-        }
     }
 }
 

@@ -1,0 +1,89 @@
+//! What the scheduler can be asked without starting anything.
+
+use std::sync::Arc;
+
+use sluice_model::resources::Resources;
+use sluice_model::time::Timestamp;
+
+use super::{SLICE, Scheduler, Start, describe};
+use crate::demand::Size;
+use crate::obstacle::Obstacle;
+use crate::outlook::Outlook;
+use crate::pass::{World, never_fit};
+use crate::priority::Standing;
+use crate::queue::Entry;
+use crate::timeline::Job;
+
+/// What a request comes to in one partition.
+#[derive(Debug, Clone)]
+pub struct Assessment {
+    /// The copy that equal requests share.
+    pub resources: Arc<Resources>,
+    pub size: Arc<Size>,
+    pub obstacle: Option<Obstacle>,
+}
+
+impl Scheduler {
+    /// `None` if there is no such partition.
+    pub fn assess(&mut self, resources: &Arc<Resources>, partition: &str) -> Option<Assessment> {
+        self.refresh_classes();
+        let shape = self.shape_of(resources, partition)?;
+        let obstacle = shape.demand.as_ref().err().cloned();
+        Some(Assessment { resources: shape.resources.clone(), size: shape.size.clone(), obstacle })
+    }
+
+    /// Whether the components of a job, each with its partitions, fit singly but never all at once.
+    pub fn never_fit_together<'a>(
+        &mut self,
+        components: impl Iterator<Item = (Standing, &'a Arc<Resources>, &'a [String])>,
+        now: Timestamp,
+    ) -> bool {
+        self.refresh_classes();
+        let entry = |(standing, resources, partitions): (_, _, &[String])| {
+            let classes =
+                partitions.iter().filter_map(|name| self.class_of(&standing, resources, name)).collect();
+            Entry { standing, classes }
+        };
+        let entries: Vec<_> = components.map(entry).collect();
+        never_fit(&entries, World { gpu_jobs_may_start: true, ..world!(self, now) })
+    }
+
+    /// When and where a job would start, no earlier than `from`, behind the jobs that are queued.
+    pub fn predict(
+        &mut self,
+        job: &Standing,
+        resources: &Arc<Resources>,
+        partition: &str,
+        from: Timestamp,
+        now: Timestamp,
+    ) -> Option<Start> {
+        self.refresh_classes();
+        let id = self.class_of(job, resources, partition)?;
+        let (pass, world) = self.current_pass(now);
+        if !pass.may_find_a_start() {
+            pass.plan_ahead(world, pass.work + 10 * SLICE);
+        }
+        let class = &world.queue.classes[&id];
+        let limit = world.priorities.limit(job, class.partition);
+        let found =
+            pass.predict(&Job { demand: class.demand.as_ref().ok()?, user: job.user, limit }, from, world);
+        pass.work = 0;
+        found.map(|(at, parts)| describe(job, at, id, &parts, limit, world))
+    }
+
+    pub fn outlook(&self) -> Outlook {
+        let mut heads = vec![None; self.cluster.partitions.len()];
+        for (rank, id) in &self.queue.heads {
+            let class = &self.queue.classes[id];
+            if class.demand.as_ref().is_ok_and(|demand| demand.required.is_empty()) {
+                heads[class.partition].get_or_insert(*rank);
+            }
+        }
+        Outlook {
+            priorities: self.priorities.clone(),
+            obstacles: self.queue.obstacles.clone(),
+            heads,
+            planned: self.planned.clone(),
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! Replays job traces through the real controller and scheduler, in virtual time.
