@@ -30,6 +30,33 @@ type Pages = mpsc::Sender<Result<pb::HistoryPage, Status>>;
 #[tonic::async_trait]
 impl pb::accounting_server::Accounting for Service {
     type HistoryStream = ReceiverStream<Result<pb::HistoryPage, Status>>;
+    type TransactionsStream = ReceiverStream<Result<pb::TransactionPage, Status>>;
+    type FollowRegistryStream = ReceiverStream<Result<pb::FollowerOrder, Status>>;
+
+    async fn read_registry(&self, _: Request<pb::Empty>) -> Result<Response<pb::Registry>, Status> {
+        Err(Status::unimplemented(""))
+    }
+
+    async fn change_registry(
+        &self,
+        _: Request<pb::RegistryChange>,
+    ) -> Result<Response<pb::RegistryOutcome>, Status> {
+        Err(Status::unimplemented(""))
+    }
+
+    async fn transactions(
+        &self,
+        _: Request<pb::TransactionQuery>,
+    ) -> Result<Response<Self::TransactionsStream>, Status> {
+        Err(Status::unimplemented(""))
+    }
+
+    async fn follow_registry(
+        &self,
+        _: Request<tonic::Streaming<pb::FollowerReport>>,
+    ) -> Result<Response<Self::FollowRegistryStream>, Status> {
+        Err(Status::unimplemented(""))
+    }
 
     async fn ping(&self, _: Request<pb::Empty>) -> Result<Response<pb::Empty>, Status> {
         Ok(Response::new(pb::Empty {}))

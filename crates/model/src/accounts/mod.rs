@@ -11,7 +11,8 @@ pub use self::index::{Accounts, MAX_DEPTH};
 pub use self::limits::{Limit, LimitName, Limits};
 pub use self::qos::{NORMAL_QOS, Qos, QosFlag};
 use crate::command::Replacement;
-use crate::ids::{AssociationId, QosId};
+use crate::ids::{AssociationId, QosId, StoreId};
+use crate::tres::Tres;
 
 /// The account at the top of every cluster's tree, and the user who is in it from the start.
 pub const ROOT: &str = "root";
@@ -28,6 +29,30 @@ word_enum!(
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Cluster {
     pub name: String,
+    /// The rest is as its controller last told it, and empty until one has.
+    pub control_host: String,
+    pub control_port: u32,
+    /// The sum over its nodes.
+    pub tres: Tres,
+    /// Folded.
+    pub node_list: String,
+}
+
+/// A resource that limits may name.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct TrackedTres {
+    /// Slurm's: 1 to 8 for those that always exist, and from 1001 for the rest.
+    pub id: u32,
+    /// `cpu`, `fs/disk`, `gres/gpu:h100`, `license/matlab`.
+    pub name: String,
+}
+
+/// The highest id of each kind that was ever given out.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct LastIds {
+    pub association: u32,
+    pub qos: u32,
+    pub wckey: u32,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -118,6 +143,10 @@ pub struct Registry {
     pub associations: Vec<Association>,
     pub qos: Vec<Qos>,
     pub wckeys: Vec<WcKey>,
+    pub tres: Vec<TrackedTres>,
+    pub last_ids: LastIds,
+    /// Drawn when dbd's database is made. Ids and versions mean nothing in a registry of another store.
+    pub store: StoreId,
 }
 
 /// What a job's limits and usage are counted under.

@@ -28,7 +28,9 @@ wire_message!(accounts::Qos <=> pb::Qos {
 });
 
 wire_enum!(accounts::AdminLevel <=> pb::AdminLevel { None, Operator, Administrator });
-wire_message!(accounts::Cluster <=> pb::Cluster { name });
+wire_message!(accounts::Cluster <=> pb::Cluster { name, control_host, control_port, tres, node_list });
+wire_message!(accounts::TrackedTres <=> pb::TrackedTres { id, name });
+wire_message!(accounts::LastIds <=> pb::LastIds { association, qos, wckey });
 wire_message!(accounts::Account <=> pb::Account { name, description, organization, coordinators });
 wire_message!(accounts::User <=> pb::User { name, admin_level });
 wire_oneof!(accounts::Shares <=> pb::Shares, pb::shares::Kind { Own } bare { Parent });
@@ -40,5 +42,5 @@ wire_message!(accounts::Association <=> pb::Association {
 });
 wire_message!(accounts::WcKey <=> pb::WcKey { id, name, cluster, user, is_default });
 wire_message!(accounts::Registry <=> pb::Registry {
-    version, clusters, accounts, users, associations, qos, wckeys,
+    version, clusters, accounts, users, associations, qos, wckeys, tres, last_ids, store,
 });
