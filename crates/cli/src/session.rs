@@ -6,8 +6,10 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use sluice_model::access::Private;
 use sluice_model::command::{JobAction, JobCommand, JobOutcomes};
 use sluice_model::ids::RequestId;
+use sluice_model::rejection::RejectionKind;
 use sluice_model::step::{StepPage, StepView};
 use sluice_model::view::{ClusterView, ConfigView, JobFilter, JobPage, JobQuery, JobView, Pong};
 use sluice_rpc::client::{CallError, Client, Controller, Patience};
@@ -118,6 +120,17 @@ impl Cluster {
         let view =
             self.call(Patience::Restart, async |mut controller| controller.show_cluster(pb::Empty {}).await);
         Ok(ClusterView::from_wire(view?)?)
+    }
+
+    /// The view, for a command that cannot do without these parts of it.
+    pub fn view_of(&mut self, needed: &[Private]) -> Result<ClusterView> {
+        let view = self.view()?;
+        match needed.iter().find(|kind| view.withheld.contains(kind)) {
+            Some(kind) => {
+                Err(RejectionKind::AccessDenied.because(format!("PrivateData hides the {kind}")).into())
+            }
+            None => Ok(view),
+        }
     }
 
     pub fn config(&mut self) -> Result<ConfigView> {

@@ -20,6 +20,7 @@ mod node_names;
 mod nodes;
 mod partitions;
 mod policy;
+mod privacy;
 mod problems;
 mod settings;
 mod shown;

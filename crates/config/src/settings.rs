@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use sluice_model::access::Private;
 use sluice_model::gres::GresPolicy;
 use sluice_model::ids::{JobId, Uid};
 use sluice_model::index_set::IndexSet;
@@ -37,6 +38,8 @@ pub struct Config {
     pub fingerprint: u64,
     pub cluster_name: String,
     pub slurm_user: Uid,
+    /// `PrivateData`
+    pub private: Vec<Private>,
     /// The folder that `sluice init` fills.
     pub keys: PathBuf,
     pub controller: ControllerSettings,

@@ -116,7 +116,7 @@ async fn await_shutdown(
             _ = hangup.recv() => {}
         }
         // Only the daemon's own user, or root, can signal it.
-        let caller = Caller { uid: Uid::ROOT, gid: Gid(0), witness: Witness::Trusted };
+        let caller = Caller::new(Uid::ROOT, Gid(0), Witness::Trusted);
         if let Err(rejection) = clients.reconfigure_as(caller).await {
             tracing::error!("{rejection}");
         }

@@ -1,5 +1,6 @@
 //! Who may do what. Every service asks [`Caller::may`], and nothing else decides.
 
+use crate::accounts::{Accounts, AdminLevel};
 use crate::ids::{Gid, Uid};
 use crate::rejection::{Rejection, RejectionKind};
 
@@ -34,11 +35,58 @@ pub enum Witness {
     },
 }
 
+word_enum!(
+    /// What `PrivateData` can hide from users whom it does not concern.
+    Private, "kind of private data" {
+    Accounts = "accounts" | "account",
+    Events = "events" | "event",
+    Jobs = "jobs" | "job",
+    Nodes = "nodes" | "node",
+    Partitions = "partitions" | "partition",
+    Reservations = "reservations" | "reservation",
+    Usage = "usage",
+    Users = "users" | "user",
+});
+
+/// What sacctmgr has made of a user.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Clearance {
+    pub user: String,
+    pub level: AdminLevel,
+    /// With the accounts beneath those that they were given, in name order.
+    pub coordinated: Vec<String>,
+}
+
+impl Clearance {
+    pub fn of(user: &str, accounts: &Accounts) -> Self {
+        Self {
+            user: user.into(),
+            level: accounts.admin_level(user),
+            coordinated: accounts.coordinated_by(user),
+        }
+    }
+
+    fn coordinates(&self, account: Option<&str>) -> bool {
+        account
+            .is_some_and(|account| self.coordinated.binary_search_by(|own| own.as_str().cmp(account)).is_ok())
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Caller {
     pub uid: Uid,
     pub gid: Gid,
     pub witness: Witness,
+    /// Empty until the daemon has looked the user up, which it does only if something could depend on it.
+    pub clearance: Clearance,
+}
+
+/// Whom a record concerns.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Concerned<'a> {
+    pub uid: Option<Uid>,
+    pub user: Option<&'a str>,
+    pub account: Option<&'a str>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -48,22 +96,37 @@ pub enum Action<'a> {
     SubmitAs(Uid),
     /// Give a job a group other than the one that the caller runs with.
     ChooseGroup,
-    /// Cancel, signal, hold, requeue or change a job of this owner, or read its script.
+    /// See a record of a kind that `PrivateData` names.
+    SeePrivate(Concerned<'a>),
+    /// Hold the allocation of a job of this owner, measure it, read its script, and all that a coordinator may.
     ControlJobOf(Uid),
     /// As `ControlJobOf`, for a job that is running on the compute node that the caller is on.
     ControlLocalJobOf(Uid),
-    /// Do to a job what its owner may not: suspend it, raise its priority, extend its limit.
+    /// Manage an account's users, and suspend, cancel, signal, hold, requeue or change its jobs.
+    Coordinate(Option<&'a str>),
+    /// Do to a job what its owner may not: raise its priority, extend its limit.
     OverrideJob,
+    /// Manage every account, and reservations.
+    Operate,
     ChangeNode(&'a str),
     /// Change partitions, reconfigure, shut down.
     Administer,
 }
 
 impl Caller {
+    pub fn new(uid: Uid, gid: Gid, witness: Witness) -> Self {
+        Self { uid, gid, witness, clearance: Clearance::default() }
+    }
+
     /// `slurm_user` administers the cluster, as root does.
     pub fn may(&self, action: Action<'_>, slurm_user: Uid) -> bool {
         let is_privileged = [Uid::ROOT, slurm_user].contains(&self.uid);
-        let is_administrator = self.witness == Witness::Trusted && is_privileged;
+        // Root on a compute node could pose as any user who has a job there, so a clearance does not count.
+        let is_trusted = self.witness == Witness::Trusted;
+        let is_administrator =
+            is_trusted && (is_privileged || self.clearance.level == AdminLevel::Administrator);
+        let is_operator = is_administrator || (is_trusted && self.clearance.level == AdminLevel::Operator);
+        let coordinates = |account| is_operator || (is_trusted && self.clearance.coordinates(account));
         // Not for root even if root has a job there: the next job, submitted as root, could go to any node.
         let is_vouched_for = match self.witness {
             Witness::Trusted => true,
@@ -76,14 +139,25 @@ impl Caller {
                 (is_vouched_for && owner == self.uid) || (is_administrator && self.uid == Uid::ROOT)
             }
             Action::ChooseGroup => is_administrator && self.uid == Uid::ROOT,
-            Action::ControlJobOf(owner) => is_administrator || (is_vouched_for && owner == self.uid),
-            Action::ControlLocalJobOf(owner) => is_administrator || owner == self.uid,
+            Action::SeePrivate(Concerned { uid, user, account }) => {
+                let is_named = user.is_some_and(|user| !user.is_empty() && user == self.clearance.user);
+                coordinates(account) || (is_vouched_for && (uid == Some(self.uid) || is_named))
+            }
+            Action::Coordinate(account) => coordinates(account),
+            Action::ControlJobOf(owner) => is_operator || (is_vouched_for && owner == self.uid),
+            Action::ControlLocalJobOf(owner) => is_operator || owner == self.uid,
             Action::ChangeNode(name) => match &self.witness {
                 Witness::ComputeNode { node, .. } => self.uid == Uid::ROOT && node == name,
                 Witness::Trusted => is_administrator,
             },
-            Action::OverrideJob | Action::Administer => is_administrator,
+            Action::OverrideJob | Action::Operate => is_operator,
+            Action::Administer => is_administrator,
         }
+    }
+
+    /// Whether `PrivateData`, which lists the `private` kinds, lets the caller see a record of this kind.
+    pub fn sees(&self, kind: Private, record: Concerned<'_>, private: &[Private], slurm_user: Uid) -> bool {
+        !private.contains(&kind) || self.may(Action::SeePrivate(record), slurm_user)
     }
 
     /// [`Self::may`], with the refusal to send.
@@ -107,6 +181,16 @@ impl Caller {
             (_, Action::ControlJobOf(_) | Action::ControlLocalJobOf(_)) => {
                 "the job belongs to another user".into()
             }
+            (Witness::ComputeNode { node, .. }, _)
+                if self.clearance.level > AdminLevel::None || !self.clearance.coordinated.is_empty() =>
+            {
+                format!("admin levels and coordinators do not count on compute node {node}; use a login host")
+            }
+            (_, Action::SeePrivate(_)) => "PrivateData hides it".into(),
+            (_, Action::Coordinate(_)) => "only an operator or the account's coordinator may do that".into(),
+            (_, Action::OverrideJob | Action::Operate) => {
+                "only an operator or administrator may do that".into()
+            }
             _ => "only an administrator may do that".into(),
         }))
     }
@@ -119,7 +203,7 @@ mod tests {
     const SLURM: Uid = Uid(64030);
 
     fn caller(uid: u32, witness: Witness) -> Caller {
-        Caller { uid: Uid(uid), gid: Gid(uid), witness }
+        Caller::new(Uid(uid), Gid(uid), witness)
     }
 
     fn on_node(has_job: bool) -> Witness {
@@ -132,6 +216,37 @@ mod tests {
         assert!(user.may(Action::ControlJobOf(Uid(1000)), SLURM));
         for action in [Action::ControlJobOf(Uid(1001)), Action::SubmitAs(Uid(1001)), Action::Administer] {
             assert!(!user.may(action, SLURM));
+        }
+    }
+
+    #[test]
+    fn a_clearance_reaches_as_far_as_its_level_and_not_onto_a_compute_node() {
+        let cleared = |level, witness| Caller {
+            clearance: Clearance { user: "user1".into(), level, coordinated: vec!["vision".into()] },
+            ..caller(1000, witness)
+        };
+        let in_account =
+            |account| Action::SeePrivate(Concerned { account: Some(account), ..Concerned::default() });
+        let actions = [
+            Action::SeePrivate(Concerned { user: Some("user1"), ..Concerned::default() }),
+            in_account("vision"),
+            Action::Coordinate(Some("vision")),
+            in_account("speech"),
+            Action::ControlJobOf(Uid(1001)),
+            Action::Operate,
+            Action::ChangeNode("n1"),
+            Action::Administer,
+            Action::SubmitAs(Uid(1001)),
+        ];
+        for (caller, allowed) in [
+            (cleared(AdminLevel::Administrator, on_node(true)), 1),
+            (cleared(AdminLevel::None, Witness::Trusted), 3),
+            (cleared(AdminLevel::Operator, Witness::Trusted), 6),
+            (cleared(AdminLevel::Administrator, Witness::Trusted), 8),
+        ] {
+            for (at, action) in actions.into_iter().enumerate() {
+                assert_eq!(caller.may(action, SLURM), at < allowed, "{caller:?} {action:?}");
+            }
         }
     }
 

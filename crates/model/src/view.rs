@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::access::Private;
 use crate::allocation::Allocation;
 use crate::dependency::Dependency;
 use crate::gres::{Gres, Portion};
@@ -172,6 +173,8 @@ pub struct ClusterView {
     pub name: String,
     pub nodes: Vec<NodeView>,
     pub partitions: Vec<PartitionView>,
+    /// `Nodes` and `Partitions`, where that list is empty because `PrivateData` hides it from the caller.
+    pub withheld: Vec<Private>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

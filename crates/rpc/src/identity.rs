@@ -65,7 +65,7 @@ pub fn caller<T>(request: &Request<T>) -> Result<Caller, Status> {
         },
         _ => return Err(denied("the request comes from no user")),
     };
-    Ok(Caller { uid: user.uid, gid: user.gid, witness })
+    Ok(Caller::new(user.uid, user.gid, witness))
 }
 
 /// The daemon that makes a request in its own name. Fails for local and relayed requests.

@@ -13,6 +13,7 @@ use std::collections::BTreeSet;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
+use sluice_model::access::Private;
 use sluice_model::command::{Forecast, SubmitRequest, Submitted};
 use sluice_model::rejection::{Rejection, RejectionKind};
 use sluice_model::spec::Submission;
@@ -66,7 +67,7 @@ pub fn list_options(command: &str, options: &Options) {
 
 /// `--gres=help`
 pub fn list_gres(cluster: &mut Cluster) -> Result<ExitCode> {
-    let nodes = cluster.view()?.nodes;
+    let nodes = cluster.view_of(&[Private::Nodes])?.nodes;
     let configured = nodes.iter().flat_map(|node| &node.spec.gres);
     let names: BTreeSet<_> = configured.map(|gres| &gres.name).collect();
     let forms: String = names.iter().map(|name| format!("{name}[[:type]:count]\n")).collect();

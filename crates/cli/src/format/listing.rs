@@ -5,6 +5,7 @@ use std::num::NonZeroU32;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use sluice_model::access::Private;
 use sluice_model::rejection::{Rejection, RejectionKind};
 use sluice_model::view::ClusterView;
 
@@ -114,6 +115,9 @@ pub fn is_unknown_job(error: &anyhow::Error) -> bool {
 pub fn node_name(view: &ClusterView, asked: &str) -> Result<String> {
     let own_name = (asked == "localhost").then(nix::unistd::gethostname).transpose()?;
     let host = own_name.as_ref().and_then(|name| name.to_str()?.split('.').next()).unwrap_or(asked);
+    if view.withheld.contains(&Private::Nodes) {
+        return Ok(host.into());
+    }
     let specs = || view.nodes.iter().map(|node| &node.spec);
     let spec = specs().find(|spec| spec.name == asked);
     let spec = spec.or_else(|| specs().find(|spec| spec.name == host || spec.hostname == host));

@@ -204,5 +204,10 @@ pub fn cluster() -> ClusterView {
     };
     let main = Partition { is_default: true, ..Partition::named("main") };
     let dev = Partition { max_time: TimeLimit(240), priority_tier: 5, ..Partition::named("dev") };
-    ClusterView { name: "lab".into(), partitions: vec![view(main, &nodes), view(dev, &nodes[2..])], nodes }
+    ClusterView {
+        name: "lab".into(),
+        partitions: vec![view(main, &nodes), view(dev, &nodes[2..])],
+        nodes,
+        withheld: Vec::new(),
+    }
 }

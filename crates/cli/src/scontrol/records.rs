@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::io::Write;
 
 use anyhow::{Context, Result, bail, ensure};
+use sluice_model::access::Private;
 use sluice_model::hostlist;
 use sluice_model::ids::JobRef;
 use sluice_model::job::JobState;
@@ -137,7 +138,8 @@ fn show_jobs(control: &mut Control, name: Option<&str>) -> Result<()> {
 
 fn show_nodes(control: &mut Control, list: Option<&str>) -> Result<()> {
     let wanted = list.map(hostlist::expand).transpose()?;
-    let (view, style) = (control.cluster.view().context("slurm_load_node error")?, control.style);
+    let (view, style) =
+        (control.cluster.view_of(&[Private::Nodes]).context("slurm_load_node error")?, control.style);
     let by_name: HashMap<_, _> = view.nodes.iter().map(|node| (&node.spec.name, node)).collect();
     let nodes = match &wanted {
         Some(names) => Vec::from_iter(names.iter().filter_map(|name| by_name.get(name).copied())),
@@ -155,7 +157,8 @@ fn show_nodes(control: &mut Control, list: Option<&str>) -> Result<()> {
 }
 
 fn show_partitions(control: &mut Control, name: Option<&str>) -> Result<()> {
-    let mut views = control.cluster.view().context("slurm_load_partitions error")?.partitions;
+    let mut views =
+        control.cluster.view_of(&[Private::Partitions]).context("slurm_load_partitions error")?.partitions;
     views.retain(|view| {
         name.map_or(view.visible || control.all_partitions, |name| view.partition.name == name)
     });

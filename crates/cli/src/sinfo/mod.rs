@@ -13,6 +13,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 pub use options::OPTIONS;
+use sluice_model::access::Private;
 
 use self::fields::FIELDS;
 use self::options::SYNTAX;
@@ -46,7 +47,7 @@ fn run(options: &Options) -> Result<()> {
         };
     }
     loop {
-        let view = cluster.view()?;
+        let view = cluster.view_of(&[Private::Partitions, Private::Nodes])?;
         match &printer {
             Some(printer) => rows::print_json(printer, &request, &view)?,
             None => request.listing.print(name.as_deref(), |out| rows::write(out, &request, &view))?,

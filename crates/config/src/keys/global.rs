@@ -143,7 +143,9 @@ pub const KEYS: &[Key] = &[
     honoured("PriorityWeightPartition").or("0"),
     unsupported("PriorityWeightQOS", FAIR_SHARE).or("0"),
     honoured("PriorityWeightTRES"),
-    unsupported("PrivateData", "every user can list every job, node and partition").or("none"),
+    honoured("PrivateData")
+        .or("none")
+        .note("hides from sacct, sacctmgr and sreport too, as does the same key in slurmdbd.conf"),
     honoured("ProctrackType").or("proctrack/cgroup").one_of(words::PROCTRACK_TYPES),
     honoured("Prolog").repeating(),
     honoured("PrologEpilogTimeout").or("65534"),

@@ -109,12 +109,12 @@ impl Machine {
         before: &JobSpec,
     ) -> Result<(), Rejection> {
         let raised = [
-            ("make a job's nice value negative", spec.nice < before.nice.min(0)),
-            ("set a job's priority", spec.priority != before.priority),
-            ("set AdminComment", spec.admin_comment != before.admin_comment),
+            ("make a job's nice value negative", Action::OverrideJob, spec.nice < before.nice.min(0)),
+            ("set a job's priority", Action::OverrideJob, spec.priority != before.priority),
+            ("set AdminComment", Action::Administer, spec.admin_comment != before.admin_comment),
         ];
-        match raised.into_iter().find(|(_, is_raised)| *is_raised && !self.may(caller, Action::OverrideJob)) {
-            Some((what, _)) => {
+        match raised.into_iter().find(|(_, action, is_raised)| *is_raised && !self.may(caller, *action)) {
+            Some((what, ..)) => {
                 Err(RejectionKind::AccessDenied.because(format!("only an administrator may {what}")))
             }
             None => Ok(()),

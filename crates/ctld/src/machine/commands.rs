@@ -50,8 +50,11 @@ impl Machine {
         let matches = |job: &JobRecord| listed(job) && (names.is_empty() || names.contains(&job.spec.name));
         if filter.jobs.is_empty() {
             for selected in self.state.select(filter) {
-                let Some(job) = self.job(selected.id).filter(|job| job.ending.is_none() && matches(job))
-                else {
+                // A refusal would name a job that PrivateData hides.
+                let is_meant = |job: &JobRecord| {
+                    job.ending.is_none() && matches(job) && self.state.shows_job(caller, job)
+                };
+                let Some(job) = self.job(selected.id).filter(|job| is_meant(job)) else {
                     continue;
                 };
                 note(reference_to(&job), self.act_on(caller, closed, &selected, &command.action));
@@ -125,7 +128,7 @@ impl Machine {
         action: &JobAction,
     ) -> Result<(), Rejection> {
         let job = self.job(selected.id).ok_or(RejectionKind::InvalidJobId)?;
-        self.state.check_control(caller, &job)?;
+        self.state.check_command(caller, &job)?;
         let changes_waiting_tasks = job.is_pending()
             && matches!(
                 action,
@@ -277,7 +280,7 @@ impl Machine {
     }
 
     fn suspend(&mut self, caller: &Caller, job: &JobRecord) -> Result<(), Rejection> {
-        self.check(caller, Action::OverrideJob)?;
+        self.check(caller, Action::Coordinate(job.spec.account.as_deref()))?;
         if job.require_running()?.suspended_at.is_none() {
             let now = self.now;
             self.edit_run(job.id, |run| run.suspended_at = Some(now));
@@ -288,7 +291,7 @@ impl Machine {
 
     /// As in Slurm, the job takes its cores back even if another has them by now.
     fn resume(&mut self, caller: &Caller, job: &JobRecord) -> Result<(), Rejection> {
-        self.check(caller, Action::OverrideJob)?;
+        self.check(caller, Action::Coordinate(job.spec.account.as_deref()))?;
         let since = job.require_running()?.suspended_at.ok_or(RejectionKind::JobNotSuspended)?;
         // Never zero, which is how a node that was away is known to need telling.
         let length = (self.now.since(since).as_millis() as u64).max(1);

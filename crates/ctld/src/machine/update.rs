@@ -122,6 +122,15 @@ impl Machine {
         }
         check_form(&spec)?;
         self.check_privileges(caller, &spec, &job.spec)?;
+        // The files are opened as the owner, so choosing them is acting as the owner.
+        let sets_a_path = [&changes.work_dir, &changes.stdin, &changes.stdout, &changes.stderr]
+            .iter()
+            .any(|path| path.is_some());
+        if sets_a_path && caller.uid != job.owner.uid && !self.may(caller, Action::SubmitAs(job.owner.uid)) {
+            return Err(
+                RejectionKind::AccessDenied.because("only the job's owner or root may change its files")
+            );
+        }
         if spec.resources != job.spec.resources || spec.partitions != job.spec.partitions {
             self.admit(&mut spec, &job.owner, closed, job.hold.is_some())?;
         }

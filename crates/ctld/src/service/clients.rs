@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sluice_config::Source;
-use sluice_model::access::{Action, Caller, Witness};
+use sluice_model::access::{Action, Caller, Clearance, Concerned, Private, Witness};
 use sluice_model::command::{JobCommand, NodeChanges, PartitionEdit, SubmitRequest};
 use sluice_model::ids::{JobId, JobRef};
 use sluice_model::rejection::{Rejection, RejectionKind};
@@ -25,7 +25,7 @@ use crate::directory::Directory;
 use crate::engine::now;
 use crate::handle::{Handle, Message};
 use crate::machine::{Applicant, Machine};
-use crate::state::{Listing, Snapshot};
+use crate::state::{Listing, Sight, Snapshot, State};
 use crate::storage::Storage;
 
 /// The most entries in any list of a filter but its nodes.
@@ -62,14 +62,18 @@ pub struct ClientService {
 
 impl ClientService {
     /// Who calls, and what they say. A compute node's word counts only for a user with a job on it.
-    pub(super) fn open<T: FromWire<W>, W>(&self, request: Request<W>) -> Result<(Caller, T), Status> {
-        Ok((self.caller(&request)?, T::from_wire(request.into_inner())?))
+    pub(super) async fn open<T: FromWire<W>, W>(&self, request: Request<W>) -> Result<(Caller, T), Status> {
+        Ok((self.caller(&request).await?, T::from_wire(request.into_inner())?))
     }
 
-    pub(super) fn caller<W>(&self, request: &Request<W>) -> Result<Caller, Status> {
+    pub(super) async fn caller<W>(&self, request: &Request<W>) -> Result<Caller, Status> {
         let mut caller = sluice_rpc::caller(request)?;
+        let state = &self.handle.snapshot().state;
+        if state.accounts.clears_anyone() || !state.config.private.is_empty() {
+            let owner = self.directory.owner(caller.uid, Some(caller.gid)).await.unwrap_or_default();
+            caller.clearance = Clearance::of(&owner.user, &state.accounts);
+        }
         if let Witness::ComputeNode { node, has_job } = &mut caller.witness {
-            let state = &self.handle.snapshot().state;
             let jobs = state
                 .node_named(node)
                 .into_iter()
@@ -98,6 +102,11 @@ impl ClientService {
         Some(self.directory.closed_partitions(&owner, &state.partitions).await)
     }
 
+    pub(super) async fn sight(&self, caller: Caller, query: &JobQuery, snapshot: &Snapshot) -> Sight {
+        let closed = self.closed_to(&caller, snapshot).await;
+        Sight::new(&snapshot.state, caller, query, closed)
+    }
+
     async fn applicant(&self, caller: Caller, submission: &Submission) -> Result<Applicant, Rejection> {
         let snapshot = self.handle.snapshot();
         let slurm_user = snapshot.state.config.slurm_user;
@@ -110,7 +119,7 @@ impl ClientService {
         let owner = self.directory.owner(uid, gid).await;
         let owner =
             owner.ok_or_else(|| RejectionKind::InvalidUser.because(format!("no user has the id {uid}")))?;
-        let as_owner = Caller { uid, gid: owner.gid, witness: caller.witness.clone() };
+        let as_owner = Caller::new(uid, owner.gid, caller.witness.clone());
         Ok(Applicant {
             closed: self.closed_to(&as_owner, &snapshot).await.unwrap_or_default(),
             caller,
@@ -136,7 +145,7 @@ impl Controller for ClientService {
     type WatchNodesStream = Stream<pb::Roster>;
 
     async fn ping(&self, request: Request<pb::Empty>) -> Answer<pb::Pong> {
-        self.caller(&request)?;
+        sluice_rpc::caller(&request)?;
         let config = &self.handle.snapshot().state.config;
         Ok(Response::new(pb::Pong {
             cluster: config.cluster_name.clone(),
@@ -145,7 +154,7 @@ impl Controller for ClientService {
     }
 
     async fn submit(&self, request: Request<pb::SubmitRequest>) -> Answer<pb::Submitted> {
-        let (caller, SubmitRequest { request, mut submission, components }) = self.open(request)?;
+        let (caller, SubmitRequest { request, mut submission, components }) = self.open(request).await?;
         let submit = async {
             let applicant = self.applicant(caller, &submission).await?;
             let blobs = take_blobs(&mut submission, &self.handle.snapshot().state.config)?;
@@ -158,7 +167,7 @@ impl Controller for ClientService {
     }
 
     async fn test_submit(&self, request: Request<pb::Submission>) -> Answer<pb::Forecast> {
-        let (caller, mut submission) = self.open(request)?;
+        let (caller, mut submission) = self.open(request).await?;
         let test = async {
             let applicant = self.applicant(caller, &submission).await?;
             take_blobs(&mut submission, &self.handle.snapshot().state.config)?;
@@ -168,17 +177,20 @@ impl Controller for ClientService {
     }
 
     async fn list_jobs(&self, request: Request<pb::JobQuery>) -> Answer<Self::ListJobsStream> {
-        let (caller, query): (_, JobQuery) = self.open(request)?;
+        let (caller, query): (_, JobQuery) = self.open(request).await?;
         check_filter(&query.filter)?;
         let snapshot = self.handle.snapshot();
-        let closed = self.closed_to(&caller, &snapshot).await;
-        Ok(paged(Listing::new(snapshot, query, closed, now()).map_err(rejected)?))
+        let sight = self.sight(caller, &query, &snapshot).await;
+        Ok(paged(Listing::new(snapshot, query, sight, now()).map_err(rejected)?))
     }
 
     async fn await_job(&self, request: Request<pb::JobNumber>) -> Answer<pb::JobEnding> {
-        self.caller(&request)?;
+        let (caller, id) = (self.caller(&request).await?, JobId(request.get_ref().id));
+        let is_shown =
+            |state: &State| state.first_record(id).map_or(Ok(()), |job| state.check_shown(&caller, job));
+        is_shown(&self.handle.snapshot().state).map_err(rejected)?;
         let (sender, ended) = oneshot::channel();
-        let _ = self.handle.messages.send(Message::AwaitJob(JobId(request.get_ref().id), sender)).await;
+        let _ = self.handle.messages.send(Message::AwaitJob(id, sender)).await;
         let ending = ended.await.map_err(|_| Status::unavailable("the controller is reloading its state"))?;
         let (written, mut delivered) =
             (*self.handle.ledger_written.borrow(), self.handle.ledger_delivered.clone());
@@ -188,14 +200,14 @@ impl Controller for ClientService {
     }
 
     async fn command_jobs(&self, request: Request<pb::JobCommand>) -> Answer<pb::JobOutcomes> {
-        let (caller, command): (_, JobCommand) = self.open(request)?;
+        let (caller, command): (_, JobCommand) = self.open(request).await?;
         check_filter(&command.filter)?;
         let closed = self.closed_to(&caller, &self.handle.snapshot()).await.unwrap_or_default();
         answer(self.call_twice(move |machine| machine.command(&caller, &closed, &command)).await)
     }
 
     async fn get_script(&self, request: Request<pb::JobRef>) -> Answer<pb::Script> {
-        let (caller, reference): (_, JobRef) = self.open(request)?;
+        let (caller, reference): (_, JobRef) = self.open(request).await?;
         let snapshot = self.handle.snapshot();
         let state = &snapshot.state;
         let job = state.resolve(&reference).first().map(|selected| &state.jobs[&selected.id]);
@@ -212,12 +224,13 @@ impl Controller for ClientService {
     }
 
     async fn show_cluster(&self, request: Request<pb::Empty>) -> Answer<pb::ClusterView> {
-        let (caller, snapshot) = (self.caller(&request)?, self.handle.snapshot());
-        answer(Ok(snapshot.cluster_view(self.closed_to(&caller, &snapshot).await.as_deref())))
+        let (caller, snapshot) = (self.caller(&request).await?, self.handle.snapshot());
+        let view = snapshot.cluster_view(self.closed_to(&caller, &snapshot).await.as_deref());
+        answer(Ok(snapshot.state.withhold_from(&caller, view)))
     }
 
     async fn show_config(&self, request: Request<pb::Empty>) -> Answer<pb::ConfigView> {
-        self.caller(&request)?;
+        sluice_rpc::caller(&request)?;
         let snapshot = self.handle.snapshot();
         let state = &snapshot.state;
         let next_job_id = state.header.next_job.max(state.config.jobs.first_id);
@@ -230,8 +243,10 @@ impl Controller for ClientService {
     }
 
     async fn watch_nodes(&self, request: Request<pb::Empty>) -> Answer<Self::WatchNodesStream> {
-        self.caller(&request)?;
-        let handle = self.handle.clone();
+        let (caller, handle) = (self.caller(&request).await?, self.handle.clone());
+        if !handle.snapshot().state.shows(&caller, Private::Nodes, Concerned::default()) {
+            return Err(rejected(RejectionKind::AccessDenied.because("PrivateData hides the nodes")));
+        }
         let rosters = WatchStream::new(handle.roster.clone()).map(move |()| {
             let nodes = &handle.snapshot().state.nodes;
             let names = |connected_only: bool| {
@@ -247,35 +262,36 @@ impl Controller for ClientService {
     }
 
     async fn update_nodes(&self, request: Request<pb::NodeChanges>) -> Answer<pb::Empty> {
-        let (caller, changes): (_, NodeChanges) = self.open(request)?;
+        let (caller, changes): (_, NodeChanges) = self.open(request).await?;
         done(self.handle.call(move |machine| machine.update_nodes(&caller, &changes)).await.flatten())
     }
 
     async fn edit_partition(&self, request: Request<pb::PartitionEdit>) -> Answer<pb::Empty> {
-        let (caller, edit): (_, PartitionEdit) = self.open(request)?;
+        let (caller, edit): (_, PartitionEdit) = self.open(request).await?;
         done(self.handle.call(move |machine| machine.edit_partition(&caller, edit)).await.flatten())
     }
 
     async fn reconfigure(&self, request: Request<pb::Empty>) -> Answer<pb::Reconfigured> {
-        answer(self.reconfigure_as(self.caller(&request)?).await)
+        answer(self.reconfigure_as(self.caller(&request).await?).await)
     }
 
     async fn show_diagnostics(&self, request: Request<pb::Empty>) -> Answer<pb::Diagnostics> {
-        self.caller(&request)?;
+        sluice_rpc::caller(&request)?;
         answer(Ok(self.handle.diagnostics()))
     }
 
     async fn reset_diagnostics(&self, request: Request<pb::Empty>) -> Answer<pb::Empty> {
         let slurm_user = self.handle.snapshot().state.config.slurm_user;
         done(
-            self.caller(&request)?
-                .check(Action::Administer, slurm_user)
+            self.caller(&request)
+                .await?
+                .check(Action::Operate, slurm_user)
                 .map(|()| self.handle.counters.reset()),
         )
     }
 
     async fn shutdown(&self, request: Request<pb::ShutdownRequest>) -> Answer<pb::Empty> {
-        let (caller, agents) = (self.caller(&request)?, request.get_ref().agents);
+        let (caller, agents) = (self.caller(&request).await?, request.get_ref().agents);
         let allowed = self.handle.call(move |machine| machine.shut_down(&caller, agents)).await.flatten();
         done(allowed.inspect(|()| self.shutdown.notify_one()))
     }

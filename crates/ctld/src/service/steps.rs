@@ -21,7 +21,7 @@ use super::{Answer, Stream, answer, done, paged};
 use crate::engine::now;
 use crate::handle::Message;
 use crate::machine::{ListenerId, Machine, News, Parting};
-use crate::state::{Voucher, unseen_partitions};
+use crate::state::Voucher;
 
 /// A command that falls this much news behind is cut off, and told how things stand when it calls again.
 const MAX_QUEUED_NEWS: usize = 65_536;
@@ -92,12 +92,12 @@ impl Steps for StepService {
     type ListStepsStream = Stream<pb::StepPage>;
 
     async fn show_launch_settings(&self, request: Request<pb::Empty>) -> Answer<pb::LaunchSettings> {
-        self.clients.caller(&request)?;
+        sluice_rpc::caller(&request)?;
         Ok(Response::new(self.clients.handle.snapshot().state.config.steps.launch.to_wire()))
     }
 
     async fn attend(&self, request: Request<pb::JobNumber>) -> Answer<Self::AttendStream> {
-        let (caller, job) = (self.clients.caller(&request)?, JobId(request.get_ref().id));
+        let (caller, job) = (self.clients.caller(&request).await?, JobId(request.get_ref().id));
         let news =
             self.follow(Line::of(&request), move |machine, listener| machine.attend(listener, &caller, job));
         Ok(Response::new(Box::pin(news.map(|news| match news? {
@@ -107,7 +107,7 @@ impl Steps for StepService {
     }
 
     async fn release_job(&self, request: Request<pb::Release>) -> Answer<pb::Empty> {
-        let (caller, release): (_, Release) = self.clients.open(request)?;
+        let (caller, release): (_, Release) = self.clients.open(request).await?;
         done(
             self.clients
                 .call_twice(move |machine| machine.release_allocation(&caller, release))
@@ -117,14 +117,15 @@ impl Steps for StepService {
     }
 
     async fn show_allocation(&self, request: Request<pb::JobRef>) -> Answer<pb::RunningJobs> {
-        let (_, reference): (_, JobRef) = self.clients.open(request)?;
+        let (caller, reference): (_, JobRef) = self.clients.open(request).await?;
         let state = &self.clients.handle.snapshot().state;
-        answer(state.job_named(&reference).and_then(|job| state.running_jobs(job)))
+        let job = state.job_named(&reference);
+        answer(job.and_then(|job| state.check_shown(&caller, job).and_then(|()| state.running_jobs(job))))
     }
 
     async fn run_step(&self, request: Request<pb::StepRequest>) -> Answer<Self::RunStepStream> {
         let (line, notary) = (Line::of(&request), self.notary.clone());
-        let (caller, request): (_, StepRequest) = self.clients.open(request)?;
+        let (caller, request): (_, StepRequest) = self.clients.open(request).await?;
         let news = self.follow(line, move |machine, listener| machine.run_step(listener, &caller, request));
         Ok(Response::new(Box::pin(news.map(move |news| match news? {
             News::Step(news) => Ok(news.to_wire()),
@@ -134,18 +135,17 @@ impl Steps for StepService {
     }
 
     async fn request_access(&self, request: Request<pb::AccessRequest>) -> Answer<pb::Ticket> {
-        let (caller, request) = self.clients.open(request)?;
+        let (caller, request) = self.clients.open(request).await?;
         let voucher =
             self.clients.handle.snapshot().state.access(&caller, request, now()).map_err(rejected)?;
         Ok(Response::new(sign(&self.notary, voucher)?.to_wire()))
     }
 
     async fn list_steps(&self, request: Request<pb::JobQuery>) -> Answer<Self::ListStepsStream> {
-        let (caller, query): (_, JobQuery) = self.clients.open(request)?;
+        let (caller, query): (_, JobQuery) = self.clients.open(request).await?;
         check_filter(&query.filter)?;
         let snapshot = self.clients.handle.snapshot();
-        let unseen =
-            unseen_partitions(&snapshot.state, &query, self.clients.closed_to(&caller, &snapshot).await);
-        Ok(paged(snapshot.step_pages(query.filter, unseen, now())))
+        let sight = self.clients.sight(caller, &query, &snapshot).await;
+        Ok(paged(snapshot.step_pages(query.filter, sight, now())))
     }
 }

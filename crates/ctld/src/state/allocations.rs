@@ -58,7 +58,20 @@ impl State {
         id.and_then(|id| self.jobs.get(&id)).ok_or_else(|| RejectionKind::InvalidJobId.into())
     }
 
-    /// Whether the caller may signal, change or look into a job.
+    /// A job's record, or the first that is left of an array.
+    pub fn first_record(&self, id: JobId) -> Option<&Arc<Job>> {
+        self.jobs.get(&id).or_else(|| self.jobs.get(self.arrays.get(&id)?.jobs.get_min()?))
+    }
+
+    /// Whether the caller may cancel, signal or change a job.
+    pub fn check_command(&self, caller: &Caller, job: &JobRecord) -> Result<(), Rejection> {
+        match caller.may(Action::Coordinate(job.spec.account.as_deref()), self.config.slurm_user) {
+            true => Ok(()),
+            false => self.check_control(caller, job),
+        }
+    }
+
+    /// Whether the caller may also look into a job, which a coordinator may not.
     pub fn check_control(&self, caller: &Caller, job: &JobRecord) -> Result<(), Rejection> {
         let runs_on = |node: &str| {
             let here = |id| self.node_named(node).is_some_and(|node| node.jobs.contains(id));

@@ -8,7 +8,7 @@ use sluice_model::rejection::{Rejection, RejectionKind};
 use sluice_model::time::Timestamp;
 use sluice_model::view::{JobPage, JobQuery};
 
-use super::{Selected, Snapshot, State, matcher};
+use super::{Selected, Sight, Snapshot, matcher};
 
 const PAGE: usize = 256;
 
@@ -22,37 +22,30 @@ pub struct Listing {
     snapshot: Arc<Snapshot>,
     query: JobQuery,
     now: Timestamp,
-    /// A job that is only in these partitions is left out.
-    unseen: Vec<String>,
+    sight: Sight,
     remaining: Remaining,
 }
 
-/// `closed` names the partitions that the caller's groups may not use; with `None`, they see hidden ones too.
-pub fn unseen_partitions(state: &State, query: &JobQuery, closed: Option<Vec<String>>) -> Vec<String> {
-    let hidden =
-        state.partitions.iter().filter(|partition| partition.hidden).map(|partition| partition.name.clone());
-    let closed = closed.filter(|_| !query.all_partitions && query.filter.partitions.is_empty());
-    closed.map(|closed| hidden.chain(closed).collect()).unwrap_or_default()
-}
-
 impl Listing {
-    /// `closed` is as for [`unseen_partitions`].
     pub fn new(
         snapshot: Arc<Snapshot>,
         query: JobQuery,
-        closed: Option<Vec<String>>,
+        sight: Sight,
         now: Timestamp,
     ) -> Result<Self, Rejection> {
         let (state, filter) = (&snapshot.state, &query.filter);
         let remaining = match filter.jobs.as_slice() {
             [] => Remaining::From(Bound::Unbounded),
-            [only] if !state.jobs.contains_key(&only.id) && !state.arrays.contains_key(&only.id) => {
+            [only] if !state.first_record(only.id).is_some_and(|job| sight.includes(state, job)) => {
                 return Err(RejectionKind::InvalidJobId.into());
             }
-            _ => Remaining::Named(state.select(filter).into_iter()),
+            _ => {
+                let mut named = state.select(filter);
+                named.retain(|selected| sight.includes(state, &state.jobs[&selected.id]));
+                Remaining::Named(named.into_iter())
+            }
         };
-        let unseen = unseen_partitions(state, &query, closed);
-        Ok(Self { snapshot, query, now, unseen, remaining })
+        Ok(Self { snapshot, query, now, sight, remaining })
     }
 }
 
@@ -60,7 +53,7 @@ impl Iterator for Listing {
     type Item = JobPage;
 
     fn next(&mut self) -> Option<JobPage> {
-        let Self { snapshot, query, now, unseen, remaining } = self;
+        let Self { snapshot, query, now, sight, remaining } = self;
         let mut jobs = Vec::with_capacity(PAGE);
         match remaining {
             Remaining::Named(named) => jobs.extend(named.take(PAGE).map(|Selected { id, tasks }| {
@@ -69,8 +62,7 @@ impl Iterator for Listing {
             Remaining::From(first) => {
                 let matches = matcher(&query.filter);
                 let all = snapshot.state.jobs.range((*first, Bound::Unbounded)).map(|(_, job)| job);
-                let seen = all
-                    .filter(|job| matches(job) && !job.partitions().iter().all(|name| unseen.contains(name)));
+                let seen = all.filter(|job| matches(job) && sight.includes(&snapshot.state, job));
                 jobs.extend(seen.take(PAGE).map(|job| snapshot.job_view(job, None, query.detail, *now)));
                 *first = Bound::Excluded(jobs.last()?.id);
             }

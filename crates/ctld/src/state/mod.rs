@@ -10,6 +10,7 @@ mod listing;
 mod node;
 mod node_view;
 mod select;
+mod sight;
 mod step_view;
 
 use std::collections::HashMap;
@@ -28,9 +29,10 @@ use sluice_model::time::{TimeLimit, Timestamp};
 use sluice_sched::{NodeIndex, Outlook, Size, Standing};
 
 pub use self::allocations::{Voucher, check_key};
-pub use self::listing::{Listing, unseen_partitions};
+pub use self::listing::Listing;
 pub use self::node::Node;
 pub use self::select::{Selected, distinct, matcher};
+pub use self::sight::Sight;
 use crate::record::{ArrayRecord, Header, JobRecord, LiveStep};
 
 /// A job's record, with what is derived from it.

@@ -31,6 +31,7 @@ impl Snapshot {
             name: state.config.cluster_name.clone(),
             nodes: state.config.nodes.iter().map(node_view).collect(),
             partitions: state.partitions.iter().map(partition_view).collect(),
+            withheld: Vec::new(),
         }
     }
 

@@ -9,23 +9,23 @@ use sluice_model::step::{StepPage, StepView};
 use sluice_model::time::Timestamp;
 use sluice_model::view::JobFilter;
 
-use super::{Job, Snapshot};
+use super::{Job, Sight, Snapshot};
 
 const PAGE: usize = 256;
 
 impl Snapshot {
-    /// Every step of the jobs that match. A job that is only in the `unseen` partitions must be named.
+    /// Every step of the jobs that match.
     pub fn step_pages(
         self: Arc<Self>,
         filter: JobFilter,
-        unseen: Vec<String>,
+        sight: Sight,
         now: Timestamp,
     ) -> impl Iterator<Item = StepPage> {
-        let is_seen =
-            |job: &Job| !filter.jobs.is_empty() || !job.partitions().iter().all(|name| unseen.contains(name));
         let selected = self.state.select(&filter).into_iter().map(|selected| &self.state.jobs[&selected.id]);
-        let jobs: Vec<JobId> =
-            selected.filter(|job| job.is_active() && is_seen(job)).map(|job| job.id).collect();
+        let jobs: Vec<JobId> = selected
+            .filter(|job| job.is_active() && sight.includes(&self.state, job))
+            .map(|job| job.id)
+            .collect();
         let mut views = jobs.into_iter().flat_map(move |id| self.step_views(&self.state.jobs[&id], now));
         std::iter::from_fn(move || {
             let steps: Vec<_> = views.by_ref().take(PAGE).collect();

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use super::{AdminLevel, Association, Limits, Qos, Registry};
+use super::{AdminLevel, Association, Limits, Qos, ROOT, Registry};
 use crate::ids::{AssociationId, QosId};
 
 /// How deep a tree of accounts may be. It also ends a walk up a damaged one.
@@ -19,7 +19,8 @@ pub struct Accounts {
     children: HashMap<AssociationId, Vec<usize>>,
     qos_by_id: HashMap<QosId, usize>,
     qos_by_name: HashMap<String, usize>,
-    accounts: HashMap<String, usize>,
+    /// These two hold only users who have such rights.
+    coordinated: HashMap<String, Vec<usize>>,
     admin_levels: HashMap<String, AdminLevel>,
 }
 
@@ -37,11 +38,20 @@ impl Accounts {
                 index.children.entry(parent).or_default().push(at);
             }
         }
+        for account in &registry.accounts {
+            for user in &account.coordinators {
+                index
+                    .coordinated
+                    .entry(user.clone())
+                    .or_default()
+                    .extend(index.of_account.get(&account.name));
+            }
+        }
+        let cleared = registry.users.iter().filter(|user| user.admin_level > AdminLevel::None);
         Self {
             qos_by_id: registry.qos.iter().map(|qos| qos.id).zip(0..).collect(),
             qos_by_name: registry.qos.iter().map(|qos| qos.name.clone()).zip(0..).collect(),
-            accounts: registry.accounts.iter().map(|account| account.name.clone()).zip(0..).collect(),
-            admin_levels: registry.users.iter().map(|user| (user.name.clone(), user.admin_level)).collect(),
+            admin_levels: cleared.map(|user| (user.name.clone(), user.admin_level)).collect(),
             registry,
             ..index
         }
@@ -134,11 +144,20 @@ impl Accounts {
         self.admin_levels.get(user).copied().unwrap_or_default()
     }
 
-    /// Whether a user coordinates this account, or one above it.
-    pub fn coordinates(&self, user: &str, account: &str) -> bool {
-        let above = self.of_account(account).into_iter().flat_map(|association| self.lineage(association.id));
-        above
-            .filter_map(|association| self.accounts.get(&association.account))
-            .any(|at| self.registry.accounts[*at].coordinators.iter().any(|name| name == user))
+    /// The accounts that a user coordinates and all beneath them, in name order.
+    pub fn coordinated_by(&self, user: &str) -> Vec<String> {
+        let (mut open, mut found): (Vec<_>, _) =
+            (self.at(self.coordinated.get(user)).collect(), BTreeSet::new());
+        while let Some(association) = open.pop() {
+            if found.insert(association.account.clone()) {
+                open.extend(self.children(association.id).filter(|child| child.user.is_none()));
+            }
+        }
+        found.into_iter().collect()
+    }
+
+    /// Whether any user but root has an admin level or coordinates an account.
+    pub fn clears_anyone(&self) -> bool {
+        !self.coordinated.is_empty() || self.admin_levels.keys().any(|user| user != ROOT)
     }
 }

@@ -8,8 +8,8 @@ mod step;
 mod task;
 
 use sluice_model::{
-    accounting, agent, allocation, command, dependency, gres, ids, job, node, partition, reason, rejection,
-    resources, signal, spec, tres, view,
+    access, accounting, agent, allocation, command, dependency, gres, ids, job, node, partition, reason,
+    rejection, resources, signal, spec, tres, view,
 };
 
 use crate::{pb, wire_enum, wire_message, wire_oneof};
@@ -153,7 +153,10 @@ wire_message!(view::AgentView <=> pb::AgentView {
 });
 wire_message!(view::Load <=> pb::Load { cpu_load, free_memory_mb });
 wire_message!(view::PartitionView <=> pb::PartitionView { partition, total, visible });
-wire_message!(view::ClusterView <=> pb::ClusterView { name, nodes, partitions });
+wire_enum!(access::Private <=> pb::Private {
+    Accounts, Events, Jobs, Nodes, Partitions, Reservations, Usage, Users,
+});
+wire_message!(view::ClusterView <=> pb::ClusterView { name, nodes, partitions, withheld });
 wire_message!(view::Setting <=> pb::Setting { key, value });
 wire_message!(view::ConfigView <=> pb::ConfigView { settings, loaded, booted, next_job_id });
 wire_message!(view::Pong <=> pb::Pong { cluster, host });

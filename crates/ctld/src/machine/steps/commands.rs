@@ -21,7 +21,7 @@ impl Machine {
         step: StepId,
         action: &JobAction,
     ) -> Result<(), Rejection> {
-        self.state.check_control(caller, job)?;
+        self.state.check_command(caller, job)?;
         if job.ending.is_some() {
             return Err(RejectionKind::AlreadyDone.into());
         }

@@ -26,7 +26,7 @@ pub const ROOT: u32 = 0;
 pub const ALICE: u32 = 1000;
 
 pub fn caller(uid: u32) -> Caller {
-    Caller { uid: Uid(uid), gid: Gid(uid), witness: Witness::Trusted }
+    Caller::new(Uid(uid), Gid(uid), Witness::Trusted)
 }
 
 pub fn attempt(job: u32, number: u32) -> AttemptId {

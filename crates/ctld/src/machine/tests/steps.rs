@@ -325,8 +325,11 @@ fn a_ticket_to_a_running_step_is_for_its_owner_and_names_only_its_nodes() {
     assert_eq!(access(ALICE, "1.0", Purpose::Launch), Err(RejectionKind::InvalidRequest));
     assert_eq!(access(ALICE, "1.1", Purpose::Measure), Err(RejectionKind::InvalidJobId));
 
-    let pages =
-        std::sync::Arc::new(rig.machine.snapshot()).step_pages(Default::default(), Vec::new(), rig.now);
+    let pages = std::sync::Arc::new(rig.machine.snapshot()).step_pages(
+        Default::default(),
+        Default::default(),
+        rig.now,
+    );
     let listed: Vec<_> =
         pages.flat_map(|page| page.steps).map(|view| (view.record.attempt.job, view.record.step)).collect();
     assert_eq!(listed, [(JobId(1), StepId::Batch), (JobId(1), StepId::Numbered(0))]);
