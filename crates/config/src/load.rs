@@ -155,7 +155,7 @@ fn build(files: Files, source: &Source, report: &Report) -> Result<Loaded, Probl
         cgroup: cgroup::read(files.cgroup, &agent, &global, report),
         agent,
         jobs: policy::jobs(&global),
-        scheduling: policy::scheduling(&global, &nodes),
+        scheduling: policy::scheduling(&global, &toml, &nodes),
         priority: policy::priority(&global),
         nodes,
         node_sets,

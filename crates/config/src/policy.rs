@@ -97,7 +97,7 @@ pub(crate) fn memory(fields: &Fields, prefix: &str) -> Option<Option<Memory>> {
     }
 }
 
-pub(crate) fn scheduling(global: &Fields, nodes: &[NodeSpec]) -> SchedulingSettings {
+pub(crate) fn scheduling(global: &Fields, toml: &Fields, nodes: &[NodeSpec]) -> SchedulingSettings {
     const LONGEST_PASS_SECONDS: u32 = 3600;
     const SELECT: &str = "SelectTypeParameters";
     let scheduler = global.words("SchedulerParameters");
@@ -128,8 +128,17 @@ pub(crate) fn scheduling(global: &Fields, nodes: &[NodeSpec]) -> SchedulingSetti
         memory_is_consumed: units.first().map_or(!whole_nodes, |unit| unit.ends_with("Memory")),
         whole_nodes,
         least_loaded: select.has("CR_LLN"),
+        packs: toml.value("scheduler.placement", packs),
         one_task_per_core: select.has("CR_ONE_TASK_PER_CORE"),
         max_gpu_launches: scheduler.given("max_gpu_job_launch", positive),
+    }
+}
+
+fn packs(text: &str) -> Parsed<bool> {
+    match text.to_ascii_lowercase().as_str() {
+        "pack" => Ok(true),
+        "first-fit" => Ok(false),
+        _ => Err("expected pack or first-fit".into()),
     }
 }
 

@@ -279,6 +279,8 @@ pub struct SchedulingSettings {
     pub whole_nodes: bool,
     /// `CR_LLN`
     pub least_loaded: bool,
+    /// `scheduler.placement` is `pack`, not `first-fit`.
+    pub packs: bool,
     /// `CR_ONE_TASK_PER_CORE`
     pub one_task_per_core: bool,
     /// `SchedulerParameters=max_gpu_job_launch`

@@ -7,6 +7,7 @@ use sluice_model::partition::Partition;
 use sluice_model::tres::Tres;
 
 use crate::node::{Availability, Node, NodeIndex, NodeSetup};
+use crate::packing::Fullness;
 
 pub type NodeSet = FixedBitSet;
 pub type PartitionIndex = usize;
@@ -21,6 +22,7 @@ pub struct Cluster {
     pub with_free_gpus: NodeSet,
     /// Nodes that a job keeps for its user.
     pub kept_for_a_user: NodeSet,
+    pub fullness: Fullness,
 }
 
 impl Cluster {
@@ -33,12 +35,13 @@ impl Cluster {
             members.extend(partition.nodes.iter().filter_map(|name| by_name.get(name).copied()));
             members
         };
+        let members = partitions.iter().map(members_of).collect();
+        let nodes: Vec<_> =
+            setups.into_iter().map(|setup| Node::new(setup, Availability::Closed, Vec::new())).collect();
         Self {
-            members: partitions.iter().map(members_of).collect(),
-            nodes: setups
-                .into_iter()
-                .map(|setup| Node::new(setup, Availability::Closed, Vec::new()))
-                .collect(),
+            members,
+            fullness: Fullness::of(&nodes),
+            nodes,
             by_name,
             partitions,
             with_free_cores: none.clone(),
@@ -77,6 +80,7 @@ impl Cluster {
         let node = &mut self.nodes[index];
         change(node);
         node.recount();
+        self.fullness.note(index, node);
         let has_cores = node.availability == Availability::Open && node.free.cores > 0;
         self.with_free_cores.set(index, has_cores);
         self.with_free_gpus.set(index, has_cores && node.free.gpu_count() > 0);

@@ -11,6 +11,7 @@ mod node;
 mod obstacle;
 mod offer;
 mod outlook;
+mod packing;
 mod pass;
 mod pick;
 mod placement;

@@ -113,6 +113,7 @@ pub fn place(
         match seed.filled(others(), wanted, counts) {
             Some(choice) if choice.taken.len() <= enough => choice,
             None if counts.whole() == Room::default() => return None,
+            _ if let Some(choice) = choose_one(&seed, others(), wanted, counts, cluster) => choice,
             _ => choose_largest(&seed, others().collect(), wanted, counts, cluster)?,
         }
     };
@@ -157,6 +158,21 @@ fn choose_named(
     Some(choice)
 }
 
+/// The first node of the lowest weight that holds all that is left, which spares a look at the others.
+fn choose_one(
+    seed: &Choice,
+    others: impl Iterator<Item = Candidate>,
+    wanted: u32,
+    counts: &Counts,
+    cluster: &Cluster,
+) -> Option<Choice> {
+    let weight = |candidate: &Candidate| cluster.nodes[candidate.node].setup.weight;
+    let mut others = others.peekable();
+    let lowest = others.peek().filter(|_| wanted as usize <= seed.taken.len() + 1).map(weight)?;
+    let mut lightest = others.take_while(|candidate| weight(candidate) == lowest);
+    lightest.find_map(|candidate| seed.filled([candidate].into_iter(), wanted, counts))
+}
+
 /// Takes the nodes with most room first, so that a job's GPUs and tasks span as few as they can.
 fn choose_largest(
     seed: &Choice,
@@ -173,11 +189,27 @@ fn choose_largest(
             candidate.room.gpus.iter().zip(seed.left.gpus).map(|(room, left)| share(*room, left)).sum();
         Reverse(gpus + share(candidate.room.tasks, seed.left.tasks))
     };
-    others.sort_by_cached_key(|candidate| (cluster.nodes[candidate.node].setup.weight, roominess(candidate)));
-    seed.filled(others.iter().cloned(), wanted, counts).or_else(|| {
+    let weight = |candidate: &Candidate| cluster.nodes[candidate.node].setup.weight;
+    others.sort_by_cached_key(|candidate| (weight(candidate), roominess(candidate)));
+    let choice = seed.filled(others.iter().cloned(), wanted, counts).or_else(|| {
         others.sort_by_cached_key(roominess);
         seed.filled(others.iter().cloned(), wanted, counts)
-    })
+    })?;
+    let Some(last) = (choice.taken.len() - seed.taken.len()).checked_sub(1).filter(|_| counts.packs) else {
+        return Some(choice);
+    };
+    // The last node has only the remainder to hold, so the smallest that can will do.
+    let mut most = seed.clone();
+    others[..last].iter().for_each(|candidate| most.take(candidate.clone()));
+    let holds_the_rest = |candidate: &&Candidate| {
+        let Room { tasks, gpus } = candidate.room;
+        weight(candidate) == weight(&others[last])
+            && tasks >= most.left.tasks
+            && gpus.iter().zip(most.left.gpus).all(|(room, left)| *room >= left)
+    };
+    let smallest = others[last..].iter().filter(holds_the_rest).min_by_key(|other| roominess(other).0)?;
+    most.take(smallest.clone());
+    Some(most)
 }
 
 fn choose_neighbours(

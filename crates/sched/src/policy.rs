@@ -21,6 +21,8 @@ pub struct Policy {
     pub memory_is_consumed: bool,
     pub whole_nodes: bool,
     pub least_loaded: bool,
+    /// A job takes the fullest nodes that hold it, instead of the first.
+    pub packs: bool,
     pub one_task_per_core: bool,
     pub max_tasks_per_node: u32,
     pub gres: GresPolicy,

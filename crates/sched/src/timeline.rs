@@ -11,6 +11,7 @@ use crate::cluster::{Cluster, NodeSet};
 use crate::demand::{Demand, Pool};
 use crate::node::{Availability, Node, NodeIndex};
 use crate::offer::Offer;
+use crate::packing;
 use crate::placement::{Part, place};
 use crate::profile::{Profile, SOON, Step, YEAR, ending};
 
@@ -179,9 +180,12 @@ impl Timeline {
             }
             open.retain(|opening| opening.last_start >= time);
             *work += open.len() * if job.demand.counts.is_particular() { EXACT_WORK } else { 1 };
-            // Nodes that free up last come first, which leaves those that are idle now for backfill.
-            open.sort_by_key(|opening| {
-                (cluster.nodes[opening.node].setup.weight, Reverse(opening.first_start), opening.node)
+            // Of equal fits, nodes that free up last come first, which leaves those idle now for backfill.
+            open.sort_by_cached_key(|opening| {
+                let (node, counts) = (&cluster.nodes[opening.node], &job.demand.counts);
+                let free = || self.profiles[&opening.node].steps_from(time)[0].free;
+                let fit = (counts.packs && !counts.whole_nodes).then(|| packing::fit(counts, node, &free()));
+                (node.setup.weight, fit, Reverse(opening.first_start), opening.node)
             });
             let order: Vec<_> = open.iter().map(|opening| opening.node).collect();
             let span = span(time, job.limit);

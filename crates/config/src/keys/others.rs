@@ -201,6 +201,11 @@ pub const SLUICE_TOML: &[Key] = &[
     extension("accounting.state_dir", "dbd's folder").or("/var/lib/sluice/dbd"),
     extension("accounting.log_file", "dbd's log"),
     extension("accounting.pid_file", "dbd's pid file"),
+    extension(
+        "scheduler.placement",
+        "`pack` gives a job the fullest nodes that hold it, `first-fit` the first",
+    )
+    .or("pack"),
     extension("gpu.nvml_library", "the NVML library to load"),
     extension("gpu.driver_root", "the folder that holds the NVIDIA driver's `dev/` and `proc/driver/`")
         .or("/"),

@@ -30,6 +30,7 @@ fn policy(config: &Config) -> Policy {
         memory_is_consumed: scheduling.memory_is_consumed,
         whole_nodes: scheduling.whole_nodes,
         least_loaded: scheduling.least_loaded,
+        packs: scheduling.packs,
         one_task_per_core: scheduling.one_task_per_core,
         max_tasks_per_node: jobs.max_tasks_per_node,
         gres: config.gres.clone(),

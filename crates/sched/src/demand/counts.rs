@@ -50,6 +50,7 @@ pub struct Counts {
     /// Its node list is longer than its node count, so it takes some of those nodes and no others.
     pub chooses_among_listed: bool,
     pub least_loaded: bool,
+    pub packs: bool,
 }
 
 /// `dividend / divisor`, which must be exact.
@@ -103,6 +104,7 @@ impl Counts {
             contiguous: resources.contiguous,
             chooses_among_listed: false,
             least_loaded: partition.least_loaded || policy.least_loaded,
+            packs: policy.packs && !partition.least_loaded && !policy.least_loaded,
         };
         counts.relate_sockets(resources)?;
         let implied_nodes = counts.relate_gpus(resources)?;

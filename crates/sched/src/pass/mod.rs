@@ -7,7 +7,6 @@
 mod planning;
 mod together;
 
-use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Bound;
 
@@ -21,6 +20,7 @@ use crate::demand::Demand;
 use crate::node::NodeIndex;
 use crate::offer::Offer;
 use crate::outlook::PlannedStart;
+use crate::packing;
 use crate::placement::{Part, place};
 use crate::policy::Policy;
 use crate::priority::{Priorities, Rank};
@@ -263,11 +263,6 @@ impl Pass {
                 .clone();
         free.intersect_with(among);
         free.difference_with(&self.fenced);
-        let mut order: Vec<_> = free.ones().collect();
-        order.sort_by_key(|index| {
-            let node = &cluster.nodes[*index];
-            (node.setup.weight, Reverse(if demand.counts.least_loaded { node.free.cores } else { 0 }))
-        });
-        order
+        packing::order_now(&demand.counts, &free, cluster)
     }
 }

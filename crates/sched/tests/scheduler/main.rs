@@ -2,6 +2,7 @@
 
 mod backfill;
 mod locality;
+mod packing;
 mod placement;
 mod priority;
 mod random;

@@ -25,6 +25,7 @@ pub fn policy() -> Policy {
         memory_is_consumed: true,
         whole_nodes: false,
         least_loaded: false,
+        packs: true,
         one_task_per_core: false,
         max_tasks_per_node: 512,
         gres: GresPolicy {
