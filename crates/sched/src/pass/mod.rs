@@ -50,13 +50,13 @@ pub struct Decision {
 
 /// What is kept free for a job, or for one task of an array.
 #[derive(Clone)]
-pub struct Reservation {
+pub struct Plan {
     class: ClassId,
     start: Timestamp,
     parts: Vec<Part>,
 }
 
-pub type Reservations = HashMap<JobId, Vec<Reservation>>;
+pub type Plans = HashMap<JobId, Vec<Plan>>;
 
 #[derive(Default)]
 pub struct Pass {
@@ -77,7 +77,7 @@ pub struct Pass {
     pub planned: HashMap<JobId, PlannedStart>,
     /// Handed on from pass to pass. A job keeps its nodes unless it can start sooner, or it could move
     /// onto those planned for the next job, merely because a third was backfilled.
-    pub reservations: Reservations,
+    pub plans: Plans,
     /// The jobs ahead that were given a plan or a fence, and the last of them.
     claimants: BTreeSet<JobId>,
     last_claim: Option<Rank>,
@@ -86,8 +86,8 @@ pub struct Pass {
 }
 
 impl Pass {
-    pub fn new(queue: &Queue, reservations: Reservations) -> Self {
-        let mut pass = Self { reservations, ..Self::default() };
+    pub fn new(queue: &Queue, plans: Plans) -> Self {
+        let mut pass = Self { plans, ..Self::default() };
         queue.heads.iter().rev().for_each(|&(rank, class)| _ = pass.admit(rank, class, queue));
         pass
     }

@@ -4,7 +4,7 @@ use sluice_model::hostlist;
 use sluice_model::ids::JobId;
 use sluice_model::time::{TimeLimit, Timestamp};
 
-use super::{Pass, Reservation, World, together};
+use super::{Pass, Plan, World, together};
 use crate::cluster::Cluster;
 use crate::node::Availability;
 use crate::outlook::PlannedStart;
@@ -55,7 +55,7 @@ impl Pass {
 
     fn plan(&mut self, id: JobId, class: ClassId, tasks: u32, job: &Job<'_>, world: World<'_>) {
         let mut earlier =
-            self.reservations.remove(&id).into_iter().flatten().filter(|earlier| earlier.class == class);
+            self.plans.remove(&id).into_iter().flatten().filter(|earlier| earlier.class == class);
         let last = self.last_planned.get(&(class, job.user)).filter(|(limit, _)| *limit <= job.limit);
         let mut from = last.map_or(world.now, |(_, start)| world.now.max(*start));
         for _ in 0..tasks {
@@ -67,15 +67,15 @@ impl Pass {
             if job.demand.counts.is_particular() {
                 self.last_planned.insert((class, job.user), (job.limit, start));
             }
-            let stands = |earlier: &Reservation| {
+            let stands = |earlier: &Plan| {
                 (from..=start).contains(&earlier.start)
                     && self.is_free(&earlier.parts, earlier.start, job, world)
             };
-            let plan = earlier.next().filter(stands).unwrap_or(Reservation { class, start, parts });
-            let reserved = plan.start <= world.now + world.policy.backfill_window;
+            let plan = earlier.next().filter(stands).unwrap_or(Plan { class, start, parts });
+            let is_kept = plan.start <= world.now + world.policy.backfill_window;
             let shown = || PlannedStart { start: plan.start, nodes: node_list(&plan.parts, world.cluster) };
             self.planned.entry(id).or_insert_with(shown);
-            if !reserved {
+            if !is_kept {
                 return;
             }
             for part in &plan.parts {
@@ -85,7 +85,7 @@ impl Pass {
                 self.timeline.reserve(&part, world.cluster, &span(plan.start, job.limit));
             }
             from = plan.start;
-            self.reservations.entry(id).or_default().push(plan);
+            self.plans.entry(id).or_default().push(plan);
         }
     }
 
@@ -116,11 +116,8 @@ impl Pass {
         limit: TimeLimit,
         world: World<'_>,
     ) -> Option<Vec<Part>> {
-        let plan = self
-            .reservations
-            .get(&job)?
-            .first()
-            .filter(|plan| plan.class == class && plan.start <= world.now)?;
+        let plan =
+            self.plans.get(&job)?.first().filter(|plan| plan.class == class && plan.start <= world.now)?;
         let demand = world.queue.classes[&class].demand.as_ref().ok()?;
         let job = Job { demand, user: world.queue.jobs[&job].standing.user, limit };
         // A job that would take more nodes than it was planned on looks afresh.

@@ -35,7 +35,7 @@ use crate::cluster::Cluster;
 use crate::demand::Size;
 use crate::node::{Availability, Holding, Node, NodeIndex, NodeSetup};
 use crate::outlook::PlannedStart;
-use crate::pass::{Decision, Pass, Reservations, World};
+use crate::pass::{Decision, Pass, Plans, World};
 use crate::placement::Part;
 use crate::policy::Policy;
 use crate::priority::{Priorities, Standing};
@@ -68,7 +68,7 @@ pub struct Scheduler {
     /// `None` once it is spoilt; the next is begun when it is needed.
     pass: Option<Pass>,
     /// The last pass's, until the next takes them over.
-    reservations: Reservations,
+    plans: Plans,
     /// What is left to start of a heterogeneous job, last component first.
     starting: Vec<Decision>,
     /// When the pass began, or was last finished.
@@ -94,7 +94,7 @@ impl Scheduler {
             accounts: Arc::default(),
             running: RunningJobs::new(),
             pass: None,
-            reservations: Reservations::new(),
+            plans: Plans::new(),
             starting: Vec::new(),
             planned_at: now,
             planned: Arc::default(),
@@ -108,7 +108,7 @@ impl Scheduler {
 
     fn spoil_pass(&mut self) {
         if let Some(pass) = self.pass.take() {
-            self.reservations = pass.reservations;
+            self.plans = pass.plans;
         }
     }
 
@@ -129,7 +129,7 @@ impl Scheduler {
             .change(index, |node| *node = Node::new(setup, availability, std::mem::take(&mut node.holdings)));
         self.spoil_pass();
         if is_changed {
-            self.reservations.clear();
+            self.plans.clear();
         }
     }
 
@@ -234,7 +234,7 @@ impl Scheduler {
                 self.spoil_pass();
             }
         }
-        self.pass.as_mut().map_or(&mut self.reservations, |pass| &mut pass.reservations).remove(&job);
+        self.pass.as_mut().map_or(&mut self.plans, |pass| &mut pass.plans).remove(&job);
         if self.planned.contains_key(&job) {
             Arc::make_mut(&mut self.planned).remove(&job);
         }
@@ -255,7 +255,7 @@ impl Scheduler {
         }
         let pass = self.pass.get_or_insert_with(|| {
             (self.planned_at, self.planned_is_current) = (now, false);
-            Pass::new(&self.queue, std::mem::take(&mut self.reservations))
+            Pass::new(&self.queue, std::mem::take(&mut self.plans))
         });
         (pass, world!(self, now))
     }
