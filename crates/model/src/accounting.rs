@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::agent::Usage;
 use crate::distribution::Distribution;
-use crate::ids::{AttemptId, Gid, StepId, StoreId, Uid};
+use crate::ids::{AssociationId, AttemptId, Gid, QosId, StepId, StoreId, Uid};
 use crate::job::HetPart;
 use crate::job::{ArrayPart, JobState, Owner};
 use crate::reason::Reason;
@@ -57,6 +57,8 @@ pub struct AttemptRecord {
     pub derived_exit: ExitStatus,
     /// Oldest first. `node_list` and `allocated` are what it has had since the last.
     pub earlier_sizes: Vec<EarlierSize>,
+    pub association: Option<AssociationId>,
+    pub qos: Option<QosId>,
 }
 
 /// When a job or step ran, and for how many seconds it ran and was suspended.
@@ -208,6 +210,7 @@ pub struct HistoryQuery {
     pub steps: bool,
     /// Whether naming a component of a heterogeneous job names them all. `None`: only the leader's bare id does.
     pub whole_het: Option<bool>,
+    pub associations: Vec<AssociationId>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -66,7 +66,7 @@ fn identity(entry: &HistoryEntry) -> impl Serialize {
             task_id: Number::or_unset(array.and_then(ArrayPart::index)),
             task: folded.map(ArrayPart::task_text).unwrap_or_default(),
         },
-        association: object! { account: "", cluster: &entry.cluster, partition: "", user: "", id: 0 },
+        association: object! { account: "", cluster: &entry.cluster, partition: "", user: "", id: job.association.unwrap_or_default().0 },
         cluster: &entry.cluster,
         comment: object! {
             administrator: or_empty(&spec.admin_comment),

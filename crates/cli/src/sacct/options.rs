@@ -72,7 +72,7 @@ pub const OPTIONS: &[OptionSpec] = &[
     OptionSpec::flag("verbose", "Say which window is searched").short('v'),
     OptionSpec::flag("federation", "Jobs of the whole federation").not_needed(NO_FEDERATION),
     OptionSpec::flag("local", "Jobs of this cluster alone").not_needed(NO_FEDERATION),
-    OptionSpec::value("associations", "ID,...", "Jobs of these associations").short('x').unsupported(),
+    OptionSpec::value("associations", "ID,...", "Jobs of these associations").short('x'),
     OptionSpec::value("flags", "FLAG,...", "Jobs by the scheduler that started them")
         .short('F')
         .unsupported(),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use sluice_model::accounting::{Bounds, HistoryQuery};
-use sluice_model::ids::{JobRef, Uid};
+use sluice_model::ids::{AssociationId, JobRef, Uid};
 use sluice_model::job::JobState;
 use sluice_model::time::{TimeLimit, Timestamp};
 use sluice_model::view::JobFilter;
@@ -45,6 +45,7 @@ pub fn read(options: &Options, context: &Context<'_>) -> Result<HistoryQuery> {
         groups: gather(options, "group", input::groups)?,
         reasons: gather(options, "reason", input::list)?,
         constraints: names("constraints"),
+        associations: gather(options, "associations", association_ids)?,
         cpus: options.read("ncpus", bounds)?,
         nodes: options.read("nnodes", bounds)?,
         time_limit_minutes: time_limits(options)?,
@@ -55,6 +56,11 @@ pub fn read(options: &Options, context: &Context<'_>) -> Result<HistoryQuery> {
         whole_het: options
             .read("whole-hetjob", |text| if text.is_empty() { Ok(true) } else { input::yes_or_no(text) })?,
     })
+}
+
+fn association_ids(text: &str) -> Result<Vec<AssociationId>, ParseError> {
+    let invalid = |item| ParseError::new("association id", item, "expected a number");
+    text.split(',').map(|item| item.trim().parse().map(AssociationId).map_err(|_| invalid(item))).collect()
 }
 
 /// The items of every use of an option.

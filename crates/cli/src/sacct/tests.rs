@@ -46,6 +46,8 @@ fn pending() -> HistoryEntry {
         derived_exit: Default::default(),
         het: None,
         earlier_sizes: Vec::new(),
+        association: None,
+        qos: None,
     };
     HistoryEntry { cluster: "alpha".into(), attempt, steps: Vec::new() }
 }

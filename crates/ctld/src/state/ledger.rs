@@ -13,6 +13,7 @@ impl State {
         let own_exit = ending.filter(|ending| {
             matches!(ending.state, JobState::Failed | JobState::OutOfMemory | JobState::Requeued)
         });
+        let charge = self.charge(job);
         AttemptRecord {
             attempt: job.attempt(),
             created: job.created,
@@ -40,6 +41,8 @@ impl State {
             derived_exit: job.derived_exit(),
             het: job.het,
             earlier_sizes: run.map(|run| run.earlier_sizes.clone()).unwrap_or_default(),
+            association: charge.association,
+            qos: charge.qos,
         }
     }
 }

@@ -48,6 +48,8 @@ pub fn job(id: u32, submitted: i64) -> AttemptRecord {
         derived_exit: Default::default(),
         het: None,
         earlier_sizes: Vec::new(),
+        association: None,
+        qos: None,
     }
 }
 

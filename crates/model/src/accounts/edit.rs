@@ -1,6 +1,6 @@
 //! What sacctmgr asks dbd to change, what it answers, and the log of those changes.
 
-use super::{AdminLevel, LimitName, Shares};
+use super::{AdminLevel, LimitName, Shares, WcKey};
 use crate::ids::RequestId;
 use crate::time::Timestamp;
 
@@ -132,6 +132,7 @@ pub struct EditOutcome {
     pub associations: Vec<Place>,
     /// Things the user should know.
     pub notes: Vec<String>,
+    pub wckeys: Vec<WcKey>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

@@ -225,7 +225,7 @@ wire_message!(agent::Termination <=> pb::Termination { attempt, cause });
 wire_message!(accounting::AttemptRecord <=> pb::AttemptRecord {
     attempt, created, array, owner, spec, partition, state, reason, priority, exit, cancelled_by,
     failed_node, system_comment, time_limit, submitted, eligible, start, end, suspended_ms, suspended_at,
-    node_list, requested, allocated, het, derived_exit, earlier_sizes,
+    node_list, requested, allocated, het, derived_exit, earlier_sizes, association, qos,
 });
 wire_message!(accounting::EarlierSize <=> pb::EarlierSize { until, suspended_ms, node_list, allocated });
 wire_message!(accounting::StepRecord <=> pb::StepRecord {
@@ -236,7 +236,7 @@ wire_message!(accounting::Delivery <=> pb::Delivery { cluster, store, entries })
 wire_message!(accounting::Bounds <=> pb::Bounds { min, max });
 wire_message!(accounting::HistoryQuery <=> pb::HistoryQuery {
     filter, clusters, groups, reasons, constraints, cpus, nodes, time_limit_minutes, from, until,
-    duplicates, steps, whole_het,
+    duplicates, steps, whole_het, associations,
 });
 wire_message!(accounting::HistoryEntry <=> pb::HistoryEntry { cluster, attempt, steps });
 wire_message!(accounting::HistoryPage <=> pb::HistoryPage { entries });

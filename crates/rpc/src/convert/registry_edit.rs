@@ -22,7 +22,7 @@ wire_message!(edit::Terms <=> pb::Terms {
     preempt_exempt_seconds, grace_seconds, usage_factor, usage_threshold, limit_factor,
 });
 wire_message!(edit::Place <=> pb::Place { cluster, account, user, partition });
-wire_message!(edit::EditOutcome <=> pb::EditOutcome { names, associations, notes });
+wire_message!(edit::EditOutcome <=> pb::EditOutcome { names, associations, notes, wckeys });
 wire_message!(edit::RegistryOutcome <=> pb::RegistryOutcome { version, edits, unapplied });
 wire_message!(edit::Transaction <=> pb::Transaction {
     id, at, action, actor, target, info, clusters, accounts, users,
