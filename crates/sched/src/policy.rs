@@ -23,6 +23,8 @@ pub struct Policy {
     pub least_loaded: bool,
     /// A job takes the fullest nodes that hold it, instead of the first.
     pub packs: bool,
+    /// Jobs come with an [`crate::Expectation`].
+    pub learns_run_times: bool,
     pub one_task_per_core: bool,
     pub max_tasks_per_node: u32,
     pub gres: GresPolicy,

@@ -10,6 +10,7 @@ use sluice_model::tres::Tres;
 use crate::cluster::{Cluster, PartitionIndex};
 use crate::demand::Size;
 use crate::policy::PriorityPolicy;
+use crate::run_times::Expectation;
 
 /// Where `priority/basic` counts down from.
 const FIRST_PRIORITY: u32 = 0xffff_0000;
@@ -33,6 +34,8 @@ pub struct Standing {
     pub limit: Option<TimeLimit>,
     /// The shortest limit that it would accept to start sooner.
     pub least_limit: Option<TimeLimit>,
+    /// With learned run times. Its deferral is already part of `submitted` and `accruing_since`.
+    pub expectation: Option<Expectation>,
 }
 
 /// A job's place in the queue of one partition. The smallest goes first.
@@ -114,6 +117,8 @@ impl Priorities {
     pub fn priority(&self, job: &Standing, size: &Size, partition: PartitionIndex) -> u32 {
         let computed = match &self.policy {
             Some(policy) => self.weighted_sum(policy, job, size, partition),
+            // Their deferred submit times order them instead of their ids.
+            None if job.expectation.is_some() => f64::from(FIRST_PRIORITY),
             None => f64::from(FIRST_PRIORITY) - f64::from(job.position.0.0),
         };
         job.fixed_priority.unwrap_or((computed - f64::from(job.nice)) as u32).max(1)

@@ -50,6 +50,7 @@ impl Machine {
             self.wake_dependents(&new);
             if new.finished().is_some() {
                 self.effects.push(Effect::Finished(new.id));
+                self.learn_from(&new);
             }
         }
         if let Some(old) = old.filter(|old| {
@@ -128,6 +129,7 @@ impl Machine {
             }
             assessed.size
         });
+        self.note_expectation(&mut record, &size);
         let gate = record.is_pending().then(|| self.gate(&record)).flatten();
         if record.is_pending() {
             let is_free = record.hold.is_none() && record.dependency.is_empty();

@@ -20,6 +20,8 @@ mod nodes;
 mod output;
 mod partitions;
 mod receipts;
+mod rehearsal;
+mod run_times;
 mod script_environment;
 mod setup;
 mod shrink;
@@ -37,7 +39,7 @@ use sluice_model::agent::Order;
 use sluice_model::ids::JobId;
 use sluice_model::rejection::Rejection;
 use sluice_model::time::Timestamp;
-use sluice_sched::Scheduler;
+use sluice_sched::{RunTimes, Scheduler};
 
 use self::listeners::Listeners;
 pub use self::listeners::{ListenerId, News, Parting};
@@ -56,6 +58,7 @@ pub struct Machine {
     now: Timestamp,
     state: State,
     scheduler: Scheduler,
+    run_times: RunTimes,
     receipts: Receipts,
     timers: BTreeSet<(Timestamp, Timer)>,
     /// Pairs of a job or array, and a pending job that depends on it.

@@ -31,6 +31,7 @@ fn policy(config: &Config) -> Policy {
         whole_nodes: scheduling.whole_nodes,
         least_loaded: scheduling.least_loaded,
         packs: scheduling.packs,
+        learns_run_times: false,
         one_task_per_core: scheduling.one_task_per_core,
         max_tasks_per_node: jobs.max_tasks_per_node,
         gres: config.gres.clone(),
@@ -127,6 +128,7 @@ impl Machine {
                 arrays: Default::default(),
                 nodes,
             },
+            run_times: Default::default(),
             receipts: Default::default(),
             timers: Default::default(),
             dependents: Default::default(),
@@ -207,6 +209,7 @@ impl Machine {
             .map(|(id, array)| (*id, Array { record: array.record.clone(), ..Array::default() }));
         rebuilt.state.arrays = arrays.collect();
         rebuilt.state.accounts = old.accounts;
+        rebuilt.run_times = std::mem::take(&mut self.run_times);
         rebuilt.receipts = std::mem::take(&mut self.receipts);
         rebuilt.stirred = std::mem::take(&mut self.stirred);
         rebuilt.news_due = std::mem::take(&mut self.news_due);

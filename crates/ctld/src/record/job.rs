@@ -171,6 +171,9 @@ pub struct JobRecord {
     pub cleanup: Option<Box<Cleanup>>,
     /// Its batch and extern steps, until they end.
     pub steps: Vec<StepRecord>,
+    /// These two are its [`sluice_sched::Expectation`], with learned run times.
+    pub expected_run: Option<TimeLimit>,
+    pub deferral_seconds: u32,
 }
 
 impl JobRecord {

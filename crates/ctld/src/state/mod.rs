@@ -16,6 +16,7 @@ mod step_view;
 use std::collections::HashMap;
 use std::ops::Deref;
 use std::sync::Arc;
+use std::time::Duration;
 
 use sluice_config::Config;
 use sluice_model::accounts::Accounts;
@@ -26,7 +27,7 @@ use sluice_model::job::JobState;
 use sluice_model::partition::Partition;
 use sluice_model::reason::Reason;
 use sluice_model::time::{TimeLimit, Timestamp};
-use sluice_sched::{NodeIndex, Outlook, Size, Standing};
+use sluice_sched::{Expectation, NodeIndex, Outlook, Size, Standing};
 
 pub use self::allocations::{Voucher, check_key};
 pub use self::listing::Listing;
@@ -146,16 +147,19 @@ impl State {
 
     pub fn standing(&self, job: &JobRecord) -> Standing {
         let position = job.array.as_ref().map_or((job.id, 0), |part| (part.array, part.first_index()));
+        let deferral = Duration::from_secs(job.deferral_seconds.into());
+        let expectation = job.expected_run.map(|run| Expectation { run, deferral });
+        let deferred = |time: Timestamp| time + deferral;
         Standing {
             job: job.id,
             user: job.owner.uid,
             charge: self.charge(job),
-            submitted: job.submitted,
+            submitted: deferred(job.submitted),
             position,
             accruing_since: if self.config.priority.accrue_always {
-                Some(job.submitted)
+                Some(deferred(job.submitted))
             } else {
-                job.eligible
+                job.eligible.map(deferred)
             },
             tasks: job
                 .task_count()
@@ -164,6 +168,7 @@ impl State {
             fixed_priority: job.spec.priority,
             limit: job.spec.time_limit,
             least_limit: job.spec.time_min,
+            expectation,
         }
     }
 

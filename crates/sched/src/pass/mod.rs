@@ -4,6 +4,7 @@
 //! It is lazy. It plans the jobs ahead only while some job behind them might start now, so on a full
 //! cluster an event costs one test for each class; the rest of the plan is made when there is time.
 
+mod expecting;
 mod planning;
 mod together;
 
@@ -81,6 +82,8 @@ pub struct Pass {
     /// The jobs ahead that were given a plan or a fence, and the last of them.
     claimants: BTreeSet<JobId>,
     last_claim: Option<Rank>,
+    /// With learned run times: whether a job ahead has waited too long.
+    passed_an_overdue_job: bool,
     /// Steps of the timeline and nodes looked at, which the scheduler limits in each slice.
     pub work: usize,
 }
@@ -184,8 +187,7 @@ impl Pass {
 
     fn any_hope(&mut self, world: World<'_>) -> bool {
         while let Some(&class) = self.hopeful.last() {
-            let shortest =
-                self.next_of.get(&class).and_then(|_| world.queue.classes[&class].shortest_limit());
+            let shortest = self.next_of.get(&class).and_then(|_| self.shortest_gap(class, world));
             if shortest.is_some_and(|limit| self.place_now(class, None, limit, world).is_some()) {
                 return true;
             }
@@ -201,6 +203,9 @@ impl Pass {
         if let Some(parts) = self.place_now(class, Some(standing.user), full, world) {
             let parts = self.on_time(job, class, full, world).unwrap_or(parts);
             return Some(Decision { job, class, parts, limit: full });
+        }
+        if let Some(decision) = self.try_start_as_expected(job, class, full, world) {
+            return Some(decision);
         }
         let least = Some(least_limit(standing, partition, world.priorities)).filter(|least| *least < full)?;
         let parts = self.place_now(class, Some(standing.user), least, world)?;

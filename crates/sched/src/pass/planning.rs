@@ -4,7 +4,7 @@ use sluice_model::hostlist;
 use sluice_model::ids::JobId;
 use sluice_model::time::{TimeLimit, Timestamp};
 
-use super::{Pass, Plan, World, together};
+use super::{Pass, Plan, World, expecting, together};
 use crate::cluster::Cluster;
 use crate::node::Availability;
 use crate::outlook::PlannedStart;
@@ -18,6 +18,7 @@ impl Pass {
     pub(super) fn pass_over(&mut self, rank: Rank, id: ClassId, world: World<'_>) {
         let class = &world.queue.classes[&id];
         let het = world.queue.heterogeneous.get(&rank.job).copied();
+        self.note_patience(rank.job, world);
         match &class.demand {
             _ if het.is_some_and(|het| !together::has_turn(het, rank, world)) => {}
             Ok(demand) if !world.policy.backfill => {
@@ -72,7 +73,8 @@ impl Pass {
                     && self.is_free(&earlier.parts, earlier.start, job, world)
             };
             let plan = earlier.next().filter(stands).unwrap_or(Plan { class, start, parts });
-            let is_kept = plan.start <= world.now + world.policy.backfill_window;
+            let is_kept =
+                plan.start <= world.now + world.policy.backfill_window || expecting::is_overdue(id, world);
             let shown = || PlannedStart { start: plan.start, nodes: node_list(&plan.parts, world.cluster) };
             self.planned.entry(id).or_insert_with(shown);
             if !is_kept {

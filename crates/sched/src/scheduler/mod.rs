@@ -17,6 +17,7 @@ macro_rules! world {
 }
 
 mod questions;
+mod rehearsal;
 
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use sluice_model::resources::Resources;
 use sluice_model::time::Timestamp;
+use sluice_model::tres::Tres;
 
 use super::{SLICE, Scheduler, Start, describe};
 use crate::demand::Size;
@@ -69,6 +70,15 @@ impl Scheduler {
             pass.predict(&Job { demand: class.demand.as_ref().ok()?, user: job.user, limit }, from, world);
         pass.work = 0;
         found.map(|(at, parts)| describe(job, at, id, &parts, limit, world))
+    }
+
+    pub fn learns_run_times(&self) -> bool {
+        self.policy.learns_run_times
+    }
+
+    /// All that a partition's nodes have.
+    pub fn partition_total(&self, name: &str) -> Option<&Tres> {
+        self.cluster.partition_named(name).map(|index| &self.priorities.partitions[index].total)
     }
 
     pub fn outlook(&self) -> Outlook {

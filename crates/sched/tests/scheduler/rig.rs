@@ -26,6 +26,7 @@ pub fn policy() -> Policy {
         whole_nodes: false,
         least_loaded: false,
         packs: true,
+        learns_run_times: false,
         one_task_per_core: false,
         max_tasks_per_node: 512,
         gres: GresPolicy {
@@ -179,6 +180,7 @@ impl Rig {
             fixed_priority: None,
             limit: Some(TimeLimit(60)),
             least_limit: None,
+            expectation: None,
         };
         adjust(&mut standing);
         let resources = Arc::new(resources);
