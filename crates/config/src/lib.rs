@@ -28,6 +28,7 @@ mod sluice_toml;
 mod steps;
 mod syntax;
 mod text_file;
+mod topology;
 mod values;
 
 pub use binding::DefaultBinding;

@@ -11,7 +11,7 @@ use crate::syntax::{Entry, Line, Reader};
 use crate::{Config, Source};
 use crate::{
     cgroup, daemons, gres, gres_check, gres_rules, keys, nodes, partitions, policy, shown, sluice_toml,
-    text_file, values,
+    text_file, topology, values,
 };
 
 /// A usable configuration, and what in its files is unsupported or doubtful.
@@ -26,11 +26,12 @@ struct Files {
     slurm: Vec<Line>,
     gres: Vec<Line>,
     cgroup: Vec<Line>,
+    topology: Vec<Line>,
     toml: Vec<Entry>,
 }
 
 impl Config {
-    /// Reads slurm.conf and, where they are beside it, gres.conf, cgroup.conf and sluice.toml.
+    /// Reads slurm.conf and, where they are beside it, gres.conf, cgroup.conf, topology.conf and sluice.toml.
     pub fn load(source: &Source) -> Result<Loaded, Problems> {
         let absolute = |path: &Path| path::absolute(path).unwrap_or_else(|_| path.into());
         let source = Source {
@@ -45,9 +46,11 @@ impl Config {
             slurm: reader.file(&source.file).ok_or_else(|| Problems(report.problems()))?,
             gres: reader.optional_file(&beside("gres.conf")),
             cgroup: reader.optional_file(&beside("cgroup.conf")),
+            topology: reader.optional_file(&beside("topology.conf")),
             toml: sluice_toml::read(&beside("sluice.toml"), &report),
         };
         warn_of_spank_plugins(&beside("plugstack.conf"), &report);
+        topology::warn_of_yaml(&beside("topology.yaml"), &report);
         build(files, &source, &report)
     }
 
@@ -118,7 +121,7 @@ fn fingerprint<'a>(entries: impl Iterator<Item = &'a Entry>) -> u64 {
 }
 
 fn build(files: Files, source: &Source, report: &Report) -> Result<Loaded, Problems> {
-    let fingerprint = fingerprint(files.slurm.iter().chain(&files.cgroup).flatten());
+    let fingerprint = fingerprint(files.slurm.iter().chain(&files.cgroup).chain(&files.topology).flatten());
     let lines = Sorted::new(files.slurm, report);
     let global = Fields::new(&keys::GLOBAL, lines.global, report);
     let toml = Fields::new(&keys::SLUICE_TOML, files.toml, report);
@@ -138,6 +141,7 @@ fn build(files: Files, source: &Source, report: &Report) -> Result<Loaded, Probl
     let (partitions, features) = partitions::read(lines.partitions, &names, report);
     let down = nodes::read_down(lines.down_nodes, &names, report);
     nodes::amend(&mut nodes, &features, &down);
+    let topology = topology::read(files.topology, &global, &nodes, &budget);
 
     let daemons = daemons::Inputs { global: &global, toml: &toml, source };
     let (agent, controller) = (daemons.agent(), daemons.controller());
@@ -159,6 +163,7 @@ fn build(files: Files, source: &Source, report: &Report) -> Result<Loaded, Probl
         priority: policy::priority(&global),
         nodes,
         node_sets,
+        topology: topology.into(),
         partitions,
         gres,
         gres_lines: gres_lines.into_iter().map(|located| located.line).collect(),

@@ -128,6 +128,7 @@ pub(crate) fn scheduling(global: &Fields, toml: &Fields, nodes: &[NodeSpec]) -> 
         memory_is_consumed: units.first().map_or(!whole_nodes, |unit| unit.ends_with("Memory")),
         whole_nodes,
         least_loaded: select.has("CR_LLN"),
+        max_switch_wait: scheduler.value("max_switch_wait", values::seconds),
         packs: toml.value("scheduler.placement", packs),
         one_task_per_core: select.has("CR_ONE_TASK_PER_CORE"),
         max_gpu_launches: scheduler.given("max_gpu_job_launch", positive),

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use sluice_model::access::Private;
@@ -14,6 +15,7 @@ use sluice_model::partition::{Partition, TresWeight};
 use sluice_model::resources::Memory;
 use sluice_model::spec::LimitKind;
 use sluice_model::time::TimeLimit;
+use sluice_model::topology::Topology;
 use sluice_model::view::Setting;
 
 use crate::GresLine;
@@ -55,6 +57,7 @@ pub struct Config {
     pub nodes: Vec<NodeSpec>,
     pub node_sets: Vec<NodeSet>,
     pub partitions: Vec<Partition>,
+    pub topology: Arc<Topology>,
     pub gres: GresPolicy,
     pub gres_lines: Vec<GresLine>,
     /// What `scontrol show config` prints.
@@ -281,6 +284,8 @@ pub struct SchedulingSettings {
     pub least_loaded: bool,
     /// `scheduler.placement` is `pack`, not `first-fit`.
     pub packs: bool,
+    /// The longest that a job waits for its `--switches`.
+    pub max_switch_wait: Duration,
     /// `CR_ONE_TASK_PER_CORE`
     pub one_task_per_core: bool,
     /// `SchedulerParameters=max_gpu_job_launch`

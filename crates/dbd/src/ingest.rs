@@ -140,6 +140,7 @@ impl Reader<'_> {
             sequence: entry.sequence,
             attempts: self.records(entry.sequence, "AttemptRecord", entry.attempts),
             steps: self.records(entry.sequence, "StepRecord", entry.steps),
+            capacities: self.records(entry.sequence, "CapacityRecord", entry.capacities),
         }
     }
 

@@ -30,6 +30,7 @@ type Pages = mpsc::Sender<Result<pb::HistoryPage, Status>>;
 #[tonic::async_trait]
 impl pb::accounting_server::Accounting for Service {
     type HistoryStream = ReceiverStream<Result<pb::HistoryPage, Status>>;
+    type SumUsageStream = ReceiverStream<Result<pb::UsagePage, Status>>;
     type TransactionsStream = ReceiverStream<Result<pb::TransactionPage, Status>>;
     type FollowRegistryStream = ReceiverStream<Result<pb::FollowerOrder, Status>>;
 
@@ -69,6 +70,10 @@ impl pb::accounting_server::Accounting for Service {
         let highest_sequence =
             ingest::deliver(&self.store, request.into_inner()).await.map_err(unavailable)?;
         Ok(Response::new(pb::Delivered { highest_sequence }))
+    }
+
+    async fn sum_usage(&self, _: Request<pb::UsageQuery>) -> Result<Response<Self::SumUsageStream>, Status> {
+        Err(Status::unimplemented(""))
     }
 
     async fn history(

@@ -8,6 +8,7 @@ use crate::ids::{AssociationId, AttemptId, Gid, QosId, StepId, StoreId, Uid};
 use crate::job::HetPart;
 use crate::job::{ArrayPart, JobState, Owner};
 use crate::reason::Reason;
+use crate::report::CapacityRecord;
 use crate::signal::ExitStatus;
 use crate::spec::JobSpec;
 use crate::statistics::{Extreme, Spread, TaskStatistics};
@@ -174,6 +175,7 @@ pub struct LedgerEntry {
     pub sequence: u64,
     pub attempts: Vec<AttemptRecord>,
     pub steps: Vec<StepRecord>,
+    pub capacities: Vec<CapacityRecord>,
 }
 
 /// Entries in sequence order. dbd skips those it has, and answers with the highest it has stored.

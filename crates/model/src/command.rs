@@ -144,6 +144,8 @@ pub struct JobChanges {
     pub prefer: Option<Replacement<Constraint>>,
     pub required_nodes: Option<Replacement<String>>,
     pub excluded_nodes: Option<Replacement<String>>,
+    pub switches: Option<u32>,
+    pub switch_wait_seconds: Option<u32>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -33,12 +33,14 @@ pub mod partition;
 pub mod preemption;
 pub mod reason;
 pub mod rejection;
+pub mod report;
 pub mod resources;
 pub mod signal;
 pub mod spec;
 pub mod statistics;
 pub mod step;
 pub mod time;
+pub mod topology;
 pub mod tres;
 pub mod view;
 

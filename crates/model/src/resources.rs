@@ -2,6 +2,7 @@
 
 use crate::constraint::Constraint;
 use crate::gres::{Gres, GresFlag};
+use crate::topology::Switches;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum MemoryUnit {
@@ -80,4 +81,9 @@ pub struct Resources {
     /// For the arbitrary distribution: the tasks on each of `required_nodes`. Otherwise empty.
     pub required_tasks: Vec<u32>,
     pub excluded_nodes: Vec<String>,
+    pub switches: Option<Switches>,
+    /// These three apply only with `topology/block`.
+    pub segment_size: Option<u32>,
+    pub spread_segments: bool,
+    pub consolidate_segments: bool,
 }

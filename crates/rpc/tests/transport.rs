@@ -34,8 +34,13 @@ struct Recorder {
 #[tonic::async_trait]
 impl Accounting for Recorder {
     type HistoryStream = ReceiverStream<Result<pb::HistoryPage, Status>>;
+    type SumUsageStream = ReceiverStream<Result<pb::UsagePage, Status>>;
     type TransactionsStream = ReceiverStream<Result<pb::TransactionPage, Status>>;
     type FollowRegistryStream = ReceiverStream<Result<pb::FollowerOrder, Status>>;
+
+    async fn sum_usage(&self, _: Request<pb::UsageQuery>) -> Result<Response<Self::SumUsageStream>, Status> {
+        Err(Status::unimplemented(""))
+    }
 
     async fn read_registry(&self, _: Request<pb::Empty>) -> Result<Response<pb::Registry>, Status> {
         Err(Status::unimplemented(""))

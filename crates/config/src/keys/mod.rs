@@ -81,11 +81,15 @@ pub(crate) static PARTITION: Section =
     Section { title: "PartitionName lines", keys: others::PARTITION, is_record: true };
 pub(crate) static GRES: Section = Section { title: "gres.conf", keys: others::GRES, is_record: true };
 pub(crate) static CGROUP: Section = Section { title: "cgroup.conf", keys: others::CGROUP, is_record: false };
+pub(crate) static SWITCH: Section =
+    Section { title: "topology.conf for topology/tree", keys: others::SWITCH_LINE, is_record: true };
+pub(crate) static BLOCK: Section =
+    Section { title: "topology.conf for topology/block", keys: others::BLOCK_LINE, is_record: true };
 pub(crate) static SLUICE_TOML: Section =
     Section { title: "sluice.toml", keys: others::SLUICE_TOML, is_record: false };
 
-pub static SECTIONS: [&Section; 8] =
-    [&GLOBAL, &NODE, &NODE_SET, &DOWN_NODES, &PARTITION, &GRES, &CGROUP, &SLUICE_TOML];
+pub static SECTIONS: [&Section; 10] =
+    [&GLOBAL, &NODE, &NODE_SET, &DOWN_NODES, &PARTITION, &GRES, &CGROUP, &SWITCH, &BLOCK, &SLUICE_TOML];
 
 const fn key(name: &'static str, class: Class) -> Key {
     Key {

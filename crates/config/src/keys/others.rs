@@ -74,7 +74,7 @@ pub const PARTITION: &[Key] = &[
     unsupported("DenyQos", ANY_ACCOUNT),
     honoured("DisableRootJobs"),
     honoured("Exclusive").one_of(EXCLUSIVE),
-    unsupported("ExclusiveTopo", TOPOLOGY),
+    unsupported("ExclusiveTopo", "jobs may share a block"),
     honoured("ExclusiveUser"),
     extension("Feature", "adds these features to the partition's nodes"),
     alias("Features", "Feature"),
@@ -193,6 +193,15 @@ pub const CGROUP: &[Key] = &[
 
 pub const CGROUP_PLUGINS: &[Key] =
     &[honoured("autodetect"), honoured("cgroup/v1"), honoured("cgroup/v2"), honoured("disabled")];
+
+pub const SWITCH_LINE: &[Key] = &[
+    honoured("SwitchName"),
+    honoured("LinkSpeed").or("1").note("only shown, as in Slurm"),
+    honoured("Nodes"),
+    honoured("Switches"),
+];
+
+pub const BLOCK_LINE: &[Key] = &[honoured("BlockName"), honoured("BlockSizes"), honoured("Nodes")];
 
 pub const SLUICE_TOML: &[Key] = &[
     extension("tls.keys", "the folder that `sluice init` fills").or("sluice-keys"),

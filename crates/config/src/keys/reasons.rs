@@ -31,4 +31,4 @@ pub const RESERVATIONS: &str = "there are no reservations";
 pub const SITE_CODE: &str = "site plugins and Lua scripts are not run";
 pub const STANDBY: &str = "only the first controller is used";
 pub const SWITCH: &str = "network adapters and IMEX channels are not managed";
-pub const TOPOLOGY: &str = "placement treats the network as flat";
+pub const TOPOLOGY: &str = "topology.conf alone describes the network, for every partition";

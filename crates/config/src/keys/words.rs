@@ -4,8 +4,10 @@ use super::reasons::*;
 use super::{Key, alias, extension, honoured, not_needed, unsupported};
 
 const WHOLE_CORES: &str = "whole cores are allocated, so a node with several threads a core is a warning";
-const TOPOLOGY_TREE: &str =
-    "placement treats the network as flat (Slurm ignores this too, and wants TopologyPlugin=topology/tree)";
+const TOPOLOGY_TREE: &str = "Slurm ignores it too; TopologyPlugin=topology/tree describes the network, and Links= in gres.conf the GPUs'";
+const NAME_ORDER: &str = "a job's nodes are ranked in name order";
+const ONE_PLAN: &str = "each job gets its earliest plan, on the closest nodes that it can have then";
+const FLAT: &str = "placement treats the network as flat";
 
 pub const ACCOUNTING_TYPES: &[Key] =
     &[honoured("accounting_storage/slurmdbd"), honoured("accounting_storage/none")];
@@ -179,9 +181,9 @@ pub const SCHEDULER: &[Key] = &[
     unsupported("bf_min_age_reserve", PLANNING),
     unsupported("bf_min_prio_reserve", PLANNING),
     unsupported("bf_one_resv_per_job", PLANNING),
-    unsupported("bf_topopt_enable", TOPOLOGY),
-    unsupported("bf_topopt_iterations", TOPOLOGY),
-    unsupported("max_switch_wait", TOPOLOGY),
+    unsupported("bf_topopt_enable", ONE_PLAN),
+    unsupported("bf_topopt_iterations", ONE_PLAN),
+    honoured("max_switch_wait").or("300"),
     unsupported("delay_boot", REBOOT),
     honoured("disable_job_shrink"),
     not_needed("enable_job_state_cache", TUNING),
@@ -300,12 +302,23 @@ pub const TASK_OPTIONS: &[Key] = &[
 
 pub const TASK_PLUGINS: &[Key] = &[honoured("task/affinity"), honoured("task/cgroup"), honoured("task/none")];
 
+pub const TOPOLOGY_PLUGINS: &[Key] = &[
+    honoured("topology/block"),
+    honoured("topology/flat"),
+    honoured("topology/tree"),
+    alias("topology/default", "topology/flat"),
+    alias("topology/none", "topology/flat"),
+    unsupported("topology/3d_torus", FLAT).read_as("topology/flat"),
+    unsupported("topology/ring", FLAT).read_as("topology/flat"),
+    unsupported("topology/torus3d", FLAT).read_as("topology/flat"),
+];
+
 pub const TOPOLOGY_OPTIONS: &[Key] = &[
-    unsupported("BlockAsNodeRank", TOPOLOGY),
-    unsupported("Dragonfly", TOPOLOGY),
-    unsupported("SwitchAsNodeRank", TOPOLOGY),
-    unsupported("TopoMaxSizeUnroll", TOPOLOGY),
-    unsupported("TopoOptional", TOPOLOGY),
+    unsupported("BlockAsNodeRank", NAME_ORDER),
+    unsupported("Dragonfly", "a job that no leaf switch holds gets as few as it can"),
+    unsupported("SwitchAsNodeRank", NAME_ORDER),
+    unsupported("TopoMaxSizeUnroll", "in blocks, a job with a range of nodes gets the fewest"),
+    honoured("TopoOptional").note("for `topology/tree`"),
     not_needed("RoutePart", TRANSPORT),
     not_needed("RouteTree", TRANSPORT),
     unsupported("TopologyTree", TOPOLOGY_TREE),

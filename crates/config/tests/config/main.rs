@@ -8,6 +8,7 @@ mod nodes;
 mod partitions;
 mod sites;
 mod table;
+mod topology;
 
 use std::fs;
 

@@ -26,6 +26,7 @@ const VALUES: &[&str] = &[
     "f",
     "sqlite:///x",
     "lz4",
+    "first-fit",
 ];
 
 /// Words that only restate what holds without them.
@@ -48,6 +49,9 @@ const DEFAULTS: &[&str] = &[
     "select/cons_res",
     "select/cons_tres",
     "task/none",
+    "topology/default",
+    "topology/flat",
+    "topology/none",
     "UNKNOWN",
 ];
 
@@ -62,6 +66,8 @@ fn context(section: &str) -> (&str, &'static str) {
         "DownNodes lines" => ("slurm.conf", "DownNodes=n0 "),
         "PartitionName lines" => ("slurm.conf", "PartitionName=p Nodes=n0 "),
         "gres.conf" => (section, "Name=gpu "),
+        "topology.conf for topology/tree" => ("topology.conf", "SwitchName=f Nodes=n0\nSwitchName=s "),
+        "topology.conf for topology/block" => ("topology.conf", "BlockName=b "),
         _ => (section, ""),
     }
 }
@@ -70,8 +76,12 @@ fn context(section: &str) -> (&str, &'static str) {
 fn load(site: &Site, section: &str, setting: &str) -> Option<Config> {
     let (file, before) = context(section);
     let added = format!("{before}{setting}");
-    let tracking = if section == "cgroup.conf" { "ProctrackType=linuxproc" } else { "" };
-    let in_slurm_conf = if file == "slurm.conf" { &added } else { tracking };
+    let plugin = match section.strip_prefix("topology.conf for ") {
+        Some(plugin) => &format!("TopologyPlugin={plugin}"),
+        None if section == "cgroup.conf" => "ProctrackType=linuxproc",
+        None => "",
+    };
+    let in_slurm_conf = if file == "slurm.conf" { &added } else { plugin };
     let write = |name: &str, text: &str| std::fs::write(site.0.path().join(name), text).unwrap();
     write(file, &added);
     write(

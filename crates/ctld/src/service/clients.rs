@@ -229,6 +229,11 @@ impl Controller for ClientService {
         answer(Ok(snapshot.state.withhold_from(&caller, view)))
     }
 
+    async fn show_topology(&self, request: Request<pb::Empty>) -> Answer<pb::Topology> {
+        sluice_rpc::caller(&request)?;
+        answer(Ok(self.handle.snapshot().state.config.topology.clone()))
+    }
+
     async fn show_config(&self, request: Request<pb::Empty>) -> Answer<pb::ConfigView> {
         sluice_rpc::caller(&request)?;
         let snapshot = self.handle.snapshot();

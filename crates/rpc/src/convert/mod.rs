@@ -4,8 +4,10 @@ mod diagnostics;
 mod link;
 mod registry;
 mod registry_edit;
+mod report;
 mod step;
 mod task;
+mod topology;
 
 use sluice_model::{
     access, accounting, agent, allocation, command, dependency, gres, ids, job, node, partition, reason,
@@ -57,7 +59,7 @@ wire_message!(resources::Resources <=> pb::Resources {
     min_cpus_per_node, min_sockets, min_cores_per_socket, threads_per_core, memory, tmp_disk_mb,
     gres_per_node, gres_per_job, gres_per_task, sharing, overcommit, contiguous, spread, use_min_nodes,
     constraint, prefer, required_nodes, excluded_nodes, tasks_per_socket, gres_per_socket, gres_flags,
-    required_tasks,
+    required_tasks, switches, segment_size, spread_segments, consolidate_segments,
 });
 
 wire_enum!(spec::MailEvent <=> pb::MailEvent {
@@ -176,7 +178,7 @@ wire_message!(command::JobChanges <=> pb::JobChanges {
     begin, deadline, dependency, nice, priority, requeue, array_throttle, mail_events, mail_user, work_dir,
     stdin, stdout, stderr, min_nodes, max_nodes, tasks, cpus, tasks_per_node, cpus_per_task,
     min_cpus_per_node, memory, tmp_disk_mb, gres_per_node, gres_per_job, gres_per_task, sharing, contiguous,
-    constraint, prefer, required_nodes, excluded_nodes,
+    constraint, prefer, required_nodes, excluded_nodes, switches, switch_wait_seconds,
 });
 wire_message!(command::JobFailure <=> pb::JobFailure { job, rejection });
 wire_message!(command::JobOutcomes <=> pb::JobOutcomes { succeeded, failures });
@@ -231,7 +233,7 @@ wire_message!(accounting::EarlierSize <=> pb::EarlierSize { until, suspended_ms,
 wire_message!(accounting::StepRecord <=> pb::StepRecord {
     attempt, created, step, name, state, exit, start, end, node_list, tasks, allocated, usage, cancelled_by, time_limit, distribution, origin,
 });
-wire_message!(accounting::LedgerEntry <=> pb::LedgerEntry { sequence, attempts, steps });
+wire_message!(accounting::LedgerEntry <=> pb::LedgerEntry { sequence, attempts, steps, capacities });
 wire_message!(accounting::Delivery <=> pb::Delivery { cluster, store, entries });
 wire_message!(accounting::Bounds <=> pb::Bounds { min, max });
 wire_message!(accounting::HistoryQuery <=> pb::HistoryQuery {
