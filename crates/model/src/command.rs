@@ -146,6 +146,7 @@ pub struct JobChanges {
     pub excluded_nodes: Option<Replacement<String>>,
     pub switches: Option<u32>,
     pub switch_wait_seconds: Option<u32>,
+    pub reservations: Option<Replacement<String>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -28,6 +28,8 @@ word_enum!(
     SpecialExit = "SPECIAL_EXIT" | "SE",
     /// In accounting: the part of an attempt before it was resized.
     Resizing = "RESIZING" | "RS",
+    /// Held, because its reservation has ended.
+    ReservationDeleted = "RESV_DEL_HOLD" | "RD",
 });
 
 impl JobState {
@@ -49,12 +51,18 @@ impl JobState {
             Self::Requeued => "RQ",
             Self::SpecialExit => "SE",
             Self::Resizing => "RS",
+            Self::ReservationDeleted => "RD",
         }
     }
 
     /// Whether plain squeue lists a job in this state.
     pub fn is_active(self) -> bool {
-        matches!(self, Self::Pending | Self::Running | Self::Suspended | Self::Completing | Self::SpecialExit)
+        self.is_waiting() || matches!(self, Self::Running | Self::Suspended | Self::Completing)
+    }
+
+    /// Pending, or held in a state that says why.
+    pub fn is_waiting(self) -> bool {
+        matches!(self, Self::Pending | Self::SpecialExit | Self::ReservationDeleted)
     }
 }
 

@@ -34,6 +34,7 @@ pub mod preemption;
 pub mod reason;
 pub mod rejection;
 pub mod report;
+pub mod reservation;
 pub mod resources;
 pub mod signal;
 pub mod spec;

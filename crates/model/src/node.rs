@@ -168,4 +168,6 @@ word_enum!(
     Fail = "FAIL",
     InvalidRegistration = "INVALID_REG",
     NotResponding = "NOT_RESPONDING",
+    Maintenance = "MAINTENANCE",
+    Reserved = "RESERVED",
 });

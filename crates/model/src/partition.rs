@@ -59,6 +59,8 @@ pub struct Partition {
     pub default_cpus_per_gpu: Option<u32>,
     pub default_memory_per_gpu_mb: Option<u64>,
     pub billing_weights: Vec<TresWeight>,
+    /// `ReqResv`
+    pub requires_reservation: bool,
 }
 
 impl Partition {
@@ -71,6 +73,7 @@ impl Partition {
             state: PartitionState::Up,
             hidden: false,
             root_only: false,
+            requires_reservation: false,
             disable_root_jobs: None,
             allow_groups: Vec::new(),
             alloc_nodes: Vec::new(),

@@ -34,4 +34,6 @@ word_enum!(
     NodeDown = "NodeDown",
     OutOfMemory = "OutOfMemory",
     InactiveLimit = "InactiveLimit",
+    Reservation = "Reservation",
+    ReservationDeleted = "ReservationDeleted",
 });

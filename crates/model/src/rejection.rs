@@ -48,6 +48,19 @@ word_enum!(
     LoneComponent = "Operation not permitted on individual component of heterogeneous job",
     QueueFull = "Resource temporarily unavailable",
     StorageFailed = "I/O error writing the controller's state",
+    InvalidReservation = "Requested reservation is invalid",
+    ReservationDenied = "Access denied to requested reservation",
+    ReservationInUse = "Requested reservation is in use",
+    ReservationOverlap = "Requested reservation overlaps with another reservation",
+    ReservationExists = "Duplicate reservation name",
+    ReservationEmpty = "Reservation request lacks users, groups or accounts",
+    ReservationStarted = "Reservation already started",
+    NotSkippable = "Reservation given is not skipable, try deleting instead",
+    CoreReservation = "Core-based reservation can not be updated",
+    NodesBusy = "Requested nodes are busy",
+    InvalidTime = "Invalid time specified",
+    InvalidGroup = "Invalid group id",
+    NotSupported = "Requested operation not supported on this system",
 });
 
 /// Slurm's words for a refusal, and ours for its cause.

@@ -36,7 +36,7 @@ word_enum!(
     Replace = "REPLACE",
     ReplaceDown = "REPLACE_DOWN",
     PurgeWhenIdle = "PURGE_COMP",
-    NoHoldAfter = "NO_HOLD_JOBS_AFTER",
+    NoHoldAfter = "NO_HOLD_JOBS_AFTER_END" | "NO_HOLD_JOBS_AFTER",
     Magnetic = "MAGNETIC",
     UserDelete = "USER_DELETE",
     ForceStart = "FORCE_START",

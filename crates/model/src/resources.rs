@@ -86,4 +86,10 @@ pub struct Resources {
     pub segment_size: Option<u32>,
     pub spread_segments: bool,
     pub consolidate_segments: bool,
+    /// `--reservation`: it runs in one of these, the first if it can.
+    pub reservations: Vec<String>,
+    /// Set only by the controller, which offers a job the `MAGNETIC` reservations that it may use.
+    pub reservation_is_optional: bool,
+    /// `--signal=R:`: it may run into a reservation whose `MaxStartDelay` is at least this.
+    pub yields_after_seconds: Option<u32>,
 }

@@ -8,6 +8,7 @@ use nix::sys::resource::Resource;
 use crate::dependency::Dependency;
 use crate::ids::{Gid, Uid};
 use crate::index_set::IndexSet;
+use crate::reservation::ReservationRef;
 use crate::resources::Resources;
 use crate::signal::Signal;
 use crate::time::{TimeLimit, Timestamp};
@@ -96,6 +97,8 @@ pub struct JobSpec {
     pub submit_session: u32,
     /// `None` for a batch job.
     pub holder: Option<Holder>,
+    /// The one it runs in, or until then the first that it names. The controller fills it in.
+    pub reservation: Option<ReservationRef>,
 }
 
 word_enum!(LimitKind, "resource limit" {

@@ -32,6 +32,7 @@ pub struct JobFilter {
     pub qos: Vec<String>,
     pub wckeys: Vec<String>,
     pub nodes: Vec<String>,
+    pub reservations: Vec<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -140,6 +141,8 @@ pub struct NodeView {
     /// The rest is unknown until the node has registered.
     pub agent: Option<AgentView>,
     pub last_busy: Option<Timestamp>,
+    /// The first that has it now.
+    pub reservation: Option<String>,
 }
 
 /// What a node's agent says of itself and its host.

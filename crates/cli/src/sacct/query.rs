@@ -36,6 +36,7 @@ pub fn read(options: &Options, context: &Context<'_>) -> Result<HistoryQuery> {
         accounts: names("accounts"),
         qos: names("qos"),
         wckeys: names("wckeys"),
+        reservations: Vec::new(),
         nodes: gather(options, "nodelist", hostlist::expand)?,
     };
     let (from, until) = window(options, &filter, context.now)?;

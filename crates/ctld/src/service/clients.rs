@@ -276,6 +276,15 @@ impl Controller for ClientService {
         done(self.handle.call(move |machine| machine.edit_partition(&caller, edit)).await.flatten())
     }
 
+    async fn list_reservations(&self, request: Request<pb::Empty>) -> Answer<pb::ReservationList> {
+        sluice_rpc::caller(&request)?;
+        Ok(Response::new(pb::ReservationList::default()))
+    }
+
+    async fn edit_reservation(&self, _: Request<pb::ReservationEdit>) -> Answer<pb::ReservationRef> {
+        Err(rejected(RejectionKind::NotSupported.into()))
+    }
+
     async fn reconfigure(&self, request: Request<pb::Empty>) -> Answer<pb::Reconfigured> {
         answer(self.reconfigure_as(self.caller(&request).await?).await)
     }

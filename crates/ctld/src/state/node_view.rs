@@ -113,6 +113,7 @@ impl Snapshot {
             allocated: self.tracked(allocated),
             agent: node.agent.as_deref().cloned(),
             last_busy: Some(node.last_busy),
+            reservation: None,
         }
     }
 }

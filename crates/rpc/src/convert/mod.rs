@@ -5,6 +5,7 @@ mod link;
 mod registry;
 mod registry_edit;
 mod report;
+mod reservation;
 mod step;
 mod task;
 mod topology;
@@ -38,8 +39,10 @@ wire_enum!(rejection::RejectionKind <=> pb::RejectionKind {
     PartitionInUse, GroupNotPermitted, InvalidNodeName, InvalidNodeState, InvalidNodeCount,
     NodeConfigUnavailable, TooManyCpus, InvalidMemory, InvalidGres, InvalidFeature, InvalidTimeLimit,
     InvalidQos, InvalidArray, InvalidDependency, CircularDependency, TooLarge, InvalidConfiguration,
-    InvalidRequest, QueueFull, StorageFailed, LoneComponent, StepLimit, PortsBusy, InvalidDistribution, BatchOnly,
-    NoScript, InvalidTaskCount, TooManyThreads, InsufficientGres, TooManyPorts,
+    InvalidRequest, QueueFull, StorageFailed, LoneComponent, StepLimit, PortsBusy, InvalidDistribution,
+    BatchOnly, NoScript, InvalidTaskCount, TooManyThreads, InsufficientGres, TooManyPorts, InvalidReservation,
+    ReservationDenied, ReservationInUse, ReservationOverlap, ReservationExists, ReservationEmpty,
+    ReservationStarted, NotSkippable, CoreReservation, NodesBusy, InvalidTime, InvalidGroup, NotSupported,
 });
 wire_message!(rejection::Rejection <=> pb::Rejection { kind, detail });
 
@@ -59,7 +62,7 @@ wire_message!(resources::Resources <=> pb::Resources {
     min_cpus_per_node, min_sockets, min_cores_per_socket, threads_per_core, memory, tmp_disk_mb,
     gres_per_node, gres_per_job, gres_per_task, sharing, overcommit, contiguous, spread, use_min_nodes,
     constraint, prefer, required_nodes, excluded_nodes, tasks_per_socket, gres_per_socket, gres_flags,
-    required_tasks, switches, segment_size, spread_segments, consolidate_segments,
+    required_tasks, switches, segment_size, spread_segments, consolidate_segments, reservations, reservation_is_optional, yields_after_seconds,
 });
 
 wire_enum!(spec::MailEvent <=> pb::MailEvent {
@@ -72,7 +75,7 @@ wire_message!(spec::WarningSignal <=> pb::WarningSignal { signal, seconds_before
 wire_message!(spec::JobSpec <=> pb::JobSpec {
     name, partitions, account, qos, wckey, comment, admin_comment, resources, time_limit, time_min,
     deadline, nice, priority, requeue, no_kill, kill_on_invalid_dependency, warning, mail_events, mail_user,
-    work_dir, stdin, stdout, stderr, open_mode, command, submit_line, submit_host, submit_session, holder,
+    work_dir, stdin, stdout, stderr, open_mode, command, submit_line, submit_host, submit_session, holder, reservation,
 });
 wire_enum!(spec::LimitKind <=> pb::LimitKind {
     AddressSpace, Core, Cpu, Data, FileSize, LockedMemory, OpenFiles, Processes, ResidentSet, Stack,
@@ -94,7 +97,7 @@ wire_message!(allocation::Allocation <=> pb::Allocation { shares });
 
 wire_enum!(job::JobState <=> pb::JobState {
     Pending, Running, Suspended, Completed, Cancelled, Failed, Timeout, NodeFail, Preempted, BootFail,
-    Deadline, OutOfMemory, Completing, Requeued, SpecialExit, Resizing,
+    Deadline, OutOfMemory, Completing, Requeued, SpecialExit, Resizing, ReservationDeleted,
 });
 wire_message!(job::Owner <=> pb::Owner { uid, gid, user, group });
 wire_oneof!(job::ArrayTasks <=> pb::ArrayTasks, pb::array_tasks::Kind { One, Folded });
@@ -106,8 +109,8 @@ wire_enum!(reason::Reason <=> pb::Reason {
     None, Resources, Priority, Dependency, DependencyNeverSatisfied, BeginTime, JobHeldUser, JobHeldAdmin,
     RequeuedHeld, LaunchFailedHeld, JobHoldMaxRequeue, JobArrayTaskLimit, PartitionDown, PartitionInactive,
     PartitionNodeLimit, PartitionTimeLimit, PartitionConfig, BadConstraints, ReqNodeNotAvail,
-    NodesUnavailable, Prolog, NonZeroExitCode, RaisedSignal, JobLaunchFailure, TimeLimit, Deadline,
-    NodeDown, OutOfMemory, InactiveLimit,
+    NodesUnavailable, Prolog, NonZeroExitCode, RaisedSignal, JobLaunchFailure, TimeLimit, Deadline, NodeDown,
+    OutOfMemory, InactiveLimit, Reservation, ReservationDeleted,
 });
 
 wire_message!(node::Hardware <=> pb::Hardware {
@@ -121,7 +124,9 @@ wire_message!(node::NodeSpec <=> pb::NodeSpec {
 wire_message!(node::Gpu <=> pb::Gpu { kind, uuid, cores, links, shards, mps });
 wire_message!(node::NodeReason <=> pb::NodeReason { text, by, at });
 wire_enum!(node::NodeBaseState <=> pb::NodeBaseState { Unknown, Down, Idle, Allocated, Mixed, Future });
-wire_enum!(node::NodeFlag <=> pb::NodeFlag { Completing, Drain, Fail, InvalidRegistration, NotResponding });
+wire_enum!(node::NodeFlag <=> pb::NodeFlag {
+    Completing, Drain, Fail, InvalidRegistration, NotResponding, Maintenance, Reserved,
+});
 
 wire_enum!(partition::PartitionState <=> pb::PartitionState { Up, Down, Drain, Inactive });
 wire_message!(partition::TresWeight <=> pb::TresWeight { name, weight });
@@ -129,11 +134,11 @@ wire_message!(partition::Partition <=> pb::Partition {
     name, nodes, is_default, state, hidden, root_only, disable_root_jobs, allow_groups, alloc_nodes,
     max_time, default_time, over_time_limit, min_nodes, max_nodes, whole_nodes, exclusive_user,
     least_loaded, priority_job_factor, priority_tier, default_memory, max_memory, default_cpus_per_gpu,
-    default_memory_per_gpu_mb, billing_weights,
+    default_memory_per_gpu_mb, billing_weights, requires_reservation,
 });
 
 wire_message!(view::JobFilter <=> pb::JobFilter {
-    jobs, users, except_users, states, partitions, names, accounts, qos, wckeys, nodes,
+    jobs, users, except_users, states, partitions, names, accounts, qos, wckeys, nodes, reservations,
 });
 wire_message!(view::JobQuery <=> pb::JobQuery { filter, all_partitions, detail });
 wire_message!(view::JobView <=> pb::JobView {
@@ -148,7 +153,7 @@ wire_message!(view::JobDetail <=> pb::JobDetail {
 wire_message!(view::JobPage <=> pb::JobPage { jobs });
 wire_message!(view::NodeView <=> pb::NodeView {
     spec, active_features, state, flags, reason, comment, extra, gpus, gpus_in_use, configured, allocated,
-    agent, last_busy, gres_in_use, portions_in_use,
+    agent, last_busy, gres_in_use, portions_in_use, reservation,
 });
 wire_message!(view::AgentView <=> pb::AgentView {
     version, architecture, operating_system, booted, started, load,
@@ -178,7 +183,7 @@ wire_message!(command::JobChanges <=> pb::JobChanges {
     begin, deadline, dependency, nice, priority, requeue, array_throttle, mail_events, mail_user, work_dir,
     stdin, stdout, stderr, min_nodes, max_nodes, tasks, cpus, tasks_per_node, cpus_per_task,
     min_cpus_per_node, memory, tmp_disk_mb, gres_per_node, gres_per_job, gres_per_task, sharing, contiguous,
-    constraint, prefer, required_nodes, excluded_nodes, switches, switch_wait_seconds,
+    constraint, prefer, required_nodes, excluded_nodes, switches, switch_wait_seconds, reservations,
 });
 wire_message!(command::JobFailure <=> pb::JobFailure { job, rejection });
 wire_message!(command::JobOutcomes <=> pb::JobOutcomes { succeeded, failures });
