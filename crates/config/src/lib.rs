@@ -36,6 +36,7 @@ pub use gres::{AutoDetect, GpuEnvironment, GpuLine, GresLine, Links, ResourceLin
 pub use load::Loaded;
 pub use problems::{Place, Problem, Problems, Severity};
 pub use settings::*;
+pub use text_file::decode as decode_text;
 
 /// Where slurm.conf is: `SLURM_CONF`, else `SLUICE_CONF` (set in every job), else Slurm's usual place.
 pub fn conf_file() -> PathBuf {

@@ -25,7 +25,7 @@ pub(crate) fn is_absent(path: &Path) -> bool {
 }
 
 /// UTF-8 or marked UTF-16, with `\n` line ends. Other bytes become U+FFFD, which does no harm in a comment.
-pub(crate) fn decode(bytes: &[u8]) -> String {
+pub fn decode(bytes: &[u8]) -> String {
     let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
         String::from_utf16_lossy(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
     };
