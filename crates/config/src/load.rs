@@ -33,6 +33,20 @@ struct Files {
 impl Config {
     /// Reads slurm.conf and, where they are beside it, gres.conf, cgroup.conf, topology.conf and sluice.toml.
     pub fn load(source: &Source) -> Result<Loaded, Problems> {
+        Self::load_amended(source, |_, _| {})
+    }
+
+    /// As [`Self::load`], for a simulation on any host: it needs no `ClusterName`, `SlurmctldHost` or
+    /// `SlurmUser`.
+    pub fn load_without_daemons(file: &Path) -> Result<Loaded, Problems> {
+        Self::load_amended(&Source { file: file.into(), ..Source::default() }, |lines, place| {
+            lines.iter_mut().for_each(|line| line.retain(|entry| !entry.is("SlurmUser")));
+            lines.retain(|line| !line.is_empty());
+            name_the_cluster(lines, place);
+        })
+    }
+
+    fn load_amended(source: &Source, amend: impl Fn(&mut Vec<Line>, &Place)) -> Result<Loaded, Problems> {
         let absolute = |path: &Path| path::absolute(path).unwrap_or_else(|_| path.into());
         let source = Source {
             file: absolute(&source.file),
@@ -42,13 +56,14 @@ impl Config {
         let beside = |name: &str| source.file.with_file_name(name);
         let report = Report::default();
         let mut reader = Reader::new(&report);
-        let files = Files {
+        let mut files = Files {
             slurm: reader.file(&source.file).ok_or_else(|| Problems(report.problems()))?,
             gres: reader.optional_file(&beside("gres.conf")),
             cgroup: reader.optional_file(&beside("cgroup.conf")),
             topology: reader.optional_file(&beside("topology.conf")),
             toml: sluice_toml::read(&beside("sluice.toml"), &report),
         };
+        amend(&mut files.slurm, &Place::file(&source.file));
         warn_of_spank_plugins(&beside("plugstack.conf"), &report);
         topology::warn_of_yaml(&beside("topology.yaml"), &report);
         build(files, &source, &report)
@@ -60,16 +75,20 @@ impl Config {
         let source = Source { file: "/etc/slurm/slurm.conf".into(), ..Source::default() };
         let (report, place) = (Report::default(), Place::file(&source.file));
         let mut slurm = Reader::new(&report).text(text, &place);
-        for (key, value) in [("ClusterName", "cluster"), ("SlurmctldHost", "localhost")] {
-            if !slurm.iter().flatten().any(|entry| entry.is(key)) {
-                slurm.push(vec![Entry::new(key, value, &place)]);
-            }
-        }
+        name_the_cluster(&mut slurm, &place);
         Ok(build(Files { slurm, ..Files::default() }, &source, &report)?.config)
     }
 
     pub fn node(&self, name: &str) -> Option<&NodeSpec> {
         self.nodes.get(nodes::position(&self.nodes, name)?)
+    }
+}
+
+fn name_the_cluster(slurm: &mut Vec<Line>, place: &Place) {
+    for (key, value) in [("ClusterName", "cluster"), ("SlurmctldHost", "localhost")] {
+        if !slurm.iter().flatten().any(|entry| entry.is(key)) {
+            slurm.push(vec![Entry::new(key, value, place)]);
+        }
     }
 }
 

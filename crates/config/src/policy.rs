@@ -130,8 +130,17 @@ pub(crate) fn scheduling(global: &Fields, toml: &Fields, nodes: &[NodeSpec]) -> 
         least_loaded: select.has("CR_LLN"),
         max_switch_wait: scheduler.value("max_switch_wait", values::seconds),
         packs: toml.value("scheduler.placement", packs),
+        learns_run_times: toml.value("scheduler.run_times", learns),
         one_task_per_core: select.has("CR_ONE_TASK_PER_CORE"),
         max_gpu_launches: scheduler.given("max_gpu_job_launch", positive),
+    }
+}
+
+fn learns(text: &str) -> Parsed<bool> {
+    match text.to_ascii_lowercase().as_str() {
+        "learned" => Ok(true),
+        "limits" => Ok(false),
+        _ => Err("expected limits or learned".into()),
     }
 }
 

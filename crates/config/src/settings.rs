@@ -284,6 +284,8 @@ pub struct SchedulingSettings {
     pub least_loaded: bool,
     /// `scheduler.placement` is `pack`, not `first-fit`.
     pub packs: bool,
+    /// `scheduler.run_times` is `learned`, not `limits`.
+    pub learns_run_times: bool,
     /// The longest that a job waits for its `--switches`.
     pub max_switch_wait: Duration,
     /// `CR_ONE_TASK_PER_CORE`

@@ -215,6 +215,11 @@ pub const SLUICE_TOML: &[Key] = &[
         "`pack` gives a job the fullest nodes that hold it, `first-fit` the first",
     )
     .or("pack"),
+    extension(
+        "scheduler.run_times",
+        "`learned` orders and backfills by users' past run times as well as limits",
+    )
+    .or("limits"),
     extension("gpu.nvml_library", "the NVML library to load"),
     extension("gpu.driver_root", "the folder that holds the NVIDIA driver's `dev/` and `proc/driver/`")
         .or("/"),

@@ -31,7 +31,7 @@ fn policy(config: &Config) -> Policy {
         whole_nodes: scheduling.whole_nodes,
         least_loaded: scheduling.least_loaded,
         packs: scheduling.packs,
-        learns_run_times: false,
+        learns_run_times: scheduling.learns_run_times,
         one_task_per_core: scheduling.one_task_per_core,
         max_tasks_per_node: jobs.max_tasks_per_node,
         gres: config.gres.clone(),
