@@ -22,11 +22,11 @@ pub fn run(manager: &mut Manager, verb: RegistryVerb, words: &[String]) -> Resul
     }
     let outcome = if manager.immediate { manager.commit(&edits, None) } else { manager.try_out(&edits) }?;
     let done = outcome.edits.into_iter().next().unwrap_or_default();
-    done.notes.iter().for_each(|note| manager.notice(note));
-    if changes_nothing(edit, &done) {
+    if changes_nothing(&done) {
         manager.has_failed = true;
-        return session::print(report::nothing(edit));
+        return session::print(report::nothing(edit, &done));
     }
+    done.notes.iter().for_each(|note| manager.notice(note));
     session::print(report::outcome(edit, &done))?;
     if !manager.immediate {
         manager.commit_if_agreed(&edits, outcome.version)?;
@@ -59,9 +59,9 @@ fn doubts(edit: &RegistryEdit) -> Vec<String> {
 }
 
 pub fn has_uid(user: &str) -> bool {
-    matches!(User::from_name(user), Ok(Some(_)))
+    [user, &user.to_lowercase()].iter().any(|name| matches!(User::from_name(name), Ok(Some(_))))
 }
 
-fn changes_nothing(_edit: &RegistryEdit, outcome: &EditOutcome) -> bool {
-    outcome.names.is_empty() && outcome.associations.is_empty()
+fn changes_nothing(outcome: &EditOutcome) -> bool {
+    outcome.names.is_empty() && outcome.associations.is_empty() && outcome.wckeys.is_empty()
 }

@@ -10,17 +10,18 @@ use crate::input;
 #[derive(Clone, Copy)]
 pub enum Condition {
     Names(fn(&mut Selection) -> &mut Vec<String>),
+    /// These keep their case, which dbd folds unless a login has it.
+    Users,
     Ids,
     AdminLevels,
 }
 
-use Condition::{AdminLevels, Ids, Names};
+use Condition::{AdminLevels, Ids, Names, Users};
 
 pub type Keys = &'static [(&'static str, Condition)];
 
 const CLUSTERS: Condition = Names(|selection| &mut selection.clusters);
 const ACCOUNTS: Condition = Names(|selection| &mut selection.accounts);
-const USERS: Condition = Names(|selection| &mut selection.users);
 const QOS: Condition = Names(|selection| &mut selection.qos);
 const DESCRIPTIONS: Condition = Names(|selection| &mut selection.descriptions);
 const WCKEYS: Condition = Names(|selection| &mut selection.wckeys);
@@ -30,7 +31,7 @@ pub const OF_ASSOCIATION: Keys = &[
     ("I.Ds|Ass.ociations", Ids),
     ("A.ccounts|Acct.s", ACCOUNTS),
     ("C.lusters", CLUSTERS),
-    ("U.sers", USERS),
+    ("U.sers", Users),
     ("Part.itions", Names(|selection| &mut selection.partitions)),
     ("Pare.nts|ParentN.ame", Names(|selection| &mut selection.parents)),
     ("Q.OSLevel", QOS),
@@ -43,14 +44,14 @@ const OF_ACCOUNT: Keys = &[
     ("O.rganizations", Names(|selection| &mut selection.organizations)),
 ];
 const OF_USER: Keys = &[
-    ("N.ames", USERS),
+    ("N.ames", Users),
     ("Ad.minLevel", AdminLevels),
     ("DefaultA.ccount|DefaultAcct", Names(|selection| &mut selection.default_accounts)),
     ("W.CKeys", WCKEYS),
 ];
-const OF_COORDINATOR: Keys = &[("N.ames|U.sers", USERS), ("A.ccounts|Acct.s", ACCOUNTS)];
+const OF_COORDINATOR: Keys = &[("N.ames|U.sers", Users), ("A.ccounts|Acct.s", ACCOUNTS)];
 const OF_QOS: Keys = &[("N.ames|Q.OSLevel", QOS), ("D.escriptions", DESCRIPTIONS), ("I.Ds", Ids)];
-const OF_WCKEY: Keys = &[("N.ames|W.CKeys", WCKEYS), ("C.lusters", CLUSTERS), ("U.sers", USERS), ("I.Ds", Ids)];
+const OF_WCKEY: Keys = &[("N.ames|W.CKeys", WCKEYS), ("C.lusters", CLUSTERS), ("U.sers", Users), ("I.Ds", Ids)];
 
 pub fn keys_of(entity: Entity) -> &'static [Keys] {
     match entity {
@@ -72,9 +73,10 @@ pub fn read(tables: &[Keys], word: &str, selection: &mut Selection) -> Result<bo
             None => return Ok(false),
         },
     };
-    let values = word::wanted(text);
+    let values = word::wanted(&text.to_lowercase());
     match condition {
         Names(list) => list(selection).extend(values),
+        Users => selection.users.extend(word::wanted(text)),
         Ids => selection.ids.extend(ids::<u32>(text)?),
         AdminLevels => {
             for level in values {

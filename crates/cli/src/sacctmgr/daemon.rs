@@ -1,15 +1,24 @@
 //! sacctmgr's calls to dbd.
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use sluice_model::accounts::Registry;
 use sluice_model::accounts::edit::{
     RegistryChange, RegistryEdit, RegistryOutcome, Transaction, TransactionPage, TransactionQuery,
 };
+use sluice_model::rejection::{Rejection, RejectionKind};
 use sluice_rpc::client::{Patience, read_all};
 use sluice_rpc::{FromWire, ToWire, pb};
 
 use super::Manager;
 use crate::session::{self, call_failure};
+
+/// A refusal's own words say more than "Invalid request" in front of them would.
+pub fn plainly(failure: anyhow::Error) -> anyhow::Error {
+    match failure.chain().next().and_then(|outermost| outermost.downcast_ref()) {
+        Some(Rejection { kind: RejectionKind::InvalidRequest, detail }) => anyhow!(detail.clone()),
+        _ => failure,
+    }
+}
 
 impl Manager {
     /// As far as the caller may see it.

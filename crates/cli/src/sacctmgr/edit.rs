@@ -115,7 +115,7 @@ mod tests {
         let plain = modify("user alice account=vision set qos=high");
         assert_eq!((&plain.selection.users, &plain.selection.accounts), (&vec!["alice".into()], &vec!["vision".into()]));
         assert!(plain.selection.qos.is_empty() && plain.terms.qos.len() == 1);
-        assert_eq!(modify("USERS SET QOS=High WHERE Name=Alice acct=vision"), plain);
+        assert_eq!(modify("USERS SET QOS=High WHERE Name=alice acct=Vision"), plain);
         assert_eq!(modify("u where user=alice set qos=high where a=vision"), plain);
     }
 

@@ -4,12 +4,16 @@ mod change;
 mod conditions;
 mod daemon;
 mod edit;
+mod flat;
 mod keyboard;
 mod limits;
 mod options;
+mod qos;
 mod report;
 mod show;
+mod status;
 mod terms;
+mod tree;
 mod word;
 
 use std::ffi::OsString;
@@ -19,6 +23,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, anyhow, ensure};
 use sluice_model::accounts::edit::RegistryVerb;
 
+pub use self::flat::read_dump;
 use self::keyboard::Keyboard;
 pub use self::options::OPTIONS;
 use self::options::SYNTAX;
@@ -63,6 +68,9 @@ const COMMANDS: &[(&str, Option<Command>)] = &[
     ("m.odify|u.pdate", Some(Writes(|manager, words| change::run(manager, RegistryVerb::Modify, words)))),
     ("de.lete|rem.ove", Some(Writes(|manager, words| change::run(manager, RegistryVerb::Remove, words)))),
     ("sho.w|li.st", Some(Reads(show::run))),
+    ("du.mp", Some(Reads(flat::dump))),
+    ("lo.ad", Some(Writes(flat::load))),
+    ("p.ing", Some(Plain(status::ping))),
     ("h.elp", Some(Plain(|_| session::print(SYNTAX.help())))),
     ("vers.ion", Some(Plain(|_| session::print(format!("slurm {}\n", sluice_model::SLURM_VERSION))))),
     ("ass.ociations", Some(Setting(|manager| manager.with_associations = true))),
@@ -114,7 +122,7 @@ impl Manager {
             Writes(run) => {
                 ensure!(!self.read_only, "Can't run this command in readonly mode.");
                 ensure!(!self.json, "--json is for show and ping only");
-                run(self, arguments)
+                run(self, arguments).map_err(daemon::plainly)
             }
             _ if !arguments.is_empty() => Err(anyhow!("too many arguments for keyword: {name}")),
             Plain(run) => run(self),

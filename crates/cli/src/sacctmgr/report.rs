@@ -5,7 +5,7 @@ use std::fmt::Display;
 use sluice_model::accounts::edit::{
     Clearable, EditOutcome, Entity, LimitChange, ListChange, Operator, Place, RegistryEdit, RegistryVerb, Terms,
 };
-use sluice_model::accounts::{LimitName, Shares};
+use sluice_model::accounts::{LimitName, Shares, WcKey};
 use sluice_model::time::long_form;
 use sluice_model::tres::format_megabytes;
 
@@ -39,6 +39,10 @@ fn place(Place { cluster, account, user, partition }: &Place) -> String {
     let user = user.as_ref().map(|user| format!(" U = {user:9}")).unwrap_or_default();
     let partition = partition.as_ref().map(|partition| format!(" P = {partition}")).unwrap_or_default();
     format!("C = {cluster:10} A = {account:20}{user}{partition}")
+}
+
+fn wckey(WcKey { cluster, name, user, .. }: &WcKey) -> String {
+    format!("C = {cluster:10} W = {name:10} U = {user:9}")
 }
 
 pub fn outcome(edit: &RegistryEdit, outcome: &EditOutcome) -> String {
@@ -75,7 +79,7 @@ fn added(report: &mut Report, RegistryEdit { entity, selection, terms, .. }: &Re
                 user_settings(terms).iter().for_each(|setting| report.line(format_args!("  {setting}")));
             }
             report.places("Associations =", outcome);
-            report.section("Wckey(s)", &terms.wckeys);
+            report.section("Wckey(s)", outcome.wckeys.iter().map(wckey));
             report.section("Non Default Settings", association_settings(terms));
         }
         Entity::Coordinator => {
@@ -87,7 +91,7 @@ fn added(report: &mut Report, RegistryEdit { entity, selection, terms, .. }: &Re
             let description = terms.description.as_ref().or(names.last()).map(|text| format!("Description    = {text}"));
             report.section("Settings", description.into_iter().chain(qos_settings(terms)));
         }
-        Entity::WcKey => report.section("Wckey(s)", names),
+        Entity::WcKey => report.section("Wckey(s)", outcome.wckeys.iter().map(wckey)),
     }
 }
 
@@ -110,8 +114,10 @@ fn removed(report: &mut Report, RegistryEdit { entity, selection, .. }: &Registr
         Entity::Coordinator => {
             report.section("Removing Coordinators with user name", &selection.users);
             report.section("From Account(s)", &selection.accounts);
-            report.section("Removed Coordinators (sub accounts not listed)...", &outcome.names);
+            let pair = |Place { user, account, .. }: &Place| format!("U = {:9} A = {account:10}", user.as_deref().unwrap_or_default());
+            report.section("Removed Coordinators (sub accounts not listed)...", outcome.associations.iter().map(pair));
         }
+        _ if !outcome.wckeys.is_empty() => report.section("Deleting user WCKeys...", outcome.wckeys.iter().map(wckey)),
         Entity::Qos => report.section("Deleting QOS(s)...", &outcome.names),
         Entity::Account | Entity::User if conditions::is_about_associations(*entity, selection) => {
             report.places(&format!("Deleting {entity} associations..."), outcome);
@@ -122,8 +128,9 @@ fn removed(report: &mut Report, RegistryEdit { entity, selection, .. }: &Registr
 }
 
 /// For an edit that changes nothing.
-pub fn nothing(RegistryEdit { verb, entity, selection, terms }: &RegistryEdit) -> String {
+pub fn nothing(RegistryEdit { verb, entity, selection, terms }: &RegistryEdit, outcome: &EditOutcome) -> String {
     match (verb, entity) {
+        (RegistryVerb::Add, Entity::Account) => outcome.notes.iter().map(|note| format!(" {note}\n")).collect(),
         (RegistryVerb::Add, Entity::Cluster) => {
             selection.clusters.iter().map(|name| format!(" This cluster {name} already exists.  Not adding.\n")).collect()
         }

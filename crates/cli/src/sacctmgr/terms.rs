@@ -49,7 +49,7 @@ const OF_USER: Keys = &[
     ("Ad.minLevel", Value(|terms, text| put(&mut terms.admin_level, admin_level(text)?))),
     ("DefaultA.ccount|DefaultAcct", Value(|terms, text| put(&mut terms.default_account, name(text)?))),
     ("DefaultW.CKey", Value(|terms, text| put(&mut terms.default_wckey, text.to_lowercase()))),
-    ("Ne.wName", Value(|terms, text| put(&mut terms.new_name, name(text)?))),
+    ("Ne.wName", Value(|terms, text| put(&mut terms.new_name, name(text).map(|_| text.into())?))),
 ];
 
 #[rustfmt::skip]
@@ -177,7 +177,7 @@ fn grace(text: &str) -> Result<Clearable> {
 /// `=a,b` replaces a list; `+=a`, `-=a` and `=+a,-b` change it.
 fn list_changes(pair: Pair) -> Result<Vec<ListChange>> {
     let mut changes: Vec<ListChange> = Vec::new();
-    for item in word::names(if clears(pair.value) { "" } else { pair.value }) {
+    for item in word::names(&if clears(pair.value) { String::new() } else { pair.value.to_lowercase() }) {
         let (operator, name) = match item.split_at_checked(1) {
             Some(("+", name)) => (Operator::Add, name),
             Some(("-", name)) => (Operator::Subtract, name),

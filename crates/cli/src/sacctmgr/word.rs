@@ -70,11 +70,9 @@ pub fn unquoted(text: &str) -> &str {
     inside('"').or_else(|| inside('\'')).filter(|inside| !inside.contains(&text[..1])).unwrap_or(text)
 }
 
-/// The names in a comma-separated list, in lower case as they are stored.
+/// The names in a comma-separated list.
 pub fn names(text: &str) -> Vec<String> {
-    let mut names: Vec<_> = names_or_blanks(text).collect();
-    names.retain(|name| !name.is_empty());
-    names
+    unquoted(text).split(',').map(unquoted).filter(|name| !name.is_empty()).map(Into::into).collect()
 }
 
 /// As [`names`], but a list without any is one blank name: as a condition it must not match everything.
@@ -85,10 +83,6 @@ pub fn wanted(text: &str) -> Vec<String> {
         names.push(String::new());
     }
     names
-}
-
-fn names_or_blanks(text: &str) -> impl Iterator<Item = String> {
-    unquoted(text).split(',').map(|name| unquoted(name).to_lowercase())
 }
 
 #[cfg(test)]
@@ -104,7 +98,7 @@ mod tests {
     #[test]
     fn quotes_that_the_shell_left_are_dropped() {
         assert_eq!(Pair::read("qos+='a,b'"), Some(Pair { key: "qos", operator: Operator::Add, value: "a,b" }));
-        assert_eq!(names("\"A\",\"b c\", d,"), ["a", "b c", "d"]);
+        assert_eq!(names("\"A\",\"b c\", d,"), ["A", "b c", "d"]);
         assert_eq!([unquoted("\""), unquoted("\"it's\"")], ["\"", "it's"]);
     }
 
