@@ -12,6 +12,7 @@ mod json_option;
 mod links;
 pub mod options;
 mod sacct;
+pub mod sacctmgr;
 mod salloc;
 mod sattach;
 mod sbatch;
@@ -38,6 +39,7 @@ pub struct Command {
 
 pub const COMMANDS: &[Command] = &[
     Command { name: "sacct", main: sacct::main, options: sacct::OPTIONS },
+    Command { name: "sacctmgr", main: sacctmgr::main, options: sacctmgr::OPTIONS },
     Command { name: "salloc", main: salloc::main, options: salloc::OPTIONS },
     Command { name: "sattach", main: sattach::main, options: sattach::OPTIONS },
     Command { name: "sbatch", main: sbatch::main, options: sbatch::OPTIONS },

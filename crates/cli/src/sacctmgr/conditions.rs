@@ -51,7 +51,8 @@ const OF_USER: Keys = &[
 ];
 const OF_COORDINATOR: Keys = &[("N.ames|U.sers", Users), ("A.ccounts|Acct.s", ACCOUNTS)];
 const OF_QOS: Keys = &[("N.ames|Q.OSLevel", QOS), ("D.escriptions", DESCRIPTIONS), ("I.Ds", Ids)];
-const OF_WCKEY: Keys = &[("N.ames|W.CKeys", WCKEYS), ("C.lusters", CLUSTERS), ("U.sers", Users), ("I.Ds", Ids)];
+const OF_WCKEY: Keys =
+    &[("N.ames|W.CKeys", WCKEYS), ("C.lusters", CLUSTERS), ("U.sers", Users), ("I.Ds", Ids)];
 
 pub fn keys_of(entity: Entity) -> &'static [Keys] {
     match entity {
@@ -80,7 +81,9 @@ pub fn read(tables: &[Keys], word: &str, selection: &mut Selection) -> Result<bo
         Ids => selection.ids.extend(ids::<u32>(text)?),
         AdminLevels => {
             for level in values {
-                selection.admin_levels.push(admin_level(&level).with_context(|| format!("Invalid value for AdminLevel ({level})"))?);
+                selection.admin_levels.push(
+                    admin_level(&level).with_context(|| format!("Invalid value for AdminLevel ({level})"))?,
+                );
             }
         }
     }
@@ -89,7 +92,9 @@ pub fn read(tables: &[Keys], word: &str, selection: &mut Selection) -> Result<bo
 
 pub fn ids<T: std::str::FromStr>(text: &str) -> Result<Vec<T>> {
     let ids = input::list(text).ok().filter(|ids| !ids.is_empty());
-    ids.with_context(|| format!("Invalid value for ID ({text}): expected numbers; give a name with its key, as in User=NAME"))
+    ids.with_context(|| {
+        format!("Invalid value for ID ({text}): expected numbers; give a name with its key, as in User=NAME")
+    })
 }
 
 /// The list that holds the names of `entity` itself.
@@ -107,5 +112,6 @@ pub fn own_names(entity: Entity, selection: &mut Selection) -> &mut Vec<String> 
 pub fn is_about_associations(entity: Entity, selection: &Selection) -> bool {
     let other = if entity == Entity::User { &selection.accounts } else { &selection.users };
     let Selection { clusters, partitions, parents, qos, default_qos, ids, .. } = selection;
-    !ids.is_empty() || [other, clusters, partitions, parents, qos, default_qos].iter().any(|list| !list.is_empty())
+    !ids.is_empty()
+        || [other, clusters, partitions, parents, qos, default_qos].iter().any(|list| !list.is_empty())
 }

@@ -24,7 +24,9 @@ pub fn read(verb: RegistryVerb, words: &[String]) -> Result<RegistryEdit> {
             bail!("No valid entity in modify command: expected Account, Cluster, QOS or User")
         }
         (Some(entity), _) => entity,
-        (None, _) => bail!("No valid entity in the command: expected Account, Cluster, Coordinator, QOS or User"),
+        (None, _) => {
+            bail!("No valid entity in the command: expected Account, Cluster, Coordinator, QOS or User")
+        }
     };
     let mut edit = RegistryEdit { verb, entity, selection: Selection::default(), terms: Terms::default() };
     match verb {
@@ -86,14 +88,20 @@ fn check(RegistryEdit { verb, entity, selection, terms }: &mut RegistryEdit) -> 
     match (*verb, *entity) {
         (RegistryVerb::Add, Entity::Coordinator) => {
             ensure!(!selection.users.is_empty(), "You need to specify a user list here, with Names=");
-            ensure!(!selection.accounts.is_empty(), "You need to specify an account list here, with Account=");
+            ensure!(
+                !selection.accounts.is_empty(),
+                "You need to specify an account list here, with Account="
+            );
         }
         (RegistryVerb::Add, _) => {
             ensure!(!conditions::own_names(*entity, selection).is_empty(), "Need name of {entity} to add.");
-            let has_place = !selection.accounts.is_empty() || !terms.wckeys.is_empty() || terms.default_wckey.is_some();
+            let has_place =
+                !selection.accounts.is_empty() || !terms.wckeys.is_empty() || terms.default_wckey.is_some();
             ensure!(*entity != Entity::User || has_place, "Need name of account or wckey to add.");
         }
-        (RegistryVerb::Modify, _) => ensure!(*terms != Terms::default(), "You didn't give me anything to set"),
+        (RegistryVerb::Modify, _) => {
+            ensure!(*terms != Terms::default(), "You didn't give me anything to set")
+        }
         (RegistryVerb::Remove, _) => {
             ensure!(*selection != Selection::default(), "No conditions given to remove, not executing.");
         }
@@ -113,7 +121,10 @@ mod tests {
     fn where_and_set_come_in_any_order() {
         let modify = |line| edit(RegistryVerb::Modify, line).unwrap();
         let plain = modify("user alice account=vision set qos=high");
-        assert_eq!((&plain.selection.users, &plain.selection.accounts), (&vec!["alice".into()], &vec!["vision".into()]));
+        assert_eq!(
+            (&plain.selection.users, &plain.selection.accounts),
+            (&vec!["alice".into()], &vec!["vision".into()])
+        );
         assert!(plain.selection.qos.is_empty() && plain.terms.qos.len() == 1);
         assert_eq!(modify("USERS SET QOS=High WHERE Name=alice acct=Vision"), plain);
         assert_eq!(modify("u where user=alice set qos=high where a=vision"), plain);

@@ -29,7 +29,10 @@ impl Keyboard {
     /// `None` at the end.
     pub fn line(&mut self) -> Result<Option<String>> {
         let mut line = String::new();
-        let length = (&mut self.0).take(MAX_LINE_BYTES as u64).read_line(&mut line).context("cannot read standard input")?;
+        let length = (&mut self.0)
+            .take(MAX_LINE_BYTES as u64)
+            .read_line(&mut line)
+            .context("cannot read standard input")?;
         ensure!(length < MAX_LINE_BYTES, "a line is longer than {MAX_LINE_BYTES} bytes");
         Ok((length > 0).then(|| line.trim_start_matches('\u{feff}').trim().into()))
     }
@@ -37,7 +40,8 @@ impl Keyboard {
     /// Anything but yes is no, and so is silence.
     pub fn agrees(&mut self, question: &str) -> Result<bool> {
         let prompt = format!("{question} (You have {ANSWER_SECONDS} seconds to decide)\n(N/y): ");
-        let answer = if self.is_terminal() { self.one_key(&prompt) } else { self.answer(&prompt, Self::line) }?;
+        let answer =
+            if self.is_terminal() { self.one_key(&prompt) } else { self.answer(&prompt, Self::line) }?;
         session::print("\n")?;
         if answer.is_none() {
             session::note("sacctmgr: no answer came; -i goes on without asking");
@@ -60,7 +64,11 @@ impl Keyboard {
         answer
     }
 
-    fn answer(&mut self, prompt: &str, read: fn(&mut Self) -> Result<Option<String>>) -> Result<Option<String>> {
+    fn answer(
+        &mut self,
+        prompt: &str,
+        read: fn(&mut Self) -> Result<Option<String>>,
+    ) -> Result<Option<String>> {
         session::print(prompt)?;
         let mut watched = [PollFd::new(self.0.get_ref().as_fd(), PollFlags::POLLIN)];
         if self.0.buffer().is_empty() && poll(&mut watched, ANSWER_SECONDS * 1000)? == 0 {

@@ -190,7 +190,13 @@ fn amount(tres: &str, text: &str) -> Result<Option<u64>> {
     let plain = if tres == "mem" { 2 } else { 0 };
     let power = match unit {
         "" => plain,
-        _ => ["K.B", "M.B", "G.B", "T.B", "P.B"].iter().position(|known| word::is(unit, known)).ok_or_else(invalid)? as i32 + 1,
+        _ => {
+            ["K.B", "M.B", "G.B", "T.B", "P.B"]
+                .iter()
+                .position(|known| word::is(unit, known))
+                .ok_or_else(invalid)? as i32
+                + 1
+        }
     };
     if let (Ok(whole), Ok(steps)) = (number.parse::<u64>(), u32::try_from(power - plain)) {
         return whole.checked_mul(1024u64.pow(steps)).map(Some).ok_or_else(invalid);
@@ -218,7 +224,9 @@ pub fn single_value(name: LimitName, value: u64) -> String {
 /// A limit's value, or that of one of its resources. Empty if it is not set.
 pub fn text(limits: &Limits, name: LimitName, tres: &str) -> String {
     match tres {
-        "" if name.is_by_tres() => tres_list(limits.named(name).map(|limit| (limit.tres.as_str(), limit.value))),
+        "" if name.is_by_tres() => {
+            tres_list(limits.named(name).map(|limit| (limit.tres.as_str(), limit.value)))
+        }
         _ => limits.get(name, tres).map(|value| single_value(name, value)).unwrap_or_default(),
     }
 }
@@ -246,7 +254,10 @@ mod tests {
     fn values_take_units_and_operators() {
         for (word, expected) in [
             ("grptres=cpu=2K,MEM=1.50G", "GrpTRES cpu=2048,GrpTRES mem=1536"),
-            ("maxtres=mem-=8GB,gres/gpu+=2,node=-1", "MaxTRESPerJob mem-=8192,MaxTRESPerJob gres/gpu+=2,MaxTRESPerJob node=-1"),
+            (
+                "maxtres=mem-=8GB,gres/gpu+=2,node=-1",
+                "MaxTRESPerJob mem-=8192,MaxTRESPerJob gres/gpu+=2,MaxTRESPerJob node=-1",
+            ),
             ("GrpMem=2G", "GrpTRES mem=2048"),
             ("maxwall=1:30", "MaxWall =2"),
             ("maxwall=unlimited", "MaxWall =-1"),

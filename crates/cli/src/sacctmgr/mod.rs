@@ -146,7 +146,8 @@ impl Manager {
             } else if line != "!!" {
                 previous = line;
             }
-            match input::words(&previous).map_err(anyhow::Error::from).and_then(|words| self.execute(&words)) {
+            match input::words(&previous).map_err(anyhow::Error::from).and_then(|words| self.execute(&words))
+            {
                 Err(failure) if session::reader_left(&failure) => return Err(failure),
                 Err(failure) => {
                     session::error(NAME, format_args!("{failure:#}"));

@@ -3,7 +3,8 @@
 use std::fmt::Display;
 
 use sluice_model::accounts::edit::{
-    Clearable, EditOutcome, Entity, LimitChange, ListChange, Operator, Place, RegistryEdit, RegistryVerb, Terms,
+    Clearable, EditOutcome, Entity, LimitChange, ListChange, Operator, Place, RegistryEdit, RegistryVerb,
+    Terms,
 };
 use sluice_model::accounts::{LimitName, Shares, WcKey};
 use sluice_model::time::long_form;
@@ -55,7 +56,11 @@ pub fn outcome(edit: &RegistryEdit, outcome: &EditOutcome) -> String {
     report.0
 }
 
-fn added(report: &mut Report, RegistryEdit { entity, selection, terms, .. }: &RegistryEdit, outcome: &EditOutcome) {
+fn added(
+    report: &mut Report,
+    RegistryEdit { entity, selection, terms, .. }: &RegistryEdit,
+    outcome: &EditOutcome,
+) {
     let names = &outcome.names;
     match entity {
         Entity::Cluster => {
@@ -67,7 +72,10 @@ fn added(report: &mut Report, RegistryEdit { entity, selection, terms, .. }: &Re
             if !names.is_empty() {
                 let description = terms.description.as_deref().unwrap_or("Account Name");
                 let organization = terms.organization.as_deref().unwrap_or("Parent/Account Name");
-                report.section("Settings", [format!("Description     = {description}"), format!("Organization    = {organization}")]);
+                report.section(
+                    "Settings",
+                    [format!("Description     = {description}"), format!("Organization    = {organization}")],
+                );
             }
             report.places("Associations =", outcome);
             report.section("Settings", association_settings(terms));
@@ -88,7 +96,8 @@ fn added(report: &mut Report, RegistryEdit { entity, selection, terms, .. }: &Re
         }
         Entity::Qos => {
             report.section("Adding QOS(s)", names);
-            let description = terms.description.as_ref().or(names.last()).map(|text| format!("Description    = {text}"));
+            let description =
+                terms.description.as_ref().or(names.last()).map(|text| format!("Description    = {text}"));
             report.section("Settings", description.into_iter().chain(qos_settings(terms)));
         }
         Entity::WcKey => report.section("Wckey(s)", outcome.wckeys.iter().map(wckey)),
@@ -109,15 +118,26 @@ fn modified(report: &mut Report, RegistryEdit { entity, terms, .. }: &RegistryEd
     }
 }
 
-fn removed(report: &mut Report, RegistryEdit { entity, selection, .. }: &RegistryEdit, outcome: &EditOutcome) {
+fn removed(
+    report: &mut Report,
+    RegistryEdit { entity, selection, .. }: &RegistryEdit,
+    outcome: &EditOutcome,
+) {
     match entity {
         Entity::Coordinator => {
             report.section("Removing Coordinators with user name", &selection.users);
             report.section("From Account(s)", &selection.accounts);
-            let pair = |Place { user, account, .. }: &Place| format!("U = {:9} A = {account:10}", user.as_deref().unwrap_or_default());
-            report.section("Removed Coordinators (sub accounts not listed)...", outcome.associations.iter().map(pair));
+            let pair = |Place { user, account, .. }: &Place| {
+                format!("U = {:9} A = {account:10}", user.as_deref().unwrap_or_default())
+            };
+            report.section(
+                "Removed Coordinators (sub accounts not listed)...",
+                outcome.associations.iter().map(pair),
+            );
         }
-        _ if !outcome.wckeys.is_empty() => report.section("Deleting user WCKeys...", outcome.wckeys.iter().map(wckey)),
+        _ if !outcome.wckeys.is_empty() => {
+            report.section("Deleting user WCKeys...", outcome.wckeys.iter().map(wckey))
+        }
         Entity::Qos => report.section("Deleting QOS(s)...", &outcome.names),
         Entity::Account | Entity::User if conditions::is_about_associations(*entity, selection) => {
             report.places(&format!("Deleting {entity} associations..."), outcome);
@@ -128,12 +148,19 @@ fn removed(report: &mut Report, RegistryEdit { entity, selection, .. }: &Registr
 }
 
 /// For an edit that changes nothing.
-pub fn nothing(RegistryEdit { verb, entity, selection, terms }: &RegistryEdit, outcome: &EditOutcome) -> String {
+pub fn nothing(
+    RegistryEdit { verb, entity, selection, terms }: &RegistryEdit,
+    outcome: &EditOutcome,
+) -> String {
     match (verb, entity) {
-        (RegistryVerb::Add, Entity::Account) => outcome.notes.iter().map(|note| format!(" {note}\n")).collect(),
-        (RegistryVerb::Add, Entity::Cluster) => {
-            selection.clusters.iter().map(|name| format!(" This cluster {name} already exists.  Not adding.\n")).collect()
+        (RegistryVerb::Add, Entity::Account) => {
+            outcome.notes.iter().map(|note| format!(" {note}\n")).collect()
         }
+        (RegistryVerb::Add, Entity::Cluster) => selection
+            .clusters
+            .iter()
+            .map(|name| format!(" This cluster {name} already exists.  Not adding.\n"))
+            .collect(),
         (RegistryVerb::Add, Entity::User) => "Request didn't affect anything\nNothing added.\n".into(),
         (RegistryVerb::Add, _) => " Nothing new added.\n".into(),
         (RegistryVerb::Modify, Entity::Account | Entity::User) => {
@@ -155,7 +182,14 @@ fn lines(width: usize, settings: impl IntoIterator<Item = Setting>) -> Vec<Strin
 
 fn user_settings(terms: &Terms) -> Vec<String> {
     let level = terms.admin_level.map(|level| level.to_string());
-    lines(15, [("Default Account", terms.default_account.clone()), ("Default WCKey", terms.default_wckey.clone()), ("Admin Level", level)])
+    lines(
+        15,
+        [
+            ("Default Account", terms.default_account.clone()),
+            ("Default WCKey", terms.default_wckey.clone()),
+            ("Admin Level", level),
+        ],
+    )
 }
 
 fn association_settings(terms: &Terms) -> Vec<String> {
@@ -170,7 +204,8 @@ fn association_settings(terms: &Terms) -> Vec<String> {
 }
 
 fn qos_settings(terms: &Terms) -> Vec<String> {
-    let exempt = |time: Clearable| time.value.map_or_else(|| "NONE".into(), |seconds| long_form(seconds as u64));
+    let exempt =
+        |time: Clearable| time.value.map_or_else(|| "NONE".into(), |seconds| long_form(seconds as u64));
     let first = [("Flags", list(&terms.flags)), ("GraceTime", number(terms.grace_seconds, 0))];
     let rest = [
         ("Preempt", list(&terms.preempts)),
@@ -186,7 +221,8 @@ fn qos_settings(terms: &Terms) -> Vec<String> {
 
 fn limit_settings(terms: &Terms) -> impl Iterator<Item = Setting> {
     LimitName::ALL.iter().map(|name| {
-        let mut values: Vec<_> = terms.limits.iter().filter(|change| change.name == *name).map(limit).collect();
+        let mut values: Vec<_> =
+            terms.limits.iter().filter(|change| change.name == *name).map(limit).collect();
         values.sort();
         (name.name(), (!values.is_empty()).then(|| values.join(",")))
     })

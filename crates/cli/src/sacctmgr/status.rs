@@ -16,7 +16,8 @@ pub fn config() -> Result<Config> {
 
 pub fn ping(manager: &mut Manager) -> Result<()> {
     let config = config()?;
-    let answer = manager.cluster.client.accounting(Patience::Once, async |mut dbd| dbd.ping(pb::Empty {}).await);
+    let answer =
+        manager.cluster.client.accounting(Patience::Once, async |mut dbd| dbd.ping(pb::Empty {}).await);
     let state = if answer.is_ok() { "UP" } else { "DOWN" };
     session::print(format!("slurmdbd(primary) at {} is {state}\n", config.accounting.endpoint.host))?;
     Ok(answer.map(drop)?)
@@ -28,19 +29,34 @@ pub fn configuration(manager: &mut Manager, words: &[String]) -> Result<()> {
     ensure!(!manager.json, "--json is not supported for this listing");
     let config = config()?;
     let shown = config.shown.iter().filter(|setting| {
-        setting.key.starts_with("AccountingStor") || ["AuthType", "MessageTimeout", "PrivateData", "TrackWCKey"].contains(&setting.key.as_str())
+        setting.key.starts_with("AccountingStor")
+            || ["AuthType", "MessageTimeout", "PrivateData", "TrackWCKey"].contains(&setting.key.as_str())
     });
     let mut client = Vec::from_iter(shown.map(|setting| (setting.key.as_str(), setting.value.clone())));
-    client.extend([("SLURM_CONF", config.file.display().to_string()), ("SLURM_VERSION", SLURM_VERSION.into())]);
+    client
+        .extend([("SLURM_CONF", config.file.display().to_string()), ("SLURM_VERSION", SLURM_VERSION.into())]);
     let (endpoint, private) = (&config.accounting.endpoint, config.private_in_accounting()?);
     let daemon = [
         ("DbdAddr", endpoint.address.clone()),
         ("DbdHost", endpoint.host.clone()),
         ("DbdPort", endpoint.port.to_string()),
-        ("PrivateData", if private.is_empty() { "none".into() } else { joined(std::collections::BTreeSet::from_iter(private)) }),
+        (
+            "PrivateData",
+            if private.is_empty() {
+                "none".into()
+            } else {
+                joined(std::collections::BTreeSet::from_iter(private))
+            },
+        ),
         ("SLURMDBD_VERSION", SLURM_VERSION.into()),
     ];
-    let lines = |settings: &[(&str, String)]| String::from_iter(settings.iter().map(|(key, value)| format!("{key:22} = {value}\n")));
+    let lines = |settings: &[(&str, String)]| {
+        String::from_iter(settings.iter().map(|(key, value)| format!("{key:22} = {value}\n")))
+    };
     let now = format::timestamp(format::now());
-    session::print(format!("Configuration data as of {now}\n{}\nSlurmDBD configuration:\n{}", lines(&client), lines(&daemon)))
+    session::print(format!(
+        "Configuration data as of {now}\n{}\nSlurmDBD configuration:\n{}",
+        lines(&client),
+        lines(&daemon)
+    ))
 }

@@ -25,9 +25,11 @@ use Setter::{List, Refused, Value};
 
 type Keys = &'static [(&'static str, Setter)];
 
-const DESCRIPTION: (&str, Setter) = ("Des.cription", Value(|terms, text| put(&mut terms.description, text.to_lowercase())));
+const DESCRIPTION: (&str, Setter) =
+    ("Des.cription", Value(|terms, text| put(&mut terms.description, text.to_lowercase())));
 const PRIORITY: (&str, Setter) = ("Pri.ority", Value(|terms, text| put(&mut terms.priority, whole(text)?)));
-const RAW_USAGE: (&str, Setter) = ("RawU.sage", Value(|terms, text| put(&mut terms.raw_usage, number(text)?)));
+const RAW_USAGE: (&str, Setter) =
+    ("RawU.sage", Value(|terms, text| put(&mut terms.raw_usage, number(text)?)));
 const NO_FEDERATIONS: Setter = Refused("federations are not supported by Sluice");
 
 #[rustfmt::skip]
@@ -87,7 +89,8 @@ pub fn read(entity: Entity, pair: Pair, terms: &mut Terms) -> Result<bool> {
         Entity::Qos => &[OF_QOS],
         Entity::Coordinator | Entity::WcKey => return Ok(false),
     };
-    let Some((spellings, setter)) = tables.iter().copied().flatten().find(|(key, _)| word::is(pair.key, key)) else {
+    let Some((spellings, setter)) = tables.iter().copied().flatten().find(|(key, _)| word::is(pair.key, key))
+    else {
         let changes = limits::read(pair, entity == Entity::Qos)?;
         return Ok(changes.map(|changes| terms.limits.extend(changes)).is_some());
     };
@@ -154,7 +157,10 @@ fn whole(text: &str) -> Result<Clearable> {
 }
 
 fn number(text: &str) -> Result<f64> {
-    text.parse().ok().filter(|number: &f64| number.is_finite() && *number >= 0.0).context("expected a number of 0 or more")
+    text.parse()
+        .ok()
+        .filter(|number: &f64| number.is_finite() && *number >= 0.0)
+        .context("expected a number of 0 or more")
 }
 
 /// Guides write `0.3x`.

@@ -21,8 +21,10 @@ pub struct Placed<'a> {
 impl Trees {
     pub fn new(registry: Registry) -> Self {
         let registry = Arc::new(registry);
-        let names: BTreeSet<_> = registry.associations.iter().map(|association| &association.cluster).collect();
-        let clusters = names.into_iter().map(|name| (name.clone(), Accounts::new(registry.clone(), name))).collect();
+        let names: BTreeSet<_> =
+            registry.associations.iter().map(|association| &association.cluster).collect();
+        let clusters =
+            names.into_iter().map(|name| (name.clone(), Accounts::new(registry.clone(), name))).collect();
         Self { registry, clusters }
     }
 
@@ -36,7 +38,9 @@ impl Trees {
 
     /// Each account is followed by its users, and then by the accounts beneath it.
     pub fn in_order(&self) -> Vec<Placed<'_>> {
-        let placed = self.all().flat_map(|tree| tree.associations().map(move |association| Placed { association, tree }));
+        let placed = self
+            .all()
+            .flat_map(|tree| tree.associations().map(move |association| Placed { association, tree }));
         let mut placed: Vec<_> = placed.collect();
         placed.sort_by_cached_key(|placed| (&placed.association.cluster, placed.lineage()));
         placed
@@ -66,5 +70,6 @@ impl<'a> Placed<'a> {
 pub fn own_qos(association: &Association) -> impl Iterator<Item = String> {
     let list = &association.qos;
     let own = list.own.iter().flat_map(|own| own.items.iter().cloned());
-    own.chain(list.added.iter().map(|name| format!("+{name}"))).chain(list.removed.iter().map(|name| format!("-{name}")))
+    own.chain(list.added.iter().map(|name| format!("+{name}")))
+        .chain(list.removed.iter().map(|name| format!("-{name}")))
 }

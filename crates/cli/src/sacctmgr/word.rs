@@ -91,13 +91,17 @@ mod tests {
 
     #[test]
     fn abbreviations_have_a_least_length() {
-        let fits = ["ACC", "accou", "Acct", "ac", "accounts", "", "acé"].map(|typed| is(typed, "Acc.ount|Acct"));
+        let fits =
+            ["ACC", "accou", "Acct", "ac", "accounts", "", "acé"].map(|typed| is(typed, "Acc.ount|Acct"));
         assert_eq!(fits, [true, true, true, false, false, false, false]);
     }
 
     #[test]
     fn quotes_that_the_shell_left_are_dropped() {
-        assert_eq!(Pair::read("qos+='a,b'"), Some(Pair { key: "qos", operator: Operator::Add, value: "a,b" }));
+        assert_eq!(
+            Pair::read("qos+='a,b'"),
+            Some(Pair { key: "qos", operator: Operator::Add, value: "a,b" })
+        );
         assert_eq!(names("\"A\",\"b c\", d,"), ["A", "b c", "d"]);
         assert_eq!([unquoted("\""), unquoted("\"it's\"")], ["\"", "it's"]);
     }

@@ -86,7 +86,8 @@ pub fn dump(manager: &mut Manager, words: &[String]) -> Result<()> {
 /// Anyone else's dump could lack what `PrivateData` hides, without saying so.
 fn sees_everything(registry: &Registry) -> Result<bool> {
     let (me, name) = (input::me(), format::user_name(input::me()).to_string());
-    let has_level = registry.users.iter().any(|user| user.name == name && user.admin_level != AdminLevel::None);
+    let has_level =
+        registry.users.iter().any(|user| user.name == name && user.admin_level != AdminLevel::None);
     Ok(has_level || me.0 == 0 || me == status::config()?.slurm_user)
 }
 
@@ -124,5 +125,9 @@ fn with_line(manager: &mut Manager, dump: &Dump, plan: &Plan, failure: anyhow::E
         !manager.try_out(&plan.edits[..=*last]).is_err_and(|other| other.downcast_ref() == Some(refusal))
     });
     let line = plan.lines.get(at_fault).copied().flatten().map(|line| format!(":{line}"));
-    super::daemon::plainly(failure).context(format!("{}{}: nothing was loaded", dump.file, line.unwrap_or_default()))
+    super::daemon::plainly(failure).context(format!(
+        "{}{}: nothing was loaded",
+        dump.file,
+        line.unwrap_or_default()
+    ))
 }

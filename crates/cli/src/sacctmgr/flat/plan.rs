@@ -24,7 +24,9 @@ type Key = (Entity, String, String, String);
 fn key(entry: &Entry) -> Key {
     match entry.entity {
         Entity::Cluster => (Entity::Cluster, String::new(), String::new(), String::new()),
-        Entity::User => (Entity::User, entry.name.to_lowercase(), entry.parent.clone(), entry.partition.clone()),
+        Entity::User => {
+            (Entity::User, entry.name.to_lowercase(), entry.parent.clone(), entry.partition.clone())
+        }
         entity => (entity, entry.name.clone(), String::new(), String::new()),
     }
 }
@@ -58,7 +60,9 @@ impl Plan {
         };
         if let Some(kinds) = clean {
             planner.remove(Entity::Cluster, Vec::from_iter(has_cluster.then(|| cluster.into())));
-            for kind in [Entity::User, Entity::Account, Entity::Qos].into_iter().filter(|kind| kinds.contains(kind)) {
+            for kind in
+                [Entity::User, Entity::Account, Entity::Qos].into_iter().filter(|kind| kinds.contains(kind))
+            {
                 planner.remove(kind, unused_elsewhere(registry, kind, cluster));
             }
         }
@@ -75,7 +79,9 @@ fn unused_elsewhere(registry: &Registry, kind: Entity, cluster: &str) -> Vec<Str
         _ => (registry.qos.iter().map(|qos| &qos.name).collect(), NORMAL_QOS),
     };
     let mut used = HashSet::new();
-    for Association { account, user, qos, .. } in registry.associations.iter().filter(|found| found.cluster != cluster) {
+    for Association { account, user, qos, .. } in
+        registry.associations.iter().filter(|found| found.cluster != cluster)
+    {
         match kind {
             Entity::Account => used.extend([account]),
             Entity::User => used.extend(user),
@@ -109,7 +115,14 @@ impl Planner<'_> {
         }
     }
 
-    fn push(&mut self, entry: &Entry, verb: RegistryVerb, entity: Entity, selection: Selection, terms: Terms) {
+    fn push(
+        &mut self,
+        entry: &Entry,
+        verb: RegistryVerb,
+        entity: Entity,
+        selection: Selection,
+        terms: Terms,
+    ) {
         if verb == RegistryVerb::Add || terms != Terms::default() {
             self.plan.edits.push(RegistryEdit { verb, entity, selection, terms });
             self.plan.lines.push(Some(entry.line));
@@ -125,13 +138,28 @@ impl Planner<'_> {
         let mut first_lines = HashMap::new();
         for entry in &dump.entries {
             let first = *first_lines.entry(key(entry)).or_insert(entry.line);
-            ensure!(first == entry.line, "{}:{}: {} {} is on line {first} already", dump.file, entry.line, entry.entity, entry.name);
+            ensure!(
+                first == entry.line,
+                "{}:{}: {} {} is on line {first} already",
+                dump.file,
+                entry.line,
+                entry.entity,
+                entry.name
+            );
         }
         // A QOS may preempt one that is further down, and a user's default account may be too.
         of(Entity::Qos).for_each(|entry| self.qos(entry));
         of(Entity::Qos).for_each(|entry| self.preemption(entry));
-        dump.entries.iter().filter(|entry| entry.entity != Entity::Qos).for_each(|entry| self.association(entry));
-        let mut users: HashMap<_, _> = self.present.drain().filter(|(key, _)| key.0 == Entity::User).map(|(key, entry)| (key.1, entry)).collect();
+        dump.entries
+            .iter()
+            .filter(|entry| entry.entity != Entity::Qos)
+            .for_each(|entry| self.association(entry));
+        let mut users: HashMap<_, _> = self
+            .present
+            .drain()
+            .filter(|(key, _)| key.0 == Entity::User)
+            .map(|(key, entry)| (key.1, entry))
+            .collect();
         of(Entity::User).for_each(|entry| self.user(entry, &mut users));
         Ok(())
     }
@@ -144,15 +172,28 @@ impl Planner<'_> {
             Some(present) if present == terms => {}
             Some(present) => {
                 let description = if_new(&terms.description, Some(&present.description));
-                self.push(entry, RegistryVerb::Modify, Entity::Qos, selection, Terms { description, ..terms });
+                self.push(
+                    entry,
+                    RegistryVerb::Modify,
+                    Entity::Qos,
+                    selection,
+                    Terms { description, ..terms },
+                );
             }
         }
     }
 
     fn preemption(&mut self, entry: &Entry) {
-        if self.present.get(&key(entry)).is_none_or(|present| present.terms.preempts != entry.terms.preempts) {
+        if self.present.get(&key(entry)).is_none_or(|present| present.terms.preempts != entry.terms.preempts)
+        {
             let terms = Terms { preempts: entry.terms.preempts.clone(), ..Terms::default() };
-            self.push(entry, RegistryVerb::Modify, Entity::Qos, named(Entity::Qos, vec![entry.name.clone()]), terms);
+            self.push(
+                entry,
+                RegistryVerb::Modify,
+                Entity::Qos,
+                named(Entity::Qos, vec![entry.name.clone()]),
+                terms,
+            );
         }
     }
 
@@ -177,14 +218,21 @@ impl Planner<'_> {
         };
         let has_record = self.records.contains(&(*entity, entry.name.to_lowercase()));
         // A new cluster comes with the user root.
-        let comes_with_cluster = key(entry) == (Entity::User, ROOT.into(), ROOT.into(), String::new()) && has_record;
+        let comes_with_cluster =
+            key(entry) == (Entity::User, ROOT.into(), ROOT.into(), String::new()) && has_record;
         if present.is_some() || comes_with_cluster {
             self.push(entry, RegistryVerb::Modify, *entity, selection, terms);
         } else if has_record {
             self.push(entry, RegistryVerb::Add, *entity, selection, terms);
         } else {
             let Terms { description, organization, .. } = texts;
-            return self.push(entry, RegistryVerb::Add, *entity, selection, Terms { description, organization, ..terms });
+            return self.push(
+                entry,
+                RegistryVerb::Add,
+                *entity,
+                selection,
+                Terms { description, organization, ..terms },
+            );
         }
         self.push(entry, RegistryVerb::Modify, *entity, named(*entity, vec![entry.name.clone()]), texts);
     }
@@ -193,7 +241,10 @@ impl Planner<'_> {
     fn user(&mut self, entry: &Entry, users: &mut HashMap<String, Entry>) {
         let known = users.entry(entry.name.to_lowercase()).or_insert_with(|| {
             // Their first association became their default.
-            let terms = Terms { default_account: Some(entry.parent.clone()).filter(|_| entry.name != ROOT), ..Terms::default() };
+            let terms = Terms {
+                default_account: Some(entry.parent.clone()).filter(|_| entry.name != ROOT),
+                ..Terms::default()
+            };
             Entry { coordinates: Vec::new(), terms, ..entry.clone() }
         });
         let (was, now) = (&mut known.terms, &entry.terms);
@@ -206,7 +257,13 @@ impl Planner<'_> {
         };
         let accounts = newly_listed(&entry.coordinates, &mut known.coordinates);
         if !wckeys.is_empty() {
-            self.push(entry, RegistryVerb::Add, Entity::User, self.on_cluster(entry), Terms { wckeys, ..Terms::default() });
+            self.push(
+                entry,
+                RegistryVerb::Add,
+                Entity::User,
+                self.on_cluster(entry),
+                Terms { wckeys, ..Terms::default() },
+            );
         }
         self.push(entry, RegistryVerb::Modify, Entity::User, self.on_cluster(entry), terms);
         if !accounts.is_empty() {

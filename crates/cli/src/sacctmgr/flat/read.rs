@@ -32,7 +32,8 @@ impl Dump {
     pub fn read(file: &str, text: &str) -> Result<Self> {
         let (mut entries, mut parent) = (Vec::new(), None);
         for (text, line) in text.lines().zip(1..) {
-            entries.extend(read_line(text.trim(), line, &mut parent).with_context(|| format!("{file}:{line}"))?);
+            entries
+                .extend(read_line(text.trim(), line, &mut parent).with_context(|| format!("{file}:{line}"))?);
         }
         ensure!(parent.is_some(), "{file}: there is no line `Cluster - NAME`");
         Ok(Self { file: file.into(), entries })
@@ -64,7 +65,9 @@ fn read_line(text: &str, line: usize, parent: &mut Option<String>) -> Result<Opt
     let name = if entity == Some(Entity::User) { name.into() } else { name.to_lowercase() };
     match entity {
         Some(Entity::Qos) => {}
-        Some(Entity::Cluster) => ensure!(parent.replace(ROOT.into()).is_none(), "a file holds only one cluster"),
+        Some(Entity::Cluster) => {
+            ensure!(parent.replace(ROOT.into()).is_none(), "a file holds only one cluster")
+        }
         _ => ensure!(parent.is_some(), "the line `Cluster - NAME` must come first"),
     }
     let Some(entity) = entity else {
@@ -85,7 +88,9 @@ fn read_line(text: &str, line: usize, parent: &mut Option<String>) -> Result<Opt
 impl Entry {
     /// Says whether the key is known.
     fn take(&mut self, piece: &str) -> Result<bool> {
-        let (Some(pair), Some((_, value))) = (Pair::read(piece), piece.split_once('=')) else { return Ok(false) };
+        let (Some(pair), Some((_, value))) = (Pair::read(piece), piece.split_once('=')) else {
+            return Ok(false);
+        };
         let pair = Pair { value: unquoted(value), ..pair };
         let is = |entity, spellings| self.entity == entity && word::is(pair.key, spellings);
         if is(Entity::User, "Part.ition") {
@@ -96,7 +101,11 @@ impl Entry {
             self.terms.wckeys.extend(word::names(&pair.assigned()?.to_lowercase()));
         } else if is(Entity::Qos, "PreemptE.xemptTime") && pair.value.parse::<u32>().is_ok() {
             // Slurm dumps it in seconds.
-            return terms::read(self.entity, Pair { value: &format!("0:{}", pair.value), ..pair }, &mut self.terms);
+            return terms::read(
+                self.entity,
+                Pair { value: &format!("0:{}", pair.value), ..pair },
+                &mut self.terms,
+            );
         } else {
             let is_known = terms::read(self.entity, pair, &mut self.terms)?;
             let Terms { new_name, parent, raw_usage, .. } = &self.terms;
@@ -140,7 +149,8 @@ fn pieces(text: &str) -> Result<Vec<&str>> {
 /// Whether a colon is that of `gres/gpu:h100=8` or of `24:00:00`.
 fn is_within_value(before: &str, after: Option<char>) -> bool {
     let Some((key, value)) = before.split_once('=') else { return false };
-    let is_by_tres = LimitKey::find(key.trim()).is_some_and(|key| key.name.is_by_tres() && key.tres.is_empty());
+    let is_by_tres =
+        LimitKey::find(key.trim()).is_some_and(|key| key.name.is_by_tres() && key.tres.is_empty());
     let is_in_name = value.bytes().rfind(|byte| b",=".contains(byte)) != Some(b'=');
     (is_by_tres && is_in_name) || after.is_some_and(|next| next.is_ascii_digit())
 }

@@ -33,7 +33,10 @@ fn a_file_reads_as_people_save_it() {
     let saved = format!("\u{feff}  {}", loose.replace('\n', ": # note\r\n"));
     let utf16 = Vec::from_iter(saved.encode_utf16().flat_map(u16::to_le_bytes));
     for bytes in [saved.as_bytes(), &utf16] {
-        assert_eq!(Dump::read("f", &sluice_config::decode_text(bytes)).unwrap(), Dump::read("f", SLURMS).unwrap());
+        assert_eq!(
+            Dump::read("f", &sluice_config::decode_text(bytes)).unwrap(),
+            Dump::read("f", SLURMS).unwrap()
+        );
     }
 }
 

@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 use std::fmt::Display;
 
-use sluice_model::accounts::{Account, Accounts, AdminLevel, Association, LimitName, Limits, Qos, ROOT, Shares, WcKey};
+use sluice_model::accounts::{
+    Account, Accounts, AdminLevel, Association, LimitName, Limits, Qos, ROOT, Shares, WcKey,
+};
 use sluice_model::time::long_form;
 
 use crate::format::joined;
@@ -87,7 +89,11 @@ fn limit(limits: &Limits, name: LimitName) -> Option<String> {
 }
 
 fn qos_line(qos: &Qos) -> Line {
-    let decimal = |number: f64| Some(format!("{number:.6}")).filter(|text| text.parse() == Ok(number)).unwrap_or_else(|| number.to_string());
+    let decimal = |number: f64| {
+        Some(format!("{number:.6}"))
+            .filter(|text| text.parse() == Ok(number))
+            .unwrap_or_else(|| number.to_string())
+    };
     Line::new("QOS", &qos.name)
         .text("Description", &qos.description)
         .text("Flags", &qos::flags(qos))
@@ -97,7 +103,10 @@ fn qos_line(qos: &Qos) -> Line {
         .text("Preempt", &qos.preempts.join(","))
         .text("Preempt", qos::preemptible(qos))
         .text("PreemptMode", &qos::preempt_mode(qos))
-        .number("PreemptExemptTime", qos.preempt_exempt_seconds.map(|seconds| quoted(&long_form(seconds.into()))))
+        .number(
+            "PreemptExemptTime",
+            qos.preempt_exempt_seconds.map(|seconds| quoted(&long_form(seconds.into()))),
+        )
         .number("Priority", Some(qos.priority).filter(|priority| *priority > 0))
         .number("UsageFactor", Some(qos.usage_factor).filter(|factor| *factor != 1.0).map(decimal))
         .number("UsageThreshold", qos.usage_threshold.map(decimal))
@@ -116,7 +125,9 @@ impl<'a> Members<'a> {
         let (accounts, coordinated, wckeys) = Default::default();
         let mut members = Self { tree, accounts, coordinated, wckeys };
         // An account of another cluster would not be there when the file is loaded.
-        for account in tree.registry.accounts.iter().filter(|account| tree.of_account(&account.name).is_some()) {
+        for account in
+            tree.registry.accounts.iter().filter(|account| tree.of_account(&account.name).is_some())
+        {
             members.accounts.insert(&account.name, account);
             for user in &account.coordinators {
                 members.coordinated.entry(user).or_default().push(&account.name);
@@ -140,7 +151,10 @@ impl<'a> Members<'a> {
         Line::new("User", user)
             .text("Partition", association.partition.as_deref().unwrap_or_default())
             .text("DefaultAccount", self.tree.default_account(user).unwrap_or_default())
-            .text("DefaultWCKey", wckeys.clone().find(|wckey| wckey.is_default).map_or("", |wckey| &wckey.name))
+            .text(
+                "DefaultWCKey",
+                wckeys.clone().find(|wckey| wckey.is_default).map_or("", |wckey| &wckey.name),
+            )
             .text("AdminLevel", if level == AdminLevel::None { "" } else { level.name() })
             .text("Coordinator", &joined(self.coordinated.get(user).into_iter().flatten()))
             .text("WCKeys", &joined(wckeys.map(|wckey| &wckey.name)))

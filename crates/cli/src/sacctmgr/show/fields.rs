@@ -88,7 +88,8 @@ impl Field {
         let other = FIELDS.iter().find(|(spellings, ..)| word::is(name, spellings));
         let other = other.map(|&(_, heading, width, reader)| (Self::Other(reader), heading, width));
         let limit = || LimitKey::find(name).map(|key| (Self::Limit(key), key.heading, key.width));
-        let (field, heading, width) = other.or_else(limit).with_context(|| format!("Unknown field '{name}'"))?;
+        let (field, heading, width) =
+            other.or_else(limit).with_context(|| format!("Unknown field '{name}'"))?;
         let usual = match heading == "Account" && request.has(Flag::Tree) {
             true => (TREE_WIDTH, Align::Left),
             false => (width, Align::Right),

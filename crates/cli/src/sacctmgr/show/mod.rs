@@ -88,8 +88,7 @@ fn accounts(manager: &mut Manager, words: &[String]) -> Result<()> {
 }
 
 fn users(manager: &mut Manager, words: &[String]) -> Result<()> {
-    const ASSOCIATION: &str =
-        "Cluster,Account,Partition,Share,Priority,MaxJobs,MaxNodes,MaxCPUs,MaxSubmit,MaxWall,MaxCPUMins,QOS,DefaultQOS";
+    const ASSOCIATION: &str = "Cluster,Account,Partition,Share,Priority,MaxJobs,MaxNodes,MaxCPUs,MaxSubmit,MaxWall,MaxCPUMins,QOS,DefaultQOS";
     let request = of_members(manager, Entity::User, words)?;
     let usual = [
         "User,DefaultAccount,AdminLevel",
@@ -187,8 +186,12 @@ fn transactions(manager: &mut Manager, words: &[String]) -> Result<()> {
         Ok(true)
     })?;
     request.flags.extend(manager.with_associations.then_some(Flag::WithAssociations));
-    let usual = ["Time,Action,Actor,Where,Info", only_if(request.has(Flag::WithAssociations), "User,Account,Cluster")];
+    let usual = [
+        "Time,Action,Actor,Where,Info",
+        only_if(request.has(Flag::WithAssociations), "User,Account,Cluster"),
+    ];
     let transactions = manager.transactions(&query)?;
-    let rows = Vec::from_iter(transactions.iter().map(|found| Row { transaction: Some(found), ..Row::default() }));
+    let rows =
+        Vec::from_iter(transactions.iter().map(|found| Row { transaction: Some(found), ..Row::default() }));
     print(manager, &request, &usual, &rows)
 }

@@ -43,7 +43,10 @@ pub struct Request {
 
 impl Request {
     /// `condition` takes each word that is no flag or format, and says whether it knows it.
-    pub fn read_with(words: &[String], mut condition: impl FnMut(&str, &mut Selection) -> Result<bool>) -> Result<Self> {
+    pub fn read_with(
+        words: &[String],
+        mut condition: impl FnMut(&str, &mut Selection) -> Result<bool>,
+    ) -> Result<Self> {
         let mut request = Self::default();
         for word in words.iter().filter(|word| !word::is(word, "where")) {
             if let Some(pair) = Pair::read(word).filter(|pair| word::is(pair.key, "F.ormat")) {
@@ -51,7 +54,9 @@ impl Request {
             } else if let Some(flag) = word::find_supported(word, FLAGS)? {
                 request.flags.push(flag);
             } else if word::is(word, "WithD.eleted") {
-                bail!("WithDeleted is not supported by Sluice; `sacctmgr show transaction` lists what was removed");
+                bail!(
+                    "WithDeleted is not supported by Sluice; `sacctmgr show transaction` lists what was removed"
+                );
             } else {
                 ensure!(condition(word, &mut request.selection)?, "Unknown condition: {word}");
             }

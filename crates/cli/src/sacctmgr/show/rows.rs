@@ -31,7 +31,8 @@ pub struct Row<'a> {
 
 fn is_selected(placed: &Placed, request: &Request) -> bool {
     let Placed { association, tree } = *placed;
-    let Selection { clusters, accounts, users, partitions, parents, qos, ids, default_qos, .. } = &request.selection;
+    let Selection { clusters, accounts, users, partitions, parents, qos, ids, default_qos, .. } =
+        &request.selection;
     let reach = if request.has(Flag::WithSubAccounts) { usize::MAX } else { 1 };
     allows(clusters, &association.cluster)
         && allows(users, association.user.as_deref().unwrap_or_default())
@@ -68,7 +69,8 @@ fn with_associations<'a>(
 ) -> Vec<Row<'a>> {
     let mut owned: HashMap<_, Vec<_>> = HashMap::new();
     if request.has(Flag::WithAssociations) {
-        selected(trees, request).for_each(|placed| owned.entry(owner(&placed)).or_default().push(Some(placed)));
+        selected(trees, request)
+            .for_each(|placed| owned.entry(owner(&placed)).or_default().push(Some(placed)));
     }
     let mut rows: Vec<_> = rows.collect();
     rows.sort_by_key(|(name, _)| *name);
@@ -119,10 +121,12 @@ pub fn accounts<'a>(trees: &'a Trees, request: &Request) -> Vec<Row<'a>> {
 pub fn users<'a>(trees: &'a Trees, request: &Request, local: &str) -> Vec<Row<'a>> {
     let (selection, wckeys) = (&request.selection, &trees.registry.wckeys);
     let home = selection.clusters.first().map_or(local, String::as_str);
-    let coordinated = coordination(trees, request).into_iter().map(|(account, user)| (user, account)).collect();
+    let coordinated =
+        coordination(trees, request).into_iter().map(|(account, user)| (user, account)).collect();
     let mut defaults: Vec<_> = wckeys.iter().filter(|wckey| wckey.is_default).collect();
     defaults.sort_by_key(|wckey| wckey.cluster == home);
-    let default_wckeys: HashMap<_, _> = defaults.iter().map(|wckey| (&wckey.user, wckey.name.as_str())).collect();
+    let default_wckeys: HashMap<_, _> =
+        defaults.iter().map(|wckey| (&wckey.user, wckey.name.as_str())).collect();
     let row = |user: &'a User| {
         let mut places = trees.of_cluster(home).into_iter().chain(trees.all());
         Row {
@@ -133,7 +137,9 @@ pub fn users<'a>(trees: &'a Trees, request: &Request, local: &str) -> Vec<Row<'a
             ..Row::default()
         }
     };
-    let has_wckey = |user: &User| wckeys.iter().any(|wckey| wckey.user == user.name && allows(&selection.wckeys, &wckey.name));
+    let has_wckey = |user: &User| {
+        wckeys.iter().any(|wckey| wckey.user == user.name && allows(&selection.wckeys, &wckey.name))
+    };
     let wanted = trees.registry.users.iter().filter(|user| {
         allows(&selection.users, &user.name)
             && allows_value(&selection.admin_levels, user.admin_level)
@@ -148,15 +154,22 @@ pub fn clusters<'a>(trees: &'a Trees, request: &Request) -> Vec<Row<'a>> {
     let mut clusters: Vec<_> = trees.registry.clusters.iter().collect();
     clusters.retain(|cluster| allows(&request.selection.clusters, &cluster.name));
     clusters.sort_by_key(|cluster| &cluster.name);
-    let root = |name| trees.of_cluster(name).and_then(|tree| Some(Placed { association: tree.of_account(ROOT)?, tree }));
-    clusters.into_iter().map(|cluster| Row { cluster: Some(cluster), placed: root(&cluster.name), ..Row::default() }).collect()
+    let root = |name| {
+        trees.of_cluster(name).and_then(|tree| Some(Placed { association: tree.of_account(ROOT)?, tree }))
+    };
+    clusters
+        .into_iter()
+        .map(|cluster| Row { cluster: Some(cluster), placed: root(&cluster.name), ..Row::default() })
+        .collect()
 }
 
 /// In the order of their making, or of their names if they were asked for by name.
 pub fn qos<'a>(trees: &'a Trees, request: &Request) -> Vec<Row<'a>> {
     let Selection { qos: names, ids, descriptions, .. } = &request.selection;
     let mut wanted: Vec<_> = trees.registry.qos.iter().collect();
-    wanted.retain(|qos| allows(names, &qos.name) && allows_value(ids, qos.id.0) && allows(descriptions, &qos.description));
+    wanted.retain(|qos| {
+        allows(names, &qos.name) && allows_value(ids, qos.id.0) && allows(descriptions, &qos.description)
+    });
     wanted.sort_by_key(|qos| ((!names.is_empty()).then_some(&qos.name), qos.id));
     wanted.into_iter().map(|qos| Row { qos: Some(qos), ..Row::default() }).collect()
 }
@@ -178,19 +191,28 @@ pub fn wckeys<'a>(trees: &'a Trees, request: &Request) -> Vec<Row<'a>> {
 pub fn problems<'a>(trees: &'a Trees, request: &Request) -> Vec<Row<'a>> {
     let (registry, selection) = (&trees.registry, &request.selection);
     let placed: HashSet<_> = registry.associations.iter().map(|association| &association.account).collect();
-    let unplaced = registry.accounts.iter().filter(|account| !placed.contains(&account.name) && allows(&selection.accounts, &account.name));
-    let unplaced = unplaced.map(|account| Row { account: Some(account), problem: "Account has no Associations", ..Row::default() });
+    let unplaced = registry
+        .accounts
+        .iter()
+        .filter(|account| !placed.contains(&account.name) && allows(&selection.accounts, &account.name));
+    let unplaced = unplaced.map(|account| Row {
+        account: Some(account),
+        problem: "Account has no Associations",
+        ..Row::default()
+    });
     let empty = selected(trees, request).filter(|Placed { association, tree }| {
         association.user.is_none() && tree.children(association.id).next().is_none()
     });
-    let empty = empty.map(|placed| Row { placed: Some(placed), problem: "Account has no users", ..Row::default() });
-    let users = registry.users.iter().filter(|user| allows(&selection.users, &user.name)).filter_map(|user| {
-        let problem = match trees.all().any(|tree| tree.of_user(&user.name).next().is_some()) {
-            _ if !has_uid(&user.name) => "User does not have a uid",
-            false => "User has no Associations",
-            true => return None,
-        };
-        Some(Row { user: Some(user), problem, ..Row::default() })
-    });
+    let empty =
+        empty.map(|placed| Row { placed: Some(placed), problem: "Account has no users", ..Row::default() });
+    let users =
+        registry.users.iter().filter(|user| allows(&selection.users, &user.name)).filter_map(|user| {
+            let problem = match trees.all().any(|tree| tree.of_user(&user.name).next().is_some()) {
+                _ if !has_uid(&user.name) => "User does not have a uid",
+                false => "User has no Associations",
+                true => return None,
+            };
+            Some(Row { user: Some(user), problem, ..Row::default() })
+        });
     unplaced.chain(empty).chain(users).collect()
 }
