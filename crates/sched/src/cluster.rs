@@ -6,6 +6,7 @@ use fixedbitset::FixedBitSet;
 use sluice_model::partition::Partition;
 use sluice_model::tres::Tres;
 
+use crate::calendar::Calendar;
 use crate::node::{Availability, Node, NodeIndex, NodeSetup};
 use crate::packing::Fullness;
 
@@ -23,6 +24,7 @@ pub struct Cluster {
     /// Nodes that a job keeps for its user.
     pub kept_for_a_user: NodeSet,
     pub fullness: Fullness,
+    pub calendar: Calendar,
 }
 
 impl Cluster {
@@ -40,6 +42,7 @@ impl Cluster {
             setups.into_iter().map(|setup| Node::new(setup, Availability::Closed, Vec::new())).collect();
         Self {
             members,
+            calendar: Calendar::default(),
             fullness: Fullness::of(&nodes),
             nodes,
             by_name,

@@ -5,6 +5,7 @@
 //! is free now, what will be free later, or whole empty nodes.
 
 mod amount;
+mod calendar;
 mod cluster;
 mod demand;
 mod node;
@@ -25,6 +26,7 @@ mod scheduler;
 pub mod step;
 mod timeline;
 
+pub use calendar::{Barrier, Booking};
 pub use demand::Size;
 pub use node::{Availability, Holding, NodeIndex, NodeSetup};
 pub use obstacle::{GpuShortage, Obstacle, Unfit};

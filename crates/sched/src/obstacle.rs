@@ -11,6 +11,7 @@ use sluice_model::rejection::{Rejection, RejectionKind};
 pub enum Unfit {
     Excluded,
     Features,
+    Unreserved,
     Layout,
     TmpDisk,
     Gpus,
@@ -95,6 +96,7 @@ impl fmt::Display for Unfit {
         f.write_str(match self {
             Self::Excluded => "excluded",
             Self::Features => "without the features",
+            Self::Unreserved => "outside the reservation",
             Self::Layout => "with too few sockets, cores or threads",
             Self::TmpDisk => "with too little temporary disk",
             Self::Gpus => "with too few GPUs of the type asked for",

@@ -8,10 +8,11 @@ use sluice_model::resources::Resources;
 use sluice_model::time::Timestamp;
 use sluice_model::tres::Tres;
 
+use crate::calendar::Barrier;
 use crate::demand::Size;
 use crate::obstacle::Obstacle;
 use crate::priority::{Priorities, Rank, Standing};
-use crate::queue::ShapeKey;
+use crate::queue::{ShapeKey, least_limit};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PlannedStart {
@@ -31,6 +32,8 @@ pub enum Wait<'a> {
         first: JobId,
     },
     Obstacle(&'a Obstacle),
+    /// Its limit would take it into a reservation.
+    Reserved(&'a Barrier),
 }
 
 /// An immutable view of the scheduler, cheap to take and to share.
@@ -40,6 +43,11 @@ pub struct Outlook {
     pub(crate) obstacles: Arc<HashMap<ShapeKey, Obstacle>>,
     /// In each partition, the first job that could use any of its nodes.
     pub(crate) heads: Vec<Option<Rank>>,
+    /// The same for the jobs that ask for each reservation first.
+    pub(crate) reserved_heads: HashMap<String, Rank>,
+    pub(crate) barriers: Arc<HashMap<ShapeKey, Barrier>>,
+    /// When the scheduler last looked at the queue.
+    pub(crate) as_of: Timestamp,
     pub(crate) planned: Arc<HashMap<JobId, PlannedStart>>,
 }
 
@@ -69,7 +77,15 @@ impl Outlook {
         {
             return Some(Wait::Obstacle(obstacle));
         }
-        let ahead = self.heads[index]
+        if !self.barriers.is_empty()
+            && let Some(barrier) = self.barriers.get(&(resources.clone(), index))
+            && barrier.stops(least_limit(job, index, &self.priorities), self.as_of)
+        {
+            return Some(Wait::Reserved(barrier));
+        }
+        let reservation = resources.reservations.first().filter(|_| size.is_reserved);
+        let ahead = reservation
+            .map_or(self.heads[index], |name| self.reserved_heads.get(name).copied())
             .filter(|head| head.job != job.job && *head < self.priorities.rank(job, size, index));
         Some(ahead.map_or(Wait::Resources, |head| Wait::Priority { first: head.job }))
     }

@@ -41,6 +41,7 @@ pub struct Standing {
 /// A job's place in the queue of one partition. The smallest goes first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
+    is_reserved: Reverse<bool>,
     tier: Reverse<u32>,
     priority: Reverse<u32>,
     submitted: Timestamp,
@@ -105,6 +106,7 @@ impl Priorities {
 
     pub fn rank(&self, job: &Standing, size: &Size, partition: PartitionIndex) -> Rank {
         Rank {
+            is_reserved: Reverse(size.is_reserved),
             tier: Reverse(self.partitions[partition].tier),
             priority: Reverse(self.priority(job, size, partition)),
             submitted: job.submitted,

@@ -10,6 +10,7 @@ use sluice_model::job::HetPart;
 use sluice_model::resources::Resources;
 use sluice_model::time::TimeLimit;
 
+use crate::calendar::Barrier;
 use crate::cluster::{Cluster, PartitionIndex};
 use crate::demand::{Demand, Size};
 use crate::obstacle::Obstacle;
@@ -75,6 +76,8 @@ pub struct Queue {
     pub heads: BTreeSet<(Rank, ClassId)>,
     /// The shapes that cannot run as things stand.
     pub obstacles: Arc<HashMap<ShapeKey, Obstacle>>,
+    /// Those that cannot run beside some reservation.
+    pub barriers: Arc<HashMap<ShapeKey, Barrier>>,
 }
 
 pub fn least_limit(job: &Standing, partition: PartitionIndex, priorities: &Priorities) -> TimeLimit {
@@ -90,6 +93,9 @@ impl Queue {
         let (size, demand) = Demand::resolve(&key.0, key.1, cluster, policy);
         if let Err(obstacle) = &demand {
             Arc::make_mut(&mut self.obstacles).insert(key.clone(), obstacle.clone());
+        }
+        if let Ok(Demand { barrier: Some(barrier), .. }) = &demand {
+            Arc::make_mut(&mut self.barriers).insert(key.clone(), barrier.clone());
         }
         let (resources, partition) = key.clone();
         self.next_id += 1;
@@ -116,6 +122,7 @@ impl Queue {
         self.ids.retain(|_, id| self.classes.contains_key(id));
         self.shapes.retain(|_, shape| Arc::strong_count(shape) > 1);
         Arc::make_mut(&mut self.obstacles).retain(|key, _| self.shapes.contains_key(key));
+        Arc::make_mut(&mut self.barriers).retain(|key, _| self.shapes.contains_key(key));
     }
 
     /// Resolves every shape again, after the nodes changed. Sizes stay, since ranks rest on them.
@@ -132,6 +139,10 @@ impl Queue {
         }
         self.classes.values_mut().for_each(|class| class.shape = renewed[&class.shape_id].clone());
         self.obstacles = obstacles.into();
+        let barrier = |(key, shape): (&ShapeKey, &Arc<Shape>)| {
+            Some((key.clone(), shape.demand.as_ref().ok()?.barrier.clone()?))
+        };
+        self.barriers = Arc::new(self.shapes.iter().filter_map(barrier).collect());
     }
 
     /// Returns the job's rank in each class.

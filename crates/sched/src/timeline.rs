@@ -7,6 +7,7 @@ use std::ops::Range;
 use sluice_model::ids::Uid;
 use sluice_model::time::{TimeLimit, Timestamp};
 
+use crate::calendar::Permit;
 use crate::cluster::{Cluster, NodeSet};
 use crate::demand::{Demand, Pool};
 use crate::node::{Availability, Node, NodeIndex};
@@ -112,7 +113,7 @@ impl Timeline {
     ) -> Option<(Timestamp, Vec<Part>)> {
         let in_pool = |pool: &Pool| {
             let usable = cluster.nodes_where(&pool.nodes, |node| node.availability != Availability::Closed);
-            let (openings, times) = self.openings(job, &usable, cluster, now, from, work);
+            let (openings, times) = self.openings(job, (&usable, pool.permit), cluster, now, from, work);
             self.sweep(job, pool, cluster, openings, times, work)
         };
         job.demand.pools.iter().filter_map(in_pool).min_by_key(|found| found.0)
@@ -122,7 +123,7 @@ impl Timeline {
     fn openings(
         &mut self,
         job: &Job<'_>,
-        nodes: &NodeSet,
+        (nodes, permit): (&NodeSet, Permit),
         cluster: &Cluster,
         now: Timestamp,
         from: Timestamp,
@@ -130,7 +131,7 @@ impl Timeline {
     ) -> (Vec<Opening>, Vec<Timestamp>) {
         let counts = &job.demand.counts;
         let length = span(now, job.limit).end.since(now);
-        let (mut openings, mut times) = (Vec::new(), Vec::new());
+        let (mut openings, mut times) = (Vec::new(), Vec::from_iter(cluster.calendar.changes_after(from)));
         for index in nodes.ones() {
             let node = &cluster.nodes[index];
             let profile = self.profiles.entry(index).or_insert_with(|| Profile::of(node, now));
@@ -145,13 +146,15 @@ impl Timeline {
                 let run = &steps[at + skipped..];
                 let run = &run[..run.iter().position(|step| !has_room(step)).unwrap_or(run.len())];
                 at += skipped + run.len();
-                let first_start = run[0].from.max(from);
-                let last_start = steps.get(at).map_or(Timestamp::NEVER, |step| step.from - length);
-                if first_start <= last_start {
+                let starts = (
+                    run[0].from.max(from),
+                    steps.get(at).map_or(Timestamp::NEVER, |step| step.from - length),
+                );
+                for (first_start, last_start) in cluster.calendar.starts_within(permit, index, starts, length)
+                {
                     openings.push(Opening { node: index, first_start, last_start });
-                    times.extend(
-                        run.iter().map(|step| step.from.max(from)).take_while(|time| *time <= last_start),
-                    );
+                    let freed = run.iter().map(|step| step.from.max(first_start));
+                    times.extend(freed.take_while(|time| *time <= last_start));
                 }
             }
         }
@@ -191,7 +194,14 @@ impl Timeline {
             let span = span(time, job.limit);
             let offer = |index: NodeIndex| {
                 let node = &cluster.nodes[index];
-                Some(self.offer_later(index, node, &span, job.demand.counts.is_exact_on(node)))
+                let free = |exact| Some(self.offer_later(index, node, &span, exact));
+                cluster.calendar.offer(
+                    pool.permit,
+                    (index, node),
+                    &span,
+                    job.demand.counts.is_exact_on(node),
+                    free,
+                )
             };
             Some((time, place(job.demand, pool, cluster, &order, job.demand.counts.min_nodes, offer)?))
         })

@@ -58,13 +58,14 @@ impl Snapshot {
         let badness = |wait: &Wait<'_>| match wait {
             Wait::Resources => 0,
             Wait::Priority { .. } => 1,
-            Wait::Obstacle(_) => 2,
+            Wait::Obstacle(_) | Wait::Reserved(_) => 2,
         };
         match self.state.open_partitions(job).filter_map(wait).min_by_key(badness) {
             Some(Wait::Obstacle(obstacle @ Obstacle::RequiredNodesClosed { nodes })) => {
                 (obstacle.reason(), format!(", UnavailableNodes:{nodes}"))
             }
             Some(Wait::Obstacle(obstacle)) => (obstacle.reason(), String::new()),
+            Some(Wait::Reserved(barrier)) => (Reason::ReqNodeNotAvail, barrier.reason_suffix().into()),
             Some(Wait::Priority { .. }) => (Reason::Priority, String::new()),
             Some(Wait::Resources) | None => (Reason::Resources, String::new()),
         }

@@ -17,6 +17,7 @@ use sluice_model::tres::Tres;
 pub use self::counts::Counts;
 pub use self::share::{Room, Taken};
 pub use self::wants::{GpuWant, SharedWant, Want};
+use crate::calendar::{Barrier, Permit};
 use crate::cluster::{Cluster, NodeSet, PartitionIndex};
 use crate::node::{Availability, Node, NodeIndex};
 use crate::obstacle::{GpuShortage, Obstacle, Unfit};
@@ -32,15 +33,18 @@ pub struct Size {
     pub memory: Option<Memory>,
     pub whole_nodes: bool,
     pub exclusive_user: bool,
+    /// It asks for a reservation, and so goes before those that do not.
+    pub is_reserved: bool,
     pub tres: Tres,
 }
 
 /// Nodes that a job may be placed among.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Pool {
     pub nodes: NodeSet,
     /// At least so many of its nodes come from each of these.
     pub quotas: Vec<(NodeSet, u32)>,
+    pub permit: Permit,
 }
 
 #[derive(Debug)]
@@ -51,6 +55,7 @@ pub struct Demand {
     pub fixed_tasks: BTreeMap<NodeIndex, u32>,
     /// In order of preference. All of a job's nodes come from one.
     pub pools: Vec<Pool>,
+    pub barrier: Option<Barrier>,
 }
 
 impl Demand {
@@ -69,11 +74,20 @@ impl Demand {
                 return (size, Err(Obstacle::Invalid(rejection)));
             }
         };
-        let mut demand =
-            Self { counts, required: Vec::new(), fixed_tasks: BTreeMap::new(), pools: Vec::new() };
+        let mut demand = Self {
+            counts,
+            required: Vec::new(),
+            fixed_tasks: BTreeMap::new(),
+            pools: Vec::new(),
+            barrier: None,
+        };
         let fewest_nodes = demand.find_nodes(resources, partition, cluster);
-        let size =
-            demand.size(*fewest_nodes.as_ref().unwrap_or(&demand.counts.min_nodes), partition, cluster);
+        let size = demand.size(
+            resources,
+            *fewest_nodes.as_ref().unwrap_or(&demand.counts.min_nodes),
+            partition,
+            cluster,
+        );
         let checked = match fewest_nodes {
             Err(unfit @ Obstacle::NeverFits { .. }) => {
                 Err(demand.limit_passed(&size, partition, cluster).unwrap_or(unfit))
@@ -81,7 +95,8 @@ impl Demand {
             Err(obstacle) => Err(obstacle),
             Ok(_) => demand.check_open(cluster),
         };
-        (size, checked.map(|()| demand))
+        let barrier = |demand: &Self| cluster.calendar.barrier(demand, partition, cluster);
+        (size, checked.map(|()| Self { barrier: barrier(&demand), ..demand }))
     }
 
     /// Fills in the pools, and returns how many empty nodes the job would take.
@@ -122,6 +137,12 @@ impl Demand {
         }
         let featured = self.add_pools(resources.constraint.as_deref(), &suitable, cluster);
         unfit.insert(Unfit::Features, suitable.count_ones(..) as u32 - featured);
+        self.pools = cluster.calendar.narrow(std::mem::take(&mut self.pools), resources);
+        if !resources.reservations.is_empty() {
+            let mut usable = cluster.no_nodes();
+            self.pools.iter().for_each(|pool| usable.union_with(&pool.nodes));
+            unfit.insert(Unfit::Unreserved, featured.saturating_sub(usable.count_ones(..) as u32));
+        }
         unfit.retain(|_, count| *count > 0);
         self.fewest_empty_nodes(cluster, |_| true).ok_or_else(|| Obstacle::NeverFits {
             nodes: members,
@@ -177,7 +198,7 @@ impl Demand {
     /// Returns how many nodes pass the constraint.
     fn add_pools(&mut self, constraint: Option<&Constraint>, suitable: &NodeSet, cluster: &Cluster) -> u32 {
         let Some(constraint) = constraint else {
-            self.pools.push(Pool { nodes: suitable.clone(), quotas: Vec::new() });
+            self.pools.push(Pool { nodes: suitable.clone(), quotas: Vec::new(), permit: Permit::default() });
             return suitable.count_ones(..) as u32;
         };
         let passing = |among: &NodeSet, test: &sluice_model::constraint::Test| {
@@ -187,6 +208,7 @@ impl Demand {
         let pool = |nodes: NodeSet| Pool {
             quotas: constraint.counts.iter().map(|(test, count)| (passing(&nodes, test), *count)).collect(),
             nodes,
+            permit: Permit::default(),
         };
         match constraint.alternatives.as_slice() {
             [] => self.pools.push(pool(featured.clone())),
@@ -198,7 +220,10 @@ impl Demand {
     fn fewest_empty_nodes(&self, cluster: &Cluster, usable: impl Fn(&Node) -> bool) -> Option<u32> {
         let in_pool = |pool: &Pool| {
             let order: Vec<_> = pool.nodes.ones().filter(|index| usable(&cluster.nodes[*index])).collect();
-            let offer = |index: NodeIndex| Some(self.all_of(&cluster.nodes[index]));
+            let offer = |index: NodeIndex| {
+                let node = &cluster.nodes[index];
+                Some(cluster.calendar.most_of(pool.permit, (index, node), self.counts.is_exact_on(node)))
+            };
             place(self, pool, cluster, &order, self.counts.min_nodes, offer).map(|parts| parts.len() as u32)
         };
         self.pools.iter().filter_map(in_pool).min()
@@ -231,7 +256,7 @@ impl Demand {
         })
     }
 
-    fn size(&self, nodes: u32, partition: PartitionIndex, cluster: &Cluster) -> Size {
+    fn size(&self, resources: &Resources, nodes: u32, partition: PartitionIndex, cluster: &Cluster) -> Size {
         let counts = &self.counts;
         let nodes = u64::from(nodes.min(counts.max_nodes).max(counts.asked_nodes));
         let mut tres = Tres { nodes, ..Tres::default() };
@@ -265,6 +290,7 @@ impl Demand {
             memory: counts.memory,
             whole_nodes: counts.whole_nodes,
             exclusive_user: counts.exclusive_user,
+            is_reserved: !resources.reservations.is_empty() && !resources.reservation_is_optional,
             tres,
         }
     }

@@ -5,6 +5,7 @@ use sluice_model::time::TimeLimit;
 
 use super::{Decision, Pass, World};
 use crate::queue::ClassId;
+use crate::timeline::span;
 
 pub(super) fn is_overdue(job: JobId, world: World<'_>) -> bool {
     world.policy.learns_run_times && {
@@ -46,6 +47,9 @@ impl Pass {
             return None;
         }
         let parts = self.place_now(class, Some(standing.user), run, world)?;
-        Some(Decision { job, class, parts, limit })
+        // A reservation, unlike a plan, is kept clear for the whole limit.
+        let demand = world.queue.classes[&class].demand.as_ref().ok()?;
+        let is_clear = world.cluster.calendar.admits(demand, &parts, &span(world.now, limit));
+        is_clear.then_some(Decision { job, class, parts, limit })
     }
 }

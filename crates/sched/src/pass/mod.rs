@@ -17,7 +17,7 @@ use sluice_model::time::{TimeLimit, Timestamp};
 
 pub use self::together::never_fit;
 use crate::cluster::{Cluster, NodeSet};
-use crate::demand::Demand;
+use crate::demand::{Demand, Pool};
 use crate::node::NodeIndex;
 use crate::offer::Offer;
 use crate::outlook::PlannedStart;
@@ -210,6 +210,9 @@ impl Pass {
         let least = Some(least_limit(standing, partition, world.priorities)).filter(|least| *least < full)?;
         let parts = self.place_now(class, Some(standing.user), least, world)?;
         let gap_end = parts.iter().map(|part| self.timeline.free_until(part, world.now)).min()?;
+        let demand = world.queue.classes[&class].demand.as_ref().ok()?;
+        let gap_end =
+            gap_end.min(world.cluster.calendar.clear_until(demand, &parts, &span(world.now, least)));
         let gap = TimeLimit(u32::try_from(gap_end.since(world.now).as_secs() / 60).unwrap_or(u32::MAX));
         Some(Decision { job, class, parts, limit: gap.clamp(least, full) })
     }
@@ -228,12 +231,12 @@ impl Pass {
         let demand = class.demand.as_ref().ok().filter(|_| !self.is_refused(class.shape_id, limit))?;
         let (cluster, counts) = (world.cluster, &demand.counts);
         let user = user.filter(|_| counts.exclusive_user || !cluster.kept_for_a_user.is_clear());
-        let offer = |index| self.offer_now(index, demand, user, limit, false, world);
         let mut looked_at = 0;
         let mut pools = demand.pools.iter().filter(|_| world.gpu_jobs_may_start || !counts.wants_gpus());
         let parts = pools.find_map(|pool| {
             let order = self.free_nodes(demand, &pool.nodes, cluster);
             looked_at += order.len();
+            let offer = |index| self.offer_now(index, (demand, pool), user, limit, false, world);
             place(demand, pool, cluster, &order, counts.wanted_nodes, offer)
         });
         self.work += looked_at;
@@ -247,7 +250,7 @@ impl Pass {
     fn offer_now(
         &self,
         index: NodeIndex,
-        demand: &Demand,
+        (demand, pool): (&Demand, &Pool),
         user: Option<Uid>,
         limit: TimeLimit,
         exact: bool,
@@ -257,8 +260,9 @@ impl Pass {
         let exclusive_user = demand.counts.exclusive_user;
         let barred = user.is_some_and(|user| node.barred_until(user, exclusive_user).is_some())
             || (exclusive_user && self.timeline.first_planned(index) < span.end);
-        (!barred)
-            .then(|| self.timeline.offer_now(index, node, &span, exact || demand.counts.is_exact_on(node)))
+        let free = |exact| (!barred).then(|| self.timeline.offer_now(index, node, &span, exact));
+        let exact = exact || demand.counts.is_exact_on(node);
+        world.cluster.calendar.offer(pool.permit, (index, node), &span, exact, free)
     }
 
     /// The nodes with something free, best first.

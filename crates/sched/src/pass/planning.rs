@@ -6,11 +6,12 @@ use sluice_model::time::{TimeLimit, Timestamp};
 
 use super::{Pass, Plan, World, expecting, together};
 use crate::cluster::Cluster;
+use crate::demand::Demand;
 use crate::node::Availability;
 use crate::outlook::PlannedStart;
 use crate::placement::Part;
 use crate::priority::Rank;
-use crate::queue::ClassId;
+use crate::queue::{ClassId, least_limit};
 use crate::timeline::{Job, span};
 
 impl Pass {
@@ -21,9 +22,19 @@ impl Pass {
         self.note_patience(rank.job, world);
         match &class.demand {
             _ if het.is_some_and(|het| !together::has_turn(het, rank, world)) => {}
+            // It waits for a reservation to pass, and not for the jobs behind it.
+            Ok(Demand { barrier: Some(barrier), .. })
+                if !world.policy.backfill
+                    && barrier.stops(
+                        least_limit(&world.queue.jobs[&rank.job].standing, class.partition, world.priorities),
+                        world.now,
+                    ) => {}
             Ok(demand) if !world.policy.backfill => {
                 self.fenced.grow(world.cluster.nodes.len());
                 match demand.required.as_slice() {
+                    [] if class.size.is_reserved => {
+                        demand.pools.iter().for_each(|pool| self.fenced.union_with(&pool.nodes))
+                    }
                     [] => self.fenced.union_with(&world.cluster.members[class.partition]),
                     required => self.fenced.extend(required.iter().copied()),
                 }
@@ -96,6 +107,7 @@ impl Pass {
     fn is_free(&self, parts: &[Part], start: Timestamp, job: &Job<'_>, world: World<'_>) -> bool {
         let span = span(start, job.limit);
         !job.demand.counts.exclusive_user
+            && world.cluster.calendar.admits(job.demand, parts, &span)
             && parts.iter().all(|part| {
                 let node = &world.cluster.nodes[part.node];
                 let free = match start == world.now {

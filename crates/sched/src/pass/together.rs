@@ -72,7 +72,9 @@ pub fn never_fit(entries: &[Entry], world: World<'_>) -> bool {
     let components: Option<Vec<_>> =
         entries.iter().map(|entry| Component::new(&entry.standing, &entry.classes, world)).collect();
     let nodes = |_: &Demand, pool: &Pool| pool.nodes.ones().collect();
-    let offer = |_: &Job<'_>, node: NodeIndex, _| Some(Offer::all_of(&world.cluster.nodes[node], true));
+    let offer = |_: &Job<'_>, pool: &Pool, index: NodeIndex, _| {
+        Some(world.cluster.calendar.most_of(pool.permit, (index, &world.cluster.nodes[index]), true))
+    };
     components
         .is_some_and(|all| Room { world, nodes: &nodes, offer: &offer }.place_all(&all, &mut 0).is_none())
 }
@@ -82,7 +84,7 @@ struct Room<'a> {
     world: World<'a>,
     nodes: &'a dyn Fn(&Demand, &Pool) -> Vec<NodeIndex>,
     /// Exact if the flag is set.
-    offer: &'a dyn Fn(&Job<'_>, NodeIndex, bool) -> Option<Offer>,
+    offer: &'a dyn Fn(&Job<'_>, &Pool, NodeIndex, bool) -> Option<Offer>,
 }
 
 impl Room<'_> {
@@ -113,19 +115,20 @@ impl Room<'_> {
         let (mut decisions, mut taken) = (Vec::new(), HashMap::<NodeIndex, Vec<Part>>::new());
         for (position, component) in order.iter().enumerate() {
             let decision = component.ways.iter().find_map(|(class, job)| {
-                let offer = |node| match taken.get(&node) {
-                    None => (self.offer)(job, node, may_share),
+                let offer = |pool: &Pool, node| match taken.get(&node) {
+                    None => (self.offer)(job, pool, node, may_share),
                     Some(_) if !may_share => None,
                     Some(parts) => {
                         let shares = parts.iter().filter_map(|part| part.share.as_deref());
                         let beside =
                             |free: Offer, share| free.without(&self.world.cluster.nodes[node], share);
-                        Some(shares.fold((self.offer)(job, node, true)?, beside))
+                        Some(shares.fold((self.offer)(job, pool, node, true)?, beside))
                     }
                 };
                 let parts = job.demand.pools.iter().find_map(|pool| {
                     let nodes = (self.nodes)(job.demand, pool);
                     *work += nodes.len() + 1;
+                    let offer = |node| offer(pool, node);
                     place(job.demand, pool, self.world.cluster, &nodes, job.demand.counts.wanted_nodes, offer)
                 })?;
                 Some(Decision { job: component.id, class: *class, parts, limit: job.limit })
@@ -146,8 +149,8 @@ impl Pass {
                 true => self.free_nodes(demand, &pool.nodes, world.cluster),
                 false => Vec::new(),
             };
-        let offer = |job: &Job<'_>, node, exact| {
-            self.offer_now(node, job.demand, Some(job.user), job.limit, exact, world)
+        let offer = |job: &Job<'_>, pool: &Pool, node, exact| {
+            self.offer_now(node, (job.demand, pool), Some(job.user), job.limit, exact, world)
         };
         let mut work = 0;
         let decisions =
@@ -180,7 +183,9 @@ impl Pass {
             from =
                 component.ways.iter().filter_map(|(_, job)| Some(self.predict(job, from, world)?.0)).min()?;
         }
-        let times = self.timeline.changes_from(from);
+        let mut times = self.timeline.changes_from(from);
+        times.extend(world.cluster.calendar.changes_after(from));
+        times.sort_unstable();
         let sparser = |at: &usize| Some(if *at < CLOSE_TRIES { at + 1 } else { at * 2 });
         let tries = std::iter::successors(Some(0), sparser).map_while(|at| times.get(at)).chain(times.last());
         let nodes = |_: &Demand, pool: &Pool| {
@@ -191,13 +196,13 @@ impl Pass {
             nodes
         };
         tries.copied().find_map(|start| {
-            let offer = |job: &Job<'_>, index: NodeIndex, exact: bool| {
+            let offer = |job: &Job<'_>, pool: &Pool, index: NodeIndex, exact: bool| {
                 let (node, counts) = (&world.cluster.nodes[index], &job.demand.counts);
                 let barred = node.barred_until(job.user, counts.exclusive_user);
                 let exact = exact || counts.is_exact_on(node);
-                barred
-                    .is_none_or(|until| until <= start)
-                    .then(|| self.timeline.offer_later(index, node, &span(start, job.limit), exact))
+                let (span, is_open) = (span(start, job.limit), barred.is_none_or(|until| until <= start));
+                let free = |exact| is_open.then(|| self.timeline.offer_later(index, node, &span, exact));
+                world.cluster.calendar.offer(pool.permit, (index, node), &span, exact, free)
             };
             Some((start, Room { world, nodes: &nodes, offer: &offer }.place_all(components, &mut self.work)?))
         })

@@ -18,6 +18,7 @@ macro_rules! world {
 
 mod questions;
 mod rehearsal;
+mod reservations;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -28,6 +29,7 @@ use sluice_model::allocation::Allocation;
 use sluice_model::ids::{AttemptId, JobId};
 use sluice_model::job::HetPart;
 use sluice_model::partition::Partition;
+use sluice_model::reservation::Reservation;
 use sluice_model::resources::Resources;
 use sluice_model::time::{TimeLimit, Timestamp};
 
@@ -42,6 +44,7 @@ use crate::policy::Policy;
 use crate::priority::{Priorities, Standing};
 use crate::queue::{ClassId, Entry, Queue, Shape};
 use crate::running::{Running, RunningJobs};
+use crate::timeline::span;
 
 /// The work done before the caller gets a turn: a few milliseconds.
 const SLICE: usize = 100_000;
@@ -57,6 +60,7 @@ pub struct Start {
     pub allocation: Allocation,
     pub limit: TimeLimit,
     pub priority: u32,
+    pub reservation: Option<Arc<Reservation>>,
 }
 
 pub struct Scheduler {
@@ -78,6 +82,8 @@ pub struct Scheduler {
     planned: Arc<HashMap<JobId, PlannedStart>>,
     planned_is_current: bool,
     next_planning: Timestamp,
+    /// The last time that it was told.
+    as_of: Timestamp,
     demands_are_stale: bool,
     totals_are_stale: bool,
     gpu_jobs_may_start: bool,
@@ -101,6 +107,7 @@ impl Scheduler {
             planned: Arc::default(),
             planned_is_current: true,
             next_planning: now,
+            as_of: now,
             demands_are_stale: false,
             totals_are_stale: false,
             gpu_jobs_may_start: true,
@@ -243,6 +250,7 @@ impl Scheduler {
 
     /// Brings what is derived up to date, and lends the pass with what it reads.
     fn current_pass(&mut self, now: Timestamp) -> (&mut Pass, World<'_>) {
+        self.as_of = now;
         self.refresh_classes();
         if std::mem::take(&mut self.totals_are_stale)
             || self.priorities.next_calculation().is_some_and(|due| due <= now)
@@ -343,7 +351,11 @@ fn describe(
 ) -> Start {
     let class = &world.queue.classes[&class];
     let shares = parts.iter().map(|part| part.pick(&world.cluster.nodes[part.node]));
+    let calendar = &world.cluster.calendar;
+    let demand = class.demand.as_ref().ok().filter(|_| !class.resources.reservations.is_empty());
+    let pool = demand.and_then(|demand| calendar.pool_of(demand, parts, &span(at, limit)));
     Start {
+        reservation: pool.and_then(|pool| calendar.reservation(pool.permit)).cloned(),
         job: job.job,
         at,
         partition: world.cluster.partitions[class.partition].name.clone(),

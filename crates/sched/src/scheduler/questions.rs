@@ -1,5 +1,6 @@
 //! What the scheduler can be asked without starting anything.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use sluice_model::resources::Resources;
@@ -12,7 +13,7 @@ use crate::obstacle::Obstacle;
 use crate::outlook::Outlook;
 use crate::pass::{World, never_fit};
 use crate::priority::Standing;
-use crate::queue::Entry;
+use crate::queue::{Entry, least_limit};
 use crate::timeline::Job;
 
 /// What a request comes to in one partition.
@@ -83,16 +84,28 @@ impl Scheduler {
 
     pub fn outlook(&self) -> Outlook {
         let mut heads = vec![None; self.cluster.partitions.len()];
+        let mut reserved_heads = HashMap::new();
         for (rank, id) in &self.queue.heads {
             let class = &self.queue.classes[id];
-            if class.demand.as_ref().is_ok_and(|demand| demand.required.is_empty()) {
-                heads[class.partition].get_or_insert(*rank);
+            let limit =
+                || least_limit(&self.queue.jobs[&rank.job].standing, class.partition, &self.priorities);
+            let is_ahead = class.demand.as_ref().is_ok_and(|demand| {
+                demand.required.is_empty()
+                    && demand.barrier.as_ref().is_none_or(|barrier| !barrier.stops(limit(), self.as_of))
+            });
+            match class.resources.reservations.first().filter(|_| class.size.is_reserved) {
+                _ if !is_ahead => {}
+                Some(name) => _ = reserved_heads.entry(name.clone()).or_insert(*rank),
+                None => _ = heads[class.partition].get_or_insert(*rank),
             }
         }
         Outlook {
             priorities: self.priorities.clone(),
             obstacles: self.queue.obstacles.clone(),
             heads,
+            reserved_heads,
+            barriers: self.queue.barriers.clone(),
+            as_of: self.as_of,
             planned: self.planned.clone(),
         }
     }
