@@ -22,6 +22,7 @@ mod partitions;
 mod policy;
 mod privacy;
 mod problems;
+mod reservations;
 mod settings;
 mod shown;
 mod sluice_toml;
@@ -35,6 +36,7 @@ pub use binding::DefaultBinding;
 pub use gres::{AutoDetect, GpuEnvironment, GpuLine, GresLine, Links, ResourceLine};
 pub use load::Loaded;
 pub use problems::{Place, Problem, Problems, Severity};
+pub use reservations::ReservationSettings;
 pub use settings::*;
 pub use text_file::decode as decode_text;
 

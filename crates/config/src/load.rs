@@ -169,6 +169,7 @@ fn build(files: Files, source: &Source, report: &Report) -> Result<Loaded, Probl
         fingerprint,
         cluster_name: global.value("ClusterName", values::name).to_lowercase(),
         slurm_user: daemons.slurm_user(),
+        reservations: crate::reservations::read(&global),
         private: global.value("PrivateData", crate::privacy::kinds),
         keys: daemons.keys(),
         steps: crate::steps::read(&global, agent.kill_wait, controller.node_timeout),

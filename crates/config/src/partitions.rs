@@ -77,6 +77,7 @@ fn apply(partition: &mut Partition, fields: &Fields, names: &NodeNames) {
     fields.set("Default", &mut partition.is_default, yes_or_no);
     fields.set("State", &mut partition.state, parsed);
     fields.set("Hidden", &mut partition.hidden, yes_or_no);
+    fields.set("ReqResv", &mut partition.requires_reservation, yes_or_no);
     fields.set("RootOnly", &mut partition.root_only, yes_or_no);
     fields.set("DisableRootJobs", &mut partition.disable_root_jobs, |text| yes_or_no(text).map(Some));
     fields.set("AllowGroups", &mut partition.allow_groups, |text| unless_all(text, groups));

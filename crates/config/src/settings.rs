@@ -53,6 +53,7 @@ pub struct Config {
     pub steps: StepSettings,
     pub scheduling: SchedulingSettings,
     pub priority: PrioritySettings,
+    pub reservations: crate::ReservationSettings,
     /// In name order.
     pub nodes: Vec<NodeSpec>,
     pub node_sets: Vec<NodeSet>,

@@ -11,6 +11,7 @@ use nix::unistd::{self, Group, User};
 use sluice_model::ids::{Gid, Uid};
 use sluice_model::job::Owner;
 use sluice_model::partition::Partition;
+use sluice_model::reservation::GroupMembers;
 
 const FRESH_FOR: Duration = Duration::from_secs(60);
 const MOST_CACHED: usize = 100_000;
@@ -48,6 +49,8 @@ pub struct Directory {
     owners: Cache<(Uid, Option<Gid>), Option<Arc<Owner>>>,
     memberships: Cache<Arc<Owner>, Arc<[u32]>>,
     group_ids: Cache<String, Option<u32>>,
+    user_names: Cache<String, Option<String>>,
+    group_members: Cache<String, Option<GroupMembers>>,
 }
 
 impl Directory {
@@ -75,7 +78,18 @@ impl Directory {
         closed
     }
 
+    /// The name of a user who is given by name or by id.
+    pub async fn user_name(&self, user: &str) -> Option<String> {
+        self.user_names.get(user.into(), look_up_user_name).await
+    }
+
+    pub async fn group_members(&self, group: &str) -> Option<GroupMembers> {
+        self.group_members.get(group.into(), look_up_members).await
+    }
+
     pub fn forget(&self) {
+        self.user_names.entries().clear();
+        self.group_members.entries().clear();
         self.owners.entries().clear();
         self.memberships.entries().clear();
         self.group_ids.entries().clear();
@@ -100,4 +114,14 @@ fn look_up_memberships(owner: Arc<Owner>) -> Arc<[u32]> {
 
 fn look_up_group(name: String) -> Option<u32> {
     Group::from_name(&name).ok().flatten().map(|group| group.gid.as_raw()).or_else(|| name.parse().ok())
+}
+
+fn look_up_user_name(user: String) -> Option<String> {
+    let by_id = || User::from_uid(user.parse::<u32>().ok()?.into()).ok()?;
+    User::from_name(&user).ok().flatten().or_else(by_id).map(|user| user.name)
+}
+
+fn look_up_members(name: String) -> Option<GroupMembers> {
+    let group = Group::from_gid(look_up_group(name.clone())?.into()).ok()??;
+    Some(GroupMembers { name, gid: Gid(group.gid.as_raw()), users: group.mem })
 }

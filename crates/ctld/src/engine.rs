@@ -68,7 +68,7 @@ impl Engine {
         let records = storage.load().await?;
         tracing::info!("{} jobs in {}", records.jobs.len(), storage.location());
         let outbox = OutboxMarks { written: records.header.ledger_sequence, deleted: 0 };
-        let machine = Machine::new(config, records, now());
+        let machine = Machine::new(config, records, now()).in_zone(jiff::tz::TimeZone::system());
         let (sender, messages) = mpsc::channel(QUEUE);
         let (snapshots, roster) = (watch::Sender::new(Arc::new(machine.snapshot())), watch::Sender::new(()));
         let ledger_written = watch::Sender::new(outbox.written);
@@ -222,7 +222,7 @@ impl Engine {
         };
         anyhow::ensure!(records.header.epoch == epoch, Superseded);
         self.outbox.written = records.header.ledger_sequence;
-        self.machine = Machine::new(config, records, now());
+        self.machine = Machine::new(config, records, now()).in_zone(jiff::tz::TimeZone::system());
         Ok(())
     }
 
@@ -264,6 +264,9 @@ impl Engine {
                 Effect::Finished(job) => finished.push(job),
                 Effect::Tell(listener, news) => self.tell(listener, news),
                 Effect::Mail(mail) => self.programs.mail(&snapshot.state.config, mail),
+                Effect::ReservationHook(kind, name) => {
+                    self.programs.run_reservation_hook(&snapshot.state.config, kind, name)
+                }
                 Effect::Hook(hook) => self.programs.run_hook(&snapshot.state.config, hook),
             }
         }

@@ -1,4 +1,4 @@
-//! Runs the administrator's programs: `MailProg`, `PrologSlurmctld` and `EpilogSlurmctld`.
+//! Runs the administrator's programs: `MailProg`, and the controller's prologs and epilogs.
 
 use std::path::Path;
 use std::process::Stdio;
@@ -53,6 +53,22 @@ impl Programs {
                 run(&program, &["-s", &mail.subject, &mail.to], &mail.environment, Some(MAIL_TIMEOUT)).await
             {
                 tracing::error!("cannot mail {:?}: {error:#}", mail.subject);
+            }
+        });
+    }
+
+    /// Nothing waits for it, and its failure is only logged.
+    pub fn run_reservation_hook(&self, config: &Config, kind: HookKind, name: String) {
+        let (program, timeout) = match kind {
+            HookKind::Prolog => (config.reservations.prolog.clone(), config.agent.prolog_timeout),
+            HookKind::Epilog => (config.reservations.epilog.clone(), config.agent.epilog_timeout),
+        };
+        let Some(program) = program else { return };
+        let (environment, hooks) = ([("SLURM_CONF", config.file.display().to_string())], self.hooks.clone());
+        tokio::spawn(async move {
+            let _turn = hooks.acquire().await;
+            if let Err(error) = run(&program, &[&name], &environment, timeout).await {
+                tracing::error!("reservation {name}: {error:#}");
             }
         });
     }

@@ -19,6 +19,7 @@ const SCHEMA: Schema = Schema {
     migrations: &[
         include_str!("../../../migrations/ctld/0001_records.sql"),
         include_str!("../../../migrations/ctld/0002_steps.sql"),
+        include_str!("../../../migrations/ctld/0003_reservations.sql"),
     ],
 };
 
@@ -32,6 +33,7 @@ const STEPS: Table = table("ctld_steps", &["id"]);
 const LATEST_STEPS: Table = table("ctld_latest_steps", &["id"]);
 const ARRAYS: Table = table("ctld_arrays", &["id"]);
 const NODES: Table = table("ctld_nodes", &["name"]);
+const RESERVATIONS: Table = table("ctld_reservations", &["name"]);
 const BLOBS: Table = table("ctld_blobs", &["hash"]);
 const RECEIPTS: Table = table("ctld_receipts", &["id"]);
 const OUTBOX: Table = table("ctld_outbox", &["id"]);
@@ -118,6 +120,7 @@ impl Storage {
             steps: read_all::<_, pb::LiveStep>(transaction, &STEPS).await?,
             arrays: read_all::<_, pb::ArrayRecord>(transaction, &ARRAYS).await?,
             nodes: read_all::<_, pb::NodeRecord>(transaction, &NODES).await?,
+            reservations: read_all::<_, pb::Reservation>(transaction, &RESERVATIONS).await?,
             receipts: read_all::<_, pb::Receipt>(transaction, &RECEIPTS).await?,
         };
         Ok(records
@@ -159,6 +162,14 @@ impl Storage {
             (name.as_str().into(), state.node_named(name).map(|node| encode::<pb::NodeRecord>(&*node.record)))
         };
         write_named(&mut transaction, &NODES, changes.nodes.iter().map(node).collect()).await?;
+        let reservation = |name: &String| {
+            (
+                name.as_str().into(),
+                state.reservations.get(name).map(|known| encode::<pb::Reservation>(&**known)),
+            )
+        };
+        write_named(&mut transaction, &RESERVATIONS, changes.reservations.iter().map(reservation).collect())
+            .await?;
         let blobs = changes
             .blobs
             .iter()

@@ -97,7 +97,7 @@ pub const PARTITION: &[Key] = &[
     honoured("PriorityJobFactor"),
     honoured("PriorityTier"),
     unsupported("QOS", ACCOUNTS).off(&["N/A"]),
-    unsupported("ReqResv", RESERVATIONS),
+    honoured("ReqResv"),
     unsupported("ResumeTimeout", POWER),
     honoured("RootOnly"),
     unsupported("SelectTypeParameters", "the cluster's SelectTypeParameters applies"),

@@ -27,7 +27,6 @@ pub const PLANNING: &str = "the first bf_max_job_test waiting jobs all get a pla
 pub const POWER: &str = "nodes are never powered up or down";
 pub const PREEMPTION: &str = "jobs are never preempted or time-sliced";
 pub const REBOOT: &str = "nodes are never rebooted";
-pub const RESERVATIONS: &str = "there are no reservations";
 pub const SITE_CODE: &str = "site plugins and Lua scripts are not run";
 pub const STANDBY: &str = "only the first controller is used";
 pub const SWITCH: &str = "network adapters and IMEX channels are not managed";

@@ -161,7 +161,7 @@ pub const SCHEDULER: &[Key] = &[
     unsupported("time_min_as_soft_limit", "--time-min is only a lower bound"),
     unsupported("allow_zero_lic", LICENCES),
     unsupported("bf_licenses", LICENCES),
-    unsupported("bf_allow_magnetic_slot", RESERVATIONS),
+    not_needed("bf_allow_magnetic_slot", "jobs are always planned in magnetic reservations too"),
     unsupported("assoc_limit_stop", ACCOUNTS),
     unsupported("assoc_limit_continue", ACCOUNTS),
     unsupported("bb_array_stage_cnt", BURST_BUFFERS),
@@ -267,7 +267,7 @@ pub const CONTROLLER: &[Key] = &[
     not_needed("rl_refill_period", "queries never hold up scheduling"),
     not_needed("rl_refill_rate", "queries never hold up scheduling"),
     not_needed("rl_table_size", "queries never hold up scheduling"),
-    unsupported("user_resv_delete", RESERVATIONS),
+    honoured("user_resv_delete"),
     not_needed("validate_nodeaddr_threads", TUNING),
 ];
 

@@ -17,7 +17,7 @@ use super::{Counters, lock, microseconds};
 const MAX_USERS: usize = 4096;
 
 /// Each method, with the name and number of the nearest of Slurm's messages, which dashboards know.
-const KINDS: [(&str, &str, u32); 22] = [
+const KINDS: [(&str, &str, u32); 24] = [
     ("Submit", "REQUEST_SUBMIT_BATCH_JOB", 4003),
     ("ListJobs", "REQUEST_JOB_INFO", 2003),
     ("RunStep", "REQUEST_JOB_STEP_CREATE", 5001),
@@ -36,6 +36,8 @@ const KINDS: [(&str, &str, u32); 22] = [
     ("ShowDiagnostics", "REQUEST_STATS_INFO", 2035),
     ("UpdateNodes", "REQUEST_UPDATE_NODE", 3002),
     ("EditPartition", "REQUEST_UPDATE_PARTITION", 3005),
+    ("ListReservations", "REQUEST_RESERVATION_INFO", 2024),
+    ("EditReservation", "REQUEST_UPDATE_RESERVATION", 3009),
     ("Reconfigure", "REQUEST_RECONFIGURE", 1003),
     ("Shutdown", "REQUEST_SHUTDOWN", 1005),
     ("ShowLaunchSettings", "REQUEST_LAUNCH_SETTINGS", 1),

@@ -131,9 +131,13 @@ impl Machine {
         is_held: bool,
     ) -> Result<Vec<String>, Rejection> {
         if spec.partitions.is_empty() {
+            spec.partitions.extend(self.partition_of_reservation(spec));
+        }
+        if spec.partitions.is_empty() {
             let default = self.state.partitions.iter().find(|partition| partition.is_default);
             spec.partitions.push(default.ok_or(RejectionKind::NoDefaultPartition)?.name.clone());
         }
+        self.admit_to_reservations(spec, owner)?;
         self.check_node_lists(&mut spec.resources)?;
         self.check_features(&spec.resources)?;
         let enforcement = self.state.config.jobs.enforce_partition_limits;
@@ -225,6 +229,8 @@ impl Machine {
                 RejectionKind::GroupNotPermitted,
                 format!("partition {name} is for {}", partition.allow_groups.join(", ")),
             )
+        } else if partition.requires_reservation && spec.resources.reservations.is_empty() {
+            (RejectionKind::AccessDenied, format!("partition {name} is only for jobs in a reservation"))
         } else if partition.root_only && !is_root {
             (RejectionKind::AccessDenied, format!("partition {name} is for root only"))
         } else if is_root && partition.disable_root_jobs.unwrap_or(self.state.config.jobs.disable_root_jobs) {

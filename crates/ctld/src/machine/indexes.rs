@@ -77,12 +77,13 @@ impl Machine {
         }
         self.move_holdings(old.as_deref(), &new);
         self.scheduler.set_running(new.id, self.state.running(&new), self.now);
+        self.index_in_reservations(old.as_deref(), &new);
         self.count_in_array(new.id, old.as_deref(), Some(&new));
         if new.is_pending() && new.gate.is_none() {
             self.scheduler.enqueue(
                 self.state.standing(&new),
                 new.het,
-                &new.spec.resources,
+                &self.state.queued_resources(&new),
                 self.state.open_partitions(&new),
             );
         } else {
@@ -118,6 +119,7 @@ impl Machine {
     }
 
     fn derive(&mut self, mut record: JobRecord) -> Job {
+        self.follow_reservations(&mut record);
         let known =
             self.state.jobs.get(&record.id).filter(|_| !record.is_pending()).map(|job| job.size.clone());
         let size = known.unwrap_or_else(|| {
@@ -150,6 +152,8 @@ impl Machine {
             Some(Reason::Dependency)
         } else if job.begin.is_some_and(|begin| begin > self.now) {
             Some(Reason::BeginTime)
+        } else if self.state.awaits_reservation(job) {
+            Some(Reason::Reservation)
         } else if job.cleanup.is_some() {
             Some(Reason::None)
         } else if self.is_throttled(job) {

@@ -33,6 +33,9 @@ impl Machine {
         let folded = self.job(start.job).and_then(|job| Some(job.array.as_ref()?.first_index()));
         let id = folded.map_or(start.job, |index| self.split(start.job, ArrayTasks::One(index)));
         let mut job = self.job(id)?.record.clone();
+        if let Some(reservation) = &start.reservation {
+            Arc::make_mut(&mut job.spec).reservation = Some(reservation.reference());
+        }
         let run = self.new_run(&job, start);
         let mut steps = Vec::new();
         if job.has_script() {
@@ -72,6 +75,7 @@ impl Machine {
         let prolog_due = IndexSet::below(node_count).difference(&IndexSet::below(prolog_nodes));
         let until_deadline = job.spec.deadline.map(|deadline| deadline.since(self.now).as_secs() / 60);
         Run {
+            cutoff: start.reservation.and_then(|reservation| self.cutoff(&reservation)),
             partition: start.partition,
             start: self.now,
             limit: start.limit.min(TimeLimit(

@@ -21,6 +21,7 @@ mod output;
 mod partitions;
 mod receipts;
 mod rehearsal;
+mod reservations;
 mod run_times;
 mod script_environment;
 mod setup;
@@ -45,6 +46,8 @@ use self::listeners::Listeners;
 pub use self::listeners::{ListenerId, News, Parting};
 pub use self::output::{Batch, Changes, Effect, Hook, HookKind, Mail};
 use self::receipts::Receipts;
+pub use self::reservations::KnownNames;
+use self::reservations::ReservationIndexes;
 use self::steps::{StepIndexes, WaitingSteps};
 pub use self::submit::Applicant;
 use self::timers::Timer;
@@ -60,6 +63,7 @@ pub struct Machine {
     scheduler: Scheduler,
     run_times: RunTimes,
     receipts: Receipts,
+    reserved: ReservationIndexes,
     timers: BTreeSet<(Timestamp, Timer)>,
     /// Pairs of a job or array, and a pending job that depends on it.
     dependents: BTreeSet<(JobId, JobId)>,
@@ -182,7 +186,7 @@ impl Machine {
                 self.review(id);
             } else if let Some(id) = self.stirred.pop_first() {
                 self.review_steps(id);
-            } else {
+            } else if !self.settle_a_reservation() {
                 return;
             }
         }

@@ -60,6 +60,9 @@ impl Machine {
         if node.record != old.record || node.availability() != old.availability() || old.due.is_none() {
             self.scheduler.set_node(index, node.setup(), node.availability());
         }
+        if node.availability() != old.availability() {
+            self.unsettle_reservations();
+        }
         self.state.nodes[index] = Arc::new(node);
     }
 
@@ -135,7 +138,7 @@ impl Machine {
         node.jobs.iter().for_each(|id| self.lose_node(*id, &node.spec.name));
     }
 
-    fn expand_node_names(&self, names: &[String]) -> Result<Vec<NodeIndex>, Rejection> {
+    pub(super) fn expand_node_names(&self, names: &[String]) -> Result<Vec<NodeIndex>, Rejection> {
         let mut indexes = Vec::new();
         for name in names {
             let set = self.state.config.node_sets.iter().find(|set| set.name == *name);

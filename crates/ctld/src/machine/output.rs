@@ -29,6 +29,7 @@ pub struct Changes {
     pub latest_steps: BTreeMap<JobId, Option<StepOfAttempt>>,
     pub arrays: BTreeSet<JobId>,
     pub nodes: BTreeSet<String>,
+    pub reservations: BTreeSet<String>,
     /// `None` deletes.
     pub blobs: BTreeMap<BlobId, Option<Bytes>>,
     pub receipts: Vec<Receipt>,
@@ -59,6 +60,7 @@ impl Changes {
             && self.live_steps.is_empty()
             && self.arrays.is_empty()
             && self.nodes.is_empty()
+            && self.reservations.is_empty()
             && self.receipts.is_empty()
     }
 }
@@ -86,6 +88,8 @@ pub enum Effect {
     Tell(ListenerId, News),
     Mail(Mail),
     Hook(Hook),
+    /// Run `ResvProlog` or `ResvEpilog` for the reservation of this name.
+    ReservationHook(HookKind, String),
 }
 
 pub type Environment = Vec<(&'static str, String)>;

@@ -33,6 +33,7 @@ impl Machine {
             ("SLURM_JOB_ACCOUNT", spec.account.clone()),
             ("SLURM_JOB_COMMENT", spec.comment.clone()),
             ("SLURM_JOB_QOS", spec.qos.clone()),
+            ("SLURM_JOB_RESERVATION", spec.reservation.as_ref().map(|own| own.name.clone())),
             ("SLURM_WCKEY", spec.wckey.clone()),
             ("SLURM_JOB_CONSTRAINTS", spec.resources.constraint.as_ref().map(ToString::to_string)),
             ("SLURM_ARRAY_JOB_ID", job.array.as_ref().map(|part| part.array.to_string())),

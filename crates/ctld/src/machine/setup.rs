@@ -69,6 +69,9 @@ impl Machine {
             .into_iter()
             .map(|record| (record.id, Array { record: record.into(), ..Array::default() }));
         machine.state.arrays = arrays.collect();
+        let reservations =
+            records.reservations.into_iter().map(|known| (known.name.clone(), Arc::new(known)));
+        machine.state.reservations = reservations.collect();
         // Each owner is stored with each job, but kept once.
         let mut owners = HashSet::new();
         let jobs = records.jobs.into_iter().map(|mut job| {
@@ -123,6 +126,7 @@ impl Machine {
                 header,
                 partitions: partitions.into(),
                 accounts: Arc::default(),
+                reservations: Default::default(),
                 jobs: Default::default(),
                 steps: Default::default(),
                 arrays: Default::default(),
@@ -130,6 +134,7 @@ impl Machine {
             },
             run_times: Default::default(),
             receipts: Default::default(),
+            reserved: Default::default(),
             timers: Default::default(),
             dependents: Default::default(),
             namesakes: Default::default(),
@@ -157,6 +162,8 @@ impl Machine {
     ) {
         self.scheduler.set_accounts(self.state.accounts.clone());
         (0..self.state.nodes.len()).for_each(|index| self.edit_node(index, |_| {}));
+        self.book_reservations();
+        self.unsettle_reservations();
         let mut orphaned: Vec<(JobId, String)> = Vec::new();
         for record in jobs {
             let (_, job) = self.index_job(record);
@@ -210,6 +217,8 @@ impl Machine {
         rebuilt.state.arrays = arrays.collect();
         rebuilt.state.accounts = old.accounts;
         rebuilt.run_times = std::mem::take(&mut self.run_times);
+        rebuilt.state.reservations = old.reservations;
+        rebuilt.reserved.zone = self.reserved.zone.clone();
         rebuilt.receipts = std::mem::take(&mut self.receipts);
         rebuilt.stirred = std::mem::take(&mut self.stirred);
         rebuilt.news_due = std::mem::take(&mut self.news_due);

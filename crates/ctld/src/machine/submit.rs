@@ -96,7 +96,8 @@ impl Machine {
         let (mut job, warnings) = self.new_job(applicant, submission, 1)?;
         job.id = self.state.header.next_job.max(self.state.config.jobs.first_id);
         let (standing, from) = (self.state.standing(&job), job.begin.unwrap_or(self.now));
-        let predict = |name| self.scheduler.predict(&standing, &job.spec.resources, name, from, self.now);
+        let resources = self.state.queued_resources(&job);
+        let predict = |name| self.scheduler.predict(&standing, &resources, name, from, self.now);
         let start =
             self.state.open_partitions(&job).filter_map(predict).min_by_key(|start| start.at).ok_or_else(
                 || {

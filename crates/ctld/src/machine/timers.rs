@@ -26,6 +26,7 @@ pub enum Timer {
     Job(JobId),
     Step(StepOfAttempt),
     Node(NodeIndex),
+    Reservation(u32),
 }
 
 /// What a running job has coming.
@@ -49,6 +50,7 @@ impl Machine {
             match timer {
                 Timer::Job(id) => self.review(id),
                 Timer::Step(id) => self.step_limit_reached(id),
+                Timer::Reservation(id) => self.reservation_due(id),
                 Timer::Node(index) => self.review_node(index, due),
             }
         }
@@ -68,7 +70,8 @@ impl Machine {
         let over_time = partition
             .and_then(|partition| partition.over_time_limit)
             .unwrap_or(self.state.config.jobs.over_time_limit);
-        length.into_iter().flat_map(move |length| {
+        let cutoff = run.cutoff.map(|cutoff| (cutoff.max(heard_out), Alarm::Limit));
+        let by_limit = length.into_iter().flat_map(move |length| {
             let warning = job.spec.warning.filter(|_| !run.was_warned);
             let warning = warning
                 .map(|warning| run.limit_end() - Duration::from_secs(warning.seconds_before_end.into()));
@@ -84,7 +87,8 @@ impl Machine {
                     (run.time_after(length / 100 * percent), Alarm::Mail(event))
                 }))
                 .chain([(over_time.end(run.limit_end()).max(heard_out), Alarm::Limit)])
-        })
+        });
+        by_limit.chain(cutoff)
     }
 
     /// When [`Self::review`] next has something to do for a job.

@@ -74,6 +74,7 @@ fn change_resources(resources: &mut Resources, changes: &JobChanges) {
     set_list(&mut resources.gres_per_node, &changes.gres_per_node);
     set_list(&mut resources.gres_per_job, &changes.gres_per_job);
     set_list(&mut resources.gres_per_task, &changes.gres_per_task);
+    set_list(&mut resources.reservations, &changes.reservations);
     set_list(&mut resources.required_nodes, &changes.required_nodes);
     set_list(&mut resources.excluded_nodes, &changes.excluded_nodes);
     for (constraint, new) in

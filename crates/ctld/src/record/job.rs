@@ -28,6 +28,7 @@ pub enum Hold {
     SpecialExit,
     LaunchFailed,
     TooManyFailures,
+    ReservationDeleted,
 }
 
 impl Hold {
@@ -37,6 +38,7 @@ impl Hold {
             Self::Administrator => Reason::JobHeldAdmin,
             Self::Requeued => Reason::RequeuedHeld,
             Self::LaunchFailed => Reason::LaunchFailedHeld,
+            Self::ReservationDeleted => Reason::ReservationDeleted,
             Self::TooManyFailures => Reason::JobHoldMaxRequeue,
         }
     }
@@ -82,6 +84,8 @@ pub struct Run {
     pub derived_exit: Option<ExitStatus>,
     /// What it held before each time that it shrank.
     pub earlier_sizes: Vec<EarlierSize>,
+    /// When the end of its reservation ends it.
+    pub cutoff: Option<Timestamp>,
 }
 
 impl Run {
@@ -100,7 +104,8 @@ impl Run {
     }
 
     pub fn limit_end(&self) -> Timestamp {
-        self.limit.duration().map_or(Timestamp::NEVER, |length| self.time_after(length))
+        let end = self.limit.duration().map_or(Timestamp::NEVER, |length| self.time_after(length));
+        self.cutoff.map_or(end, |cutoff| cutoff.min(end))
     }
 
     /// How long it has run by `time`, without suspensions.
@@ -247,6 +252,7 @@ impl JobRecord {
         match self.attempt_state() {
             _ if self.cleanup.is_some() => JobState::Completing,
             JobState::Pending if self.hold == Some(Hold::SpecialExit) => JobState::SpecialExit,
+            JobState::Pending if self.hold == Some(Hold::ReservationDeleted) => JobState::ReservationDeleted,
             state => state,
         }
     }

@@ -11,6 +11,7 @@ use sluice_model::ids::{JobId, RequestId, StepId, StoreId, Uid};
 use sluice_model::index_set::IndexSet;
 use sluice_model::job::{ArrayShape, JobState};
 use sluice_model::node::{Gpu, InitialState, NodeReason};
+use sluice_model::reservation::Reservation;
 use sluice_model::signal::ExitStatus;
 use sluice_model::time::Timestamp;
 
@@ -122,6 +123,8 @@ pub struct Header {
     /// The number of the last entry put in the accounting outbox.
     pub ledger_sequence: u64,
     pub partition_edits: Vec<PartitionEdit>,
+    /// The id of the last reservation that was made.
+    pub last_reservation: u32,
 }
 
 /// A store's contents, less its blobs and outbox.
@@ -133,6 +136,7 @@ pub struct Records {
     pub steps: Vec<LiveStep>,
     pub arrays: Vec<ArrayRecord>,
     pub nodes: Vec<NodeRecord>,
+    pub reservations: Vec<Reservation>,
     /// In number order.
     pub receipts: Vec<Receipt>,
 }

@@ -20,12 +20,13 @@ impl FromWire<Bytes> for BlobId {
     }
 }
 
-wire_enum!(Hold <=> pb::Hold { User, Administrator, Requeued, SpecialExit, LaunchFailed, TooManyFailures });
+wire_enum!(Hold <=> pb::Hold { User, Administrator, Requeued, SpecialExit, LaunchFailed, TooManyFailures, ReservationDeleted });
 wire_message!(MissedSignal <=> pb::MissedSignal { order, nodes });
 wire_message!(Run <=> pb::Run {
     partition, start, limit, priority, memory, exclusive_user, allocation, nodes, allocated,
     in_controller_prolog, in_prolog, suspended_at, suspended_ms, was_warned, time_mails_sent, missed_signals,
     prolog_due, next_step, derived_exit, earlier_sizes, had_interactive_step,
+    cutoff,
 });
 wire_message!(Ending <=> pb::Ending { state, reason, exit, at, cancelled_by, failed_node });
 wire_message!(Cleanup <=> pb::Cleanup { attempt, cause, allocation, nodes, in_controller_epilog, give_up_at });
@@ -49,5 +50,5 @@ wire_message!(NodeRecord <=> pb::NodeRecord {
 });
 wire_oneof!(Answer <=> pb::Answer, pb::answer::Kind { Submitted, Commanded });
 wire_message!(Receipt <=> pb::Receipt { number, user, request, at, answer });
-wire_message!(Header <=> pb::Header { cluster, store, epoch, next_job, ledger_sequence, partition_edits });
+wire_message!(Header <=> pb::Header { cluster, store, epoch, next_job, ledger_sequence, partition_edits, last_reservation });
 wire_enum!(Outage <=> pb::Outage { Ordered, Unresponsive, Rebooted });

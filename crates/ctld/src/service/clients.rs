@@ -34,8 +34,15 @@ const MAX_FILTER_ENTRIES: usize = 100_000;
 const ACCOUNTING_WAIT: Duration = Duration::from_secs(1);
 
 pub(super) fn check_filter(filter: &JobFilter) -> Result<(), Status> {
-    let texts =
-        [&filter.partitions, &filter.names, &filter.accounts, &filter.qos, &filter.wckeys].map(Vec::len);
+    let texts = [
+        &filter.partitions,
+        &filter.names,
+        &filter.accounts,
+        &filter.qos,
+        &filter.wckeys,
+        &filter.reservations,
+    ]
+    .map(Vec::len);
     if filter.jobs.len() > MAX_FILTER_ENTRIES
         || [filter.users.len(), filter.except_users.len(), filter.states.len()]
             .iter()
@@ -119,6 +126,7 @@ impl ClientService {
         let owner = self.directory.owner(uid, gid).await;
         let owner =
             owner.ok_or_else(|| RejectionKind::InvalidUser.because(format!("no user has the id {uid}")))?;
+        self.refresh_reserved_groups().await;
         let as_owner = Caller::new(uid, owner.gid, caller.witness.clone());
         Ok(Applicant {
             closed: self.closed_to(&as_owner, &snapshot).await.unwrap_or_default(),
@@ -277,12 +285,12 @@ impl Controller for ClientService {
     }
 
     async fn list_reservations(&self, request: Request<pb::Empty>) -> Answer<pb::ReservationList> {
-        sluice_rpc::caller(&request)?;
-        Ok(Response::new(pb::ReservationList::default()))
+        answer(Ok(self.reservations_for(self.caller(&request).await?).await))
     }
 
-    async fn edit_reservation(&self, _: Request<pb::ReservationEdit>) -> Answer<pb::ReservationRef> {
-        Err(rejected(RejectionKind::NotSupported.into()))
+    async fn edit_reservation(&self, request: Request<pb::ReservationEdit>) -> Answer<pb::ReservationRef> {
+        let (caller, edit) = self.open(request).await?;
+        answer(self.edit_reservation_as(caller, edit).await)
     }
 
     async fn reconfigure(&self, request: Request<pb::Empty>) -> Answer<pb::Reconfigured> {

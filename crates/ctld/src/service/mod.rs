@@ -3,6 +3,7 @@
 pub mod agents;
 pub mod clients;
 mod reconfigure;
+mod reservations;
 pub mod steps;
 mod submission;
 

@@ -38,6 +38,9 @@ impl Snapshot {
             (Some(ending), ..) => ending.reason,
             (None, Some(run), _) if run.in_controller_prolog || !run.in_prolog.is_empty() => Reason::Prolog,
             (None, Some(_), _) => job.hold.map_or(Reason::None, Hold::reason),
+            (None, None, Some(Reason::ReservationDeleted)) if let Some(lost) = &job.spec.reservation => {
+                return (Reason::Reservation, format!(" {} was deleted", lost.name));
+            }
             (None, None, Some(gate)) => gate,
             // It waits for a fellow component, whose hold is not its own.
             (None, None, None)
@@ -54,7 +57,8 @@ impl Snapshot {
     /// The reason in the partition where the job fares best.
     fn queue_reason(&self, job: &Job) -> (Reason, String) {
         let standing = self.state.standing(job);
-        let wait = |name| self.outlook.wait(&standing, &job.spec.resources, &job.size, name);
+        let resources = self.state.queued_resources(job);
+        let wait = |name| self.outlook.wait(&standing, &resources, &job.size, name);
         let badness = |wait: &Wait<'_>| match wait {
             Wait::Resources => 0,
             Wait::Priority { .. } => 1,

@@ -9,6 +9,7 @@ mod ledger;
 mod listing;
 mod node;
 mod node_view;
+mod reservations;
 mod select;
 mod sight;
 mod step_view;
@@ -26,6 +27,7 @@ use sluice_model::ids::JobId;
 use sluice_model::job::JobState;
 use sluice_model::partition::Partition;
 use sluice_model::reason::Reason;
+use sluice_model::reservation::Reservation;
 use sluice_model::time::{TimeLimit, Timestamp};
 use sluice_sched::{Expectation, NodeIndex, Outlook, Size, Standing};
 
@@ -90,6 +92,7 @@ pub struct State {
     pub partitions: Arc<[Partition]>,
     /// The last that dbd sent.
     pub accounts: Arc<Accounts>,
+    pub reservations: imbl::OrdMap<String, Arc<Reservation>>,
     pub jobs: imbl::OrdMap<JobId, Arc<Job>>,
     pub steps: imbl::OrdMap<StepOfAttempt, Arc<Step>>,
     pub arrays: imbl::OrdMap<JobId, Arc<Array>>,

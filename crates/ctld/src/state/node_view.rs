@@ -29,7 +29,7 @@ impl Snapshot {
         };
         ClusterView {
             name: state.config.cluster_name.clone(),
-            nodes: state.config.nodes.iter().map(node_view).collect(),
+            nodes: state.mark_reserved(state.config.nodes.iter().map(node_view).collect()),
             partitions: state.partitions.iter().map(partition_view).collect(),
             withheld: Vec::new(),
         }

@@ -101,6 +101,10 @@ pub fn matcher(filter: &JobFilter) -> impl Fn(&JobRecord) -> bool + '_ {
             && allows(&filter.accounts, spec.account.as_deref())
             && allows(&filter.qos, spec.qos.as_deref())
             && allows(&filter.wckeys, spec.wckey.as_deref())
+            && (filter.reservations.is_empty()
+                || (spec.resources.reservations.iter())
+                    .chain(spec.reservation.iter().filter(|_| job.run.is_some()).map(|own| &own.name))
+                    .any(|name| filter.reservations.contains(name)))
             && (nodes.is_empty() || is_on_a_node())
     }
 }

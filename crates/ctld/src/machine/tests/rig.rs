@@ -112,6 +112,13 @@ impl Rig {
                     state.node_named(&name).map(|node| (*node.record).clone()),
                 )
             });
+            for name in changes.reservations {
+                store.records.reservations.retain(|known| known.name != name);
+                store
+                    .records
+                    .reservations
+                    .extend(state.reservations.get(&name).map(|known| (**known).clone()));
+            }
             changes.blobs.into_iter().for_each(|(id, bytes)| put(&mut self.blobs, id, bytes));
             store.records.receipts.extend(changes.receipts);
             self.ledger.extend(changes.attempts);
