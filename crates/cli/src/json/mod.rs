@@ -34,7 +34,8 @@ pub use self::job::{JobScene, job_states, jobs};
 pub use self::node::{NodeGroup, node_groups, nodes};
 pub use self::partition::partitions;
 pub use self::step::{Process, jobs_on_node, processes, steps, steps_on_node};
-use self::value::{List, NO_ITEMS, Number, merged};
+pub(crate) use self::value::{List, Number};
+use self::value::{NO_ITEMS, merged};
 
 /// The one version of the shapes.
 pub const PARSER: &str = "v0.0.45";
@@ -57,7 +58,7 @@ pub struct Document<B> {
 }
 
 impl<B: Serialize> Document<B> {
-    fn new(body: B) -> Self {
+    pub(crate) fn new(body: B) -> Self {
         Self { body, warning: None }
     }
 

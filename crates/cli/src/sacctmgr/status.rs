@@ -1,13 +1,18 @@
 //! `ping` and `show configuration`.
 
+use std::collections::BTreeSet;
+use std::time::Instant;
+
 use anyhow::{Result, ensure};
 use sluice_config::{Config, Source};
 use sluice_model::SLURM_VERSION;
 use sluice_rpc::client::Patience;
 use sluice_rpc::pb;
 
-use super::Manager;
+use super::{Manager, NAME};
 use crate::format::{self, joined};
+use crate::json::{self, Ping};
+use crate::json_option::Printer;
 use crate::session;
 
 pub fn config() -> Result<Config> {
@@ -16,10 +21,17 @@ pub fn config() -> Result<Config> {
 
 pub fn ping(manager: &mut Manager) -> Result<()> {
     let config = config()?;
+    let (host, began) = (config.accounting.endpoint.host.clone(), Instant::now());
     let answer =
         manager.cluster.client.accounting(Patience::Once, async |mut dbd| dbd.ping(pb::Empty {}).await);
-    let state = if answer.is_ok() { "UP" } else { "DOWN" };
-    session::print(format!("slurmdbd(primary) at {} is {state}\n", config.accounting.endpoint.host))?;
+    if manager.json {
+        let ping =
+            Ping { host, latency: began.elapsed(), failure: answer.as_ref().err().map(ToString::to_string) };
+        Printer::of_files(NAME, Some(&config)).print(json::pings(&ping))?;
+    } else {
+        let state = if answer.is_ok() { "UP" } else { "DOWN" };
+        session::print(format!("slurmdbd(primary) at {host} is {state}\n"))?;
+    }
     Ok(answer.map(drop)?)
 }
 
@@ -42,11 +54,7 @@ pub fn configuration(manager: &mut Manager, words: &[String]) -> Result<()> {
         ("DbdPort", endpoint.port.to_string()),
         (
             "PrivateData",
-            if private.is_empty() {
-                "none".into()
-            } else {
-                joined(std::collections::BTreeSet::from_iter(private))
-            },
+            if private.is_empty() { "none".into() } else { joined(BTreeSet::from_iter(private)) },
         ),
         ("SLURMDBD_VERSION", SLURM_VERSION.into()),
     ];

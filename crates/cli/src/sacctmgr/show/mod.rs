@@ -1,8 +1,11 @@
 //! `show` and `list`.
 
 mod fields;
+mod json;
 mod request;
 mod rows;
+
+use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 use sluice_model::accounts::edit::{Entity, Selection, TransactionQuery};
@@ -12,9 +15,11 @@ use self::request::{Flag, Request, allows, allows_value};
 use self::rows::Row;
 use super::tree::Trees;
 use super::word::{self, Pair};
-use super::{Manager, conditions, status};
+use super::{Manager, NAME, conditions, status};
 use crate::format::{self, Table};
 use crate::input::{self, Lean};
+use crate::json::{Document, List};
+use crate::json_option::Printer;
 
 type Show = fn(&mut Manager, &[String]) -> Result<()>;
 
@@ -43,8 +48,26 @@ pub fn run(manager: &mut Manager, words: &[String]) -> Result<()> {
     show(manager, words)
 }
 
+/// As JSON or as a table, whichever is asked for.
+fn print(
+    manager: &Manager,
+    request: &Request,
+    usual: &[&str],
+    rows: &[Row],
+    (key, item): json::Shape,
+    trees: &Trees,
+) -> Result<()> {
+    if !manager.json {
+        return print_table(manager, request, usual, rows);
+    }
+    let records: Vec<_> = rows.chunk_by(json::are_of_one_record).collect();
+    let items = List(records.iter().filter_map(|rows| item(rows, request, &trees.registry)));
+    Printer::of_files(NAME, status::config().ok().as_ref())
+        .print(Document::new(BTreeMap::from([(key, items)])))
+}
+
 /// `usual` lists the fields for a request that names none.
-fn print(manager: &Manager, request: &Request, usual: &[&str], rows: &[Row]) -> Result<()> {
+fn print_table(manager: &Manager, request: &Request, usual: &[&str], rows: &[Row]) -> Result<()> {
     ensure!(!manager.json, "--json is not supported for this listing");
     let format = if request.format.is_empty() { usual.join(",") } else { request.format.join(",") };
     let read = input::items(&format).map(|item| Field::read(item, request));
@@ -84,7 +107,7 @@ fn accounts(manager: &mut Manager, words: &[String]) -> Result<()> {
         only_if(request.has(Flag::WithCoordinators), "Coordinators"),
     ];
     let trees = Trees::new(manager.registry()?);
-    print(manager, &request, &usual, &rows::accounts(&trees, &request))
+    print(manager, &request, &usual, &rows::accounts(&trees, &request), json::ACCOUNTS, &trees)
 }
 
 fn users(manager: &mut Manager, words: &[String]) -> Result<()> {
@@ -99,7 +122,7 @@ fn users(manager: &mut Manager, words: &[String]) -> Result<()> {
     // The files are read only if there is a choice.
     let local = (trees.registry.clusters.len() > 1).then(status::config).and_then(Result::ok);
     let local = local.map(|config| config.cluster_name.to_lowercase()).unwrap_or_default();
-    print(manager, &request, &usual, &rows::users(&trees, &request, &local))
+    print(manager, &request, &usual, &rows::users(&trees, &request, &local), json::USERS, &trees)
 }
 
 fn associations(manager: &mut Manager, words: &[String]) -> Result<()> {
@@ -108,7 +131,7 @@ fn associations(manager: &mut Manager, words: &[String]) -> Result<()> {
     let request = Request::read(words, &[conditions::OF_ASSOCIATION])?;
     let usual = ["Cluster,Account,User,Partition", only_if(!request.has(Flag::WithoutLimits), LIMITS)];
     let trees = Trees::new(manager.registry()?);
-    print(manager, &request, &usual, &rows::associations(&trees, &request))
+    print(manager, &request, &usual, &rows::associations(&trees, &request), json::ASSOCIATIONS, &trees)
 }
 
 fn clusters(manager: &mut Manager, words: &[String]) -> Result<()> {
@@ -116,7 +139,7 @@ fn clusters(manager: &mut Manager, words: &[String]) -> Result<()> {
     let request = Request::read(words, conditions::keys_of(Entity::Cluster))?;
     let usual = ["Cluster,ControlHost,ControlPort,RPC", only_if(!request.has(Flag::WithoutLimits), LIMITS)];
     let trees = Trees::new(manager.registry()?);
-    print(manager, &request, &usual, &rows::clusters(&trees, &request))
+    print(manager, &request, &usual, &rows::clusters(&trees, &request), json::CLUSTERS, &trees)
 }
 
 fn qos(manager: &mut Manager, words: &[String]) -> Result<()> {
@@ -126,19 +149,19 @@ fn qos(manager: &mut Manager, words: &[String]) -> Result<()> {
         MaxJobsPA,MaxSubmitPA,MinTRES";
     let request = Request::read(words, conditions::keys_of(Entity::Qos))?;
     let trees = Trees::new(manager.registry()?);
-    print(manager, &request, &[USUAL], &rows::qos(&trees, &request))
+    print(manager, &request, &[USUAL], &rows::qos(&trees, &request), json::QOS, &trees)
 }
 
 fn wckeys(manager: &mut Manager, words: &[String]) -> Result<()> {
     let request = Request::read(words, conditions::keys_of(Entity::WcKey))?;
     let trees = Trees::new(manager.registry()?);
-    print(manager, &request, &["WCKey,Cluster,User"], &rows::wckeys(&trees, &request))
+    print(manager, &request, &["WCKey,Cluster,User"], &rows::wckeys(&trees, &request), json::WCKEYS, &trees)
 }
 
 fn problems(manager: &mut Manager, words: &[String]) -> Result<()> {
     let request = Request::read(words, &[conditions::OF_ASSOCIATION])?;
     let trees = Trees::new(manager.registry()?);
-    print(manager, &request, &["Cluster,Account,User,Problem"], &rows::problems(&trees, &request))
+    print_table(manager, &request, &["Cluster,Account,User,Problem"], &rows::problems(&trees, &request))
 }
 
 /// A bare word is a value of `ID`.
@@ -163,7 +186,7 @@ fn tres(manager: &mut Manager, words: &[String]) -> Result<()> {
         allows(&types, kind) && allows(&names, name) && allows_value(&request.selection.ids, tres.id)
     });
     let rows = Vec::from_iter(wanted.map(|tres| Row { tres: Some(tres), ..Row::default() }));
-    print(manager, &request, &["Type,Name%15,ID"], &rows)
+    print(manager, &request, &["Type,Name%15,ID"], &rows, json::TRES, &trees)
 }
 
 fn transactions(manager: &mut Manager, words: &[String]) -> Result<()> {
@@ -193,5 +216,5 @@ fn transactions(manager: &mut Manager, words: &[String]) -> Result<()> {
     let transactions = manager.transactions(&query)?;
     let rows =
         Vec::from_iter(transactions.iter().map(|found| Row { transaction: Some(found), ..Row::default() }));
-    print(manager, &request, &usual, &rows)
+    print_table(manager, &request, &usual, &rows)
 }
