@@ -1,8 +1,10 @@
-//! The Sluice accounting daemon: it stores the controllers' ledgers and answers sacct.
+//! The Sluice accounting daemon: it stores the controllers' ledgers, answers sacct, and keeps the registry.
 
 mod history;
 mod ingest;
+mod keeper;
 pub mod ledger;
+pub mod registry;
 mod rows;
 mod service;
 #[cfg(test)]
@@ -26,6 +28,7 @@ const SCHEMA: Schema = Schema {
     migrations: &[
         include_str!("../../../migrations/dbd/0001_jobs.sql"),
         include_str!("../../../migrations/dbd/0002_components.sql"),
+        include_str!("../../../migrations/dbd/0003_registry.sql"),
     ],
 };
 const MAX_THREADS: usize = 4;
@@ -46,7 +49,9 @@ async fn serve(config: &Config, listener: TcpListener) -> Result<()> {
         Location::new(settings.store_url.as_deref(), &settings.daemon.state_dir.join("dbd.sqlite"))?;
     let store = Arc::new(Store::open(location, &SCHEMA).await?);
 
-    let service = service::Service { store: Arc::clone(&store), slurm_user: config.slurm_user };
+    let private = config.private_in_accounting()?;
+    let keeper = Arc::new(keeper::Keeper::open(Arc::clone(&store), config.slurm_user, private).await?);
+    let service = service::Service { store: Arc::clone(&store), keeper, slurm_user: config.slurm_user };
     let server = Server::new(Routes::new(services::accounting_server(service)));
     server.listen_tls(listener, &credentials).context("cannot serve other hosts")?;
     server.listen_local(&config.file, Daemon::Accounting).context("cannot serve this host")?;

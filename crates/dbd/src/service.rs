@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use prost::Message;
-use sluice_model::access::{Action, Role};
-use sluice_model::accounting::HistoryQuery;
+use sluice_model::access::{Action, Caller, Concerned, Private, Role};
+use sluice_model::accounting::{HistoryEntry, HistoryQuery};
+use sluice_model::accounts::edit::{RegistryChange, TransactionQuery};
 use sluice_model::ids::Uid;
 use sluice_model::rejection::RejectionKind;
 use sluice_rpc::status::rejected;
@@ -12,16 +13,18 @@ use sluice_rpc::{FromWire, ToWire, pb};
 use sluice_store::Store;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response, Status, Streaming};
 
 use crate::history::{self, History};
 use crate::ingest;
+use crate::keeper::{self, Keeper, Sight};
 
 /// A page is sent once it holds this much.
 const PAGE_BYTES: usize = 1 << 20;
 
 pub struct Service {
     pub store: Arc<Store>,
+    pub keeper: Arc<Keeper>,
     pub slurm_user: Uid,
 }
 
@@ -34,39 +37,12 @@ impl pb::accounting_server::Accounting for Service {
     type TransactionsStream = ReceiverStream<Result<pb::TransactionPage, Status>>;
     type FollowRegistryStream = ReceiverStream<Result<pb::FollowerOrder, Status>>;
 
-    async fn read_registry(&self, _: Request<pb::Empty>) -> Result<Response<pb::Registry>, Status> {
-        Err(Status::unimplemented(""))
-    }
-
-    async fn change_registry(
-        &self,
-        _: Request<pb::RegistryChange>,
-    ) -> Result<Response<pb::RegistryOutcome>, Status> {
-        Err(Status::unimplemented(""))
-    }
-
-    async fn transactions(
-        &self,
-        _: Request<pb::TransactionQuery>,
-    ) -> Result<Response<Self::TransactionsStream>, Status> {
-        Err(Status::unimplemented(""))
-    }
-
-    async fn follow_registry(
-        &self,
-        _: Request<tonic::Streaming<pb::FollowerReport>>,
-    ) -> Result<Response<Self::FollowRegistryStream>, Status> {
-        Err(Status::unimplemented(""))
-    }
-
     async fn ping(&self, _: Request<pb::Empty>) -> Result<Response<pb::Empty>, Status> {
         Ok(Response::new(pb::Empty {}))
     }
 
     async fn deliver(&self, request: Request<pb::Delivery>) -> Result<Response<pb::Delivered>, Status> {
-        if sluice_rpc::peer(&request)?.role != Role::Controller {
-            return Err(rejected(RejectionKind::AccessDenied.because("only a controller may record jobs")));
-        }
+        check_controller(&request)?;
         let highest_sequence =
             ingest::deliver(&self.store, request.into_inner()).await.map_err(unavailable)?;
         Ok(Response::new(pb::Delivered { highest_sequence }))
@@ -80,27 +56,116 @@ impl pb::accounting_server::Accounting for Service {
         &self,
         request: Request<pb::HistoryQuery>,
     ) -> Result<Response<Self::HistoryStream>, Status> {
-        sluice_rpc::caller(&request)?.check(Action::ReadPublic, self.slurm_user).map_err(rejected)?;
+        let sight = self.keeper.sight(self.reader(&request)?).await?;
         let query = HistoryQuery::from_wire(request.into_inner())?;
         let (pages, receiver) = mpsc::channel(1);
         let store = Arc::clone(&self.store);
         tokio::spawn(async move {
-            if let Err(error) = send_history(&store, query, &pages).await {
+            if let Err(error) = send_history(&store, query, &sight, &pages).await {
                 let _ = pages.send(Err(error.into())).await;
+            }
+        });
+        Ok(Response::new(ReceiverStream::new(receiver)))
+    }
+
+    async fn read_registry(&self, request: Request<pb::Empty>) -> Result<Response<pb::Registry>, Status> {
+        Ok(Response::new(self.keeper.read(self.reader(&request)?).await?))
+    }
+
+    async fn change_registry(
+        &self,
+        request: Request<pb::RegistryChange>,
+    ) -> Result<Response<pb::RegistryOutcome>, Status> {
+        let (caller, change) =
+            (sluice_rpc::caller(&request)?, RegistryChange::from_wire(request.into_inner())?);
+        Ok(Response::new(self.keeper.clone().change(caller, change).await?.to_wire()))
+    }
+
+    async fn transactions(
+        &self,
+        request: Request<pb::TransactionQuery>,
+    ) -> Result<Response<Self::TransactionsStream>, Status> {
+        let sight = self.keeper.sight(self.reader(&request)?).await?;
+        let (keeper, query) = (self.keeper.clone(), TransactionQuery::from_wire(request.into_inner())?);
+        let (pages, receiver) = mpsc::channel(1);
+        tokio::spawn(async move {
+            if let Err(error) = send_transactions(&keeper, &query, &sight, &pages).await {
+                let _ = pages.send(Err(error.into())).await;
+            }
+        });
+        Ok(Response::new(ReceiverStream::new(receiver)))
+    }
+
+    async fn follow_registry(
+        &self,
+        request: Request<Streaming<pb::FollowerReport>>,
+    ) -> Result<Response<Self::FollowRegistryStream>, Status> {
+        check_controller(&request)?;
+        let (keeper, (orders, receiver)) = (self.keeper.clone(), mpsc::channel(1));
+        tokio::spawn(async move {
+            if let Err(status) = keeper.follow(request.into_inner(), orders.clone()).await {
+                let _ = orders.send(Err(status)).await;
             }
         });
         Ok(Response::new(ReceiverStream::new(receiver)))
     }
 }
 
+impl Service {
+    fn reader<T>(&self, request: &Request<T>) -> Result<Caller, Status> {
+        let caller = sluice_rpc::caller(request)?;
+        caller.check(Action::ReadPublic, self.slurm_user).map_err(rejected)?;
+        Ok(caller)
+    }
+}
+
+fn check_controller<T>(request: &Request<T>) -> Result<(), Status> {
+    if sluice_rpc::peer(request)?.role != Role::Controller {
+        return Err(rejected(RejectionKind::AccessDenied.because("only a controller may make this call")));
+    }
+    Ok(())
+}
+
+async fn send_transactions(
+    keeper: &Keeper,
+    query: &TransactionQuery,
+    sight: &Sight,
+    pages: &mpsc::Sender<Result<pb::TransactionPage, Status>>,
+) -> Result<(), keeper::Error> {
+    let mut after = 0;
+    while !pages.is_closed()
+        && let Some(lines) = keeper.transactions(query, sight, &mut after).await?
+    {
+        let mut lines = lines.iter().map(ToWire::<pb::Transaction>::to_wire).peekable();
+        while lines.peek().is_some() {
+            let (mut page, mut bytes) = (pb::TransactionPage::default(), 0);
+            while let Some(line) = lines.next_if(|_| bytes < PAGE_BYTES) {
+                bytes += line.encoded_len();
+                page.transactions.push(line);
+            }
+            let _ = pages.send(Ok(page)).await;
+        }
+    }
+    Ok(())
+}
+
 /// Holds no connection while it waits for the reader, and stops once the reader has left.
-async fn send_history(store: &Store, query: HistoryQuery, pages: &Pages) -> Result<(), history::Error> {
+async fn send_history(
+    store: &Store,
+    query: HistoryQuery,
+    sight: &Sight,
+    pages: &Pages,
+) -> Result<(), history::Error> {
     let mut history = History::start(store, query).await?;
     while !pages.is_closed()
         && let Some(entries) = history.next_batch().await?
     {
         let (mut page, mut bytes) = (pb::HistoryPage::default(), 0);
-        for entry in entries {
+        let is_seen = |HistoryEntry { attempt, .. }: &HistoryEntry| {
+            let (uid, account) = (Some(attempt.owner.uid), attempt.spec.account.as_deref());
+            sight.sees(Private::Jobs, Concerned { uid, account, user: None })
+        };
+        for entry in entries.into_iter().filter(is_seen) {
             if bytes >= PAGE_BYTES {
                 bytes = 0;
                 let _ = pages.send(Ok(std::mem::take(&mut page))).await;
@@ -129,6 +194,16 @@ impl From<history::Error> for Status {
                 rejected(RejectionKind::InvalidRequest.because(error.to_string()))
             }
             history::Error::Damaged { .. } => Status::data_loss(error.to_string()),
+        }
+    }
+}
+
+impl From<keeper::Error> for Status {
+    fn from(error: keeper::Error) -> Self {
+        match error {
+            keeper::Error::Refused(rejection) => rejected(rejection),
+            keeper::Error::Store(error) => unavailable(error),
+            keeper::Error::Task(error) => Status::internal(error.to_string()),
         }
     }
 }

@@ -78,6 +78,12 @@ impl Transaction<'_> {
         self.in_batches(&format!("DELETE FROM {table} WHERE {column} IN ("), ")", 1, rows).await
     }
 
+    /// Deletes rows from a table whose key is one column.
+    pub async fn delete_keys(&mut self, table: &Table, keys: Vec<Value>) -> Result<(), Error> {
+        let before = format!("DELETE FROM {} WHERE {} IN (", table.name, table.key[0]);
+        self.in_batches(&before, ")", 1, keys.into_iter().map(|key| vec![key]).collect()).await
+    }
+
     async fn in_batches(
         &mut self,
         before: &str,

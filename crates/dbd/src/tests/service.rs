@@ -11,6 +11,7 @@ use tonic::{Code, Request};
 
 use super::build::{entry, everything, job};
 use super::{Database, on_both_engines};
+use crate::keeper::Keeper;
 use crate::service::Service;
 
 on_both_engines!(only_a_controller_delivers_and_a_stalled_reader_does_not_stop_it);
@@ -43,7 +44,8 @@ async fn only_a_controller_delivers_and_a_stalled_reader_does_not_stop_it(databa
     };
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = listener.local_addr().unwrap().port();
-    let service = Service { store: Arc::clone(&database.store), slurm_user: Uid::ROOT };
+    let keeper = Keeper::open(Arc::clone(&database.store), Uid::ROOT, Vec::new()).await.unwrap().into();
+    let service = Service { store: Arc::clone(&database.store), keeper, slurm_user: Uid::ROOT };
     let server = Server::new(Routes::new(services::accounting_server(service)));
     server.listen_tls(listener, &credentials(Role::Accounting)).unwrap();
     let client = |role| {
