@@ -10,6 +10,7 @@ use sluice_model::access::Private;
 use sluice_model::command::{JobAction, JobCommand, JobOutcomes};
 use sluice_model::ids::RequestId;
 use sluice_model::rejection::RejectionKind;
+use sluice_model::reservation::{ReservationList, ReservationView};
 use sluice_model::step::{StepPage, StepView};
 use sluice_model::view::{ClusterView, ConfigView, JobFilter, JobPage, JobQuery, JobView, Pong};
 use sluice_rpc::client::{CallError, Client, Controller, Patience};
@@ -131,6 +132,12 @@ impl Cluster {
             }
             None => Ok(view),
         }
+    }
+
+    pub fn reservations(&mut self) -> Result<Vec<ReservationView>> {
+        let list = self
+            .call(Patience::Restart, async |mut controller| controller.list_reservations(pb::Empty {}).await);
+        Ok(ReservationList::from_wire(list?)?.reservations)
     }
 
     pub fn config(&mut self) -> Result<ConfigView> {

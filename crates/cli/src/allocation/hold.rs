@@ -246,6 +246,7 @@ fn hindrance(reason: Reason) -> Option<&'static str> {
         Reason::ReqNodeNotAvail | Reason::NodesUnavailable => {
             Some("Required node not available (down, drained or reserved)")
         }
+        Reason::Reservation => Some("Requested reservation not usable now"),
         _ => None,
     }
 }

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 
 use anyhow::{Context, Result, ensure};
 use sluice_model::rejection::RejectionKind;
+use sluice_model::resources::Resources;
 use sluice_model::spec::{JobSpec, MAX_TEXT_BYTES, MailEvent, OpenMode, Submission, WarningSignal};
 
 use super::{refused, resources};
@@ -30,6 +31,9 @@ pub fn submission(
 
 fn spec(options: &Options, name: &str, warnings: &mut Vec<String>) -> Result<JobSpec> {
     let text = |long| options.value(long).filter(|text| !text.is_empty()).map(str::to_owned);
+    let warning = options.read("signal", warning_signal)?;
+    let yields = warning.filter(|_| options.value("signal").is_some_and(|text| has_prefix(text, 'R')));
+    let yields_after_seconds = yields.map(|warning| warning.seconds_before_end);
     Ok(JobSpec {
         name: text("job-name").unwrap_or_else(|| name.into()),
         partitions: options.value("partition").map(input::names).unwrap_or_default(),
@@ -37,14 +41,14 @@ fn spec(options: &Options, name: &str, warnings: &mut Vec<String>) -> Result<Job
         qos: text("qos"),
         wckey: text("wckey"),
         comment: text("comment"),
-        resources: resources::read(options, warnings)?.into(),
+        resources: Resources { yields_after_seconds, ..resources::read(options, warnings)? }.into(),
         time_limit: options.read("time", input::time_limit)?,
         time_min: options.read("time-min", input::time_limit)?,
         deadline: options.read("deadline", |text| input::date_time(text, Lean::Future))?,
         nice: options.read("nice", input::nice)?.unwrap_or(0),
         priority: options.read("priority", input::priority)?,
         no_kill: no_kill(options)?,
-        warning: options.read("signal", warning_signal)?,
+        warning,
         mail_events: mail_events(options, warnings)?,
         mail_user: text("mail-user"),
         work_dir: input::absolute(text("chdir").as_deref().unwrap_or("."))?,
@@ -91,10 +95,14 @@ pub fn short_host_name() -> Result<String> {
     Ok(name.to_string_lossy().split('.').next().unwrap_or_default().into())
 }
 
+fn has_prefix(signal: &str, letter: char) -> bool {
+    signal.split_once(':').is_some_and(|(prefix, _)| prefix.to_ascii_uppercase().contains(letter))
+}
+
 fn warning_signal(text: &str) -> Result<WarningSignal> {
     let (target, rest) = text.split_once(':').unwrap_or(("", text));
-    let batch_shell = target.eq_ignore_ascii_case("B");
-    ensure!(batch_shell || target.is_empty(), "the only prefix that Sluice supports is B:");
+    let batch_shell = has_prefix(text, 'B');
+    ensure!(target.chars().all(|letter| "BRbr".contains(letter)), "the prefix is B:, R: or both");
     let (signal, seconds) = rest.split_once('@').unwrap_or((rest, "60"));
     let signal = input::signal(signal)?;
     let seconds: u16 = seconds.parse().ok().context("the time after @ must be 0 to 65535 seconds")?;
@@ -120,6 +128,7 @@ mod tests {
     fn warning_signals() {
         let expected = WarningSignal { signal: Signal(10), seconds_before_end: 90, batch_shell: true };
         assert_eq!(warning_signal("B:SIGUSR1@90").unwrap(), expected);
+        assert_eq!(warning_signal("RB:SIGUSR1@90").unwrap(), expected);
         assert_eq!(
             warning_signal("10").unwrap(),
             WarningSignal { seconds_before_end: 60, batch_shell: false, ..expected }

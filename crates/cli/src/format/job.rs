@@ -7,7 +7,7 @@ use sluice_model::gres::{Gres, format_count};
 use sluice_model::hostlist;
 use sluice_model::ids::JobRef;
 use sluice_model::index_set::IndexSet;
-use sluice_model::job::{ArrayPart, ArrayTasks, HetPart, JobState};
+use sluice_model::job::{ArrayPart, ArrayTasks, HetPart};
 use sluice_model::reason::Reason;
 use sluice_model::resources::{Memory, MemoryUnit, Resources, Sharing};
 use sluice_model::spec::JobSpec;
@@ -22,7 +22,7 @@ static TASK_LIST_ROOM: LazyLock<usize> = LazyLock::new(|| {
 });
 
 pub fn is_waiting(job: &JobView) -> bool {
-    matches!(job.state, JobState::Pending | JobState::SpecialExit)
+    job.state.is_waiting()
 }
 
 /// `3`, or `1,3,5-7%2`, with a long list cut short.

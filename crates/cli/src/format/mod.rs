@@ -9,6 +9,7 @@ mod names;
 pub mod node;
 pub mod partition;
 pub mod record;
+pub mod reservation;
 #[cfg(test)]
 pub mod samples;
 pub mod step;

@@ -91,7 +91,11 @@ fn identity(entry: &HistoryEntry) -> impl Serialize {
         mcs: object! { label: "" },
         original_sluid: "",
         qosreq: "",
-        reservation: object! { id: 0, name: "", requested: "" },
+        reservation: object! {
+            id: spec.reservation.as_ref().map_or(0, |own| own.id),
+            name: spec.reservation.as_ref().map_or("", |own| &own.name),
+            requested: spec.resources.reservations.join(","),
+        },
         script: "",
         segment_size: 0,
         sluid: "",

@@ -85,7 +85,7 @@ pub fn job_states(jobs: &[JobView]) -> Document<impl Serialize> {
 /// The state, and then the flag that squeue shows in its place.
 fn state(job: &JobView) -> impl Serialize + use<> {
     let base = match job.state {
-        JobState::SpecialExit => Some(JobState::Pending),
+        JobState::SpecialExit | JobState::ReservationDeleted => Some(JobState::Pending),
         JobState::Completing => job.detail.as_ref().map(|detail| detail.attempt_state),
         _ => None,
     };
@@ -154,7 +154,8 @@ fn standing(job: &JobView, detail: &JobDetail) -> impl Serialize {
         requeue: spec.requeue == Some(true),
         restart_cnt: detail.restarts,
         state_description: Text(description),
-        state_reason: job.reason.name(),
+        state_reason: if job.state == JobState::ReservationDeleted { "ReservationDeleted" } else { job.reason.name() },
+        resv_name: crate::format::reservation::of_job(detail),
     }
 }
 
@@ -290,7 +291,6 @@ fn unused() -> impl Serialize {
         profile: ["NOT_SET"],
         reboot: false,
         required_switches: 0,
-        resv_name: "",
         segment_size: 0,
         selinux_context: "",
         shared: NO_ITEMS,

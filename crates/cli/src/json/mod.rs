@@ -17,6 +17,7 @@ mod history;
 mod job;
 mod node;
 mod partition;
+mod reservation;
 mod step;
 #[cfg(test)]
 mod tests;
@@ -33,6 +34,7 @@ pub use self::history::{HistoryScene, history};
 pub use self::job::{JobScene, job_states, jobs};
 pub use self::node::{NodeGroup, node_groups, nodes};
 pub use self::partition::partitions;
+pub use self::reservation::reservations;
 pub use self::step::{Process, jobs_on_node, processes, steps, steps_on_node};
 pub(crate) use self::value::{List, Number};
 use self::value::{NO_ITEMS, merged};
@@ -95,8 +97,4 @@ impl<B: Serialize> Document<B> {
 pub fn licenses(now: Timestamp) -> Document<impl Serialize> {
     Document::new(object! { licenses: NO_ITEMS, last_update: Number::time(Some(now)) })
         .warning_if(true, "Zero licenses to dump")
-}
-
-pub fn reservations(now: Timestamp) -> Document<impl Serialize> {
-    Document::new(object! { reservations: NO_ITEMS, last_update: Number::time(Some(now)) })
 }

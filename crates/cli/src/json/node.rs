@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use serde::Serialize;
+use sluice_model::node::NodeFlag;
 use sluice_model::time::Timestamp;
 use sluice_model::view::{NodeView, PartitionView};
 
@@ -36,7 +37,9 @@ pub fn node_groups(groups: &[NodeGroup<'_>]) -> Document<impl Serialize> {
 }
 
 fn state(node: &NodeView) -> Vec<&'static str> {
-    std::iter::once(node.state.name()).chain(node.flags.iter().map(|flag| flag.name())).collect()
+    let mut flags = node.flags.clone();
+    flags.sort_by_key(|flag| *flag != NodeFlag::Reserved);
+    std::iter::once(node.state.name()).chain(flags.iter().map(|flag| flag.name())).collect()
 }
 
 fn without_null(value: Value<'_>) -> String {
@@ -106,6 +109,7 @@ fn standing(node: &NodeView, partitions: Vec<&str>) -> impl Serialize {
         last_busy: Number::time(node.last_busy),
         comment: or_empty(&node.comment),
         extra: or_empty(&node.extra),
+        reservation: or_empty(&node.reservation),
         reason: reason_text(node),
         reason_changed_at: Number::time(node.reason.as_ref().map(|reason| reason.at)),
         reason_set_by_user: reason_author(node),
@@ -134,7 +138,6 @@ fn unused() -> impl Serialize {
         next_state_after_reboot: ["INVALID"],
         owner: "",
         res_cores_per_gpu: 0,
-        reservation: "",
         resume_after: Number::ZERO,
         suspend_time: Number::INFINITE,
         tls_cert_last_renewal: Number::ZERO,
@@ -191,7 +194,7 @@ fn group(group: &NodeGroup<'_>) -> impl Serialize {
             description: shared(reason_text),
             time: seconds(first.and_then(|node| node.reason.as_ref()).map(|reason| reason.at)),
         },
-        reservation: "",
+        reservation: shared(|node| or_empty(&node.reservation).into()),
         reason_set_by_user: shared(reason_author),
         resource_spec: object! {
             cpus: shared(|node| census::reserved_cpus(&node.spec).to_string()),

@@ -51,6 +51,7 @@ pub(super) fn partition(view: &PartitionView) -> impl Serialize {
             (own.hidden, "HIDDEN"),
             (own.disable_root_jobs == Some(true), "NO_ROOT"),
             (own.root_only, "ROOT_ONLY"),
+            (own.requires_reservation, "REQ_RESV"),
             (own.least_loaded, "LLN"),
         ]),
         partition: object! { exclusive: text::exclusive(own), oversubscribe: "NO", state: [own.state.name()] },

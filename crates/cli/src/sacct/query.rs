@@ -84,7 +84,7 @@ fn state(text: &str) -> Result<JobState, ParseError> {
         return Ok(JobState::Completing);
     }
     match text.parse()? {
-        JobState::Completing | JobState::SpecialExit => {
+        JobState::Completing | JobState::SpecialExit | JobState::ReservationDeleted => {
             Err(ParseError::new("job state", text, "it is not recorded"))
         }
         state => Ok(state),

@@ -40,7 +40,7 @@ pub const OPTIONS: &[OptionSpec] = &[
     O::value("account", "NAME", "Jobs of this account").short('A').env(&["SCANCEL_ACCOUNT"]),
     O::value("qos", "NAME", "Jobs with this quality of service").short('q').env(&["SCANCEL_QOS"]),
     O::value("wckey", "KEY", "Jobs with this accounting label").env(&["SCANCEL_WCKEY"]),
-    O::value("reservation", "NAME", "Jobs in this reservation: none, as Sluice has no reservations").short('R'),
+    O::value("reservation", "NAME", "Jobs in this reservation").short('R'),
     O::value("clusters", "NAME", "This cluster's name, or all").short('M').aliases(&["cluster"])
         .env(&["SLURM_CLUSTERS"]),
 
@@ -69,9 +69,6 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
 fn run(options: &Options) -> Result<ExitCode> {
     let mut filter = filter(options)?;
     let action = action(options, &filter)?;
-    if options.has("reservation") {
-        return Ok(ExitCode::SUCCESS);
-    }
     ensure!(filter != JobFilter::default(), "No job identification provided");
     let mut cluster = Cluster::new(NAME)?;
     cluster.select(options.value("clusters"))?;
@@ -128,6 +125,7 @@ fn filter(options: &Options) -> Result<JobFilter> {
         accounts: names("account")?,
         qos: names("qos")?,
         wckeys: names("wckey")?,
+        reservations: names("reservation")?,
         nodes: options.read("nodelist", |text| some(input::hosts(text)))?.unwrap_or_default(),
         ..JobFilter::default()
     })

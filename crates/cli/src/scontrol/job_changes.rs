@@ -37,6 +37,7 @@ const KEYS: &[(&str, Option<Key>)] = &[
     ("QOS", Some(Plain(|job, text| set(&mut job.qos, text)))),
     ("WCKey", Some(Plain(|job, text| set(&mut job.wckey, text)))),
     ("Partition", Some(Plain(|job, text| replace(&mut job.partitions, input::names(text))))),
+    ("ReservationName", Some(Plain(|job, text| replace(&mut job.reservations, input::names(text))))),
     ("TimeMin", Some(Plain(|job, text| set(&mut job.time_min, text.parse::<TimeLimit>()?)))),
     ("StartTime|EligibleTime", Some(Plain(|job, text| set(&mut job.begin, when(text)?)))),
     ("EndTime", Some(Plain(|job, text| set(&mut job.end, when(text)?)))),
@@ -73,7 +74,7 @@ const KEYS: &[(&str, Option<Key>)] = &[
     ("BurstBuffer", None), ("Clusters", None), ("ClusterFeatures", None), ("CoreSpec", None),
     ("CpusPerTres", None), ("DelayBoot", None), ("Extra", None), ("Licenses", None), ("MCSLabel", None),
     ("MemPerTres", None), ("Reboot", None), ("ReqCores", None), ("ReqSockets", None),
-    ("ReqThreads", None), ("ReservationName", None), ("ResetAccrueTime", None), ("SiteFactor", None),
+    ("ReqThreads", None), ("ResetAccrueTime", None), ("SiteFactor", None),
     ("Switches", None), ("ThreadSpec", None), ("TresBind", None), ("TresFreq", None),
     ("TresPerSocket", None), ("wait-for-switch", None),
 ];

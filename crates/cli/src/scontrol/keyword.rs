@@ -60,7 +60,7 @@ impl<'a> Pair<'a> {
 }
 
 /// The first word may be parted from its value by a space, as in `job 7`, or only say what kind of thing
-/// follows, as in `partition PartitionName=new`. `Nice` may stand without a value.
+/// follows, as in `partition PartitionName=new`. `Nice` and `Skip` may stand without a value.
 pub fn pairs(words: &[String]) -> Result<Vec<Pair<'_>>> {
     let (first, rest) = match words {
         [key, value, rest @ ..] if !key.contains('=') && !value.contains('=') => {
@@ -71,7 +71,7 @@ pub fn pairs(words: &[String]) -> Result<Vec<Pair<'_>>> {
     };
     let others = rest.iter().map(|word| match Pair::read(word) {
         Some(pair) => Ok(pair),
-        None if word.eq_ignore_ascii_case("nice") => {
+        None if ["nice", "skip"].iter().any(|bare| word.eq_ignore_ascii_case(bare)) => {
             Ok(Pair { key: word, operator: Operator::Set, value: "" })
         }
         None => bail!("Invalid input: {word}; expected Key=value"),

@@ -6,6 +6,8 @@ mod jobs;
 mod keyword;
 mod local;
 mod records;
+mod reservation_changes;
+mod reservations;
 mod resize;
 mod table;
 mod update;

@@ -61,7 +61,6 @@ fn not_found(control: &mut Control, what: &str, name: &str) -> Result<()> {
     control.notice(format_args!("{what} {name} not found"))
 }
 
-/// For things that Sluice never has. Monitoring scripts ask for them on every cluster.
 fn show_none(control: &mut Control, what: &str, name: Option<&str>, notice: &str) -> Result<()> {
     match name {
         Some(name) => not_found(control, what, name),
@@ -70,9 +69,12 @@ fn show_none(control: &mut Control, what: &str, name: Option<&str>, notice: &str
 }
 
 fn show_reservations(control: &mut Control, name: Option<&str>) -> Result<()> {
+    let mut views = control.cluster.reservations()?;
+    views.retain(|view| name.is_none_or(|name| view.reservation.name == name));
     match control.json {
-        true => control.printer()?.print(json::reservations(format::now())),
-        false => show_none(control, "Reservation", name, NO_RESERVATIONS),
+        true => control.printer()?.print(json::reservations(&views, format::now())),
+        false if views.is_empty() => show_none(control, "Reservation", name, NO_RESERVATIONS),
+        false => print_all(views.iter().map(|view| show::reservation(view, control.style))),
     }
 }
 

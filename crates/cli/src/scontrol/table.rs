@@ -29,6 +29,9 @@ Commands, which may be abbreviated and are read from standard input if none is g
   create|update PartitionName=NAME KEY=VALUE...
                                        Set a partition's slurm.conf keys, until the next reconfigure
   delete PartitionName=NAME            Remove a partition, until the next reconfigure
+  create|update ReservationName=NAME KEY=VALUE...
+                                       Reserve nodes: StartTime, Duration, Nodes, NodeCnt, TRES, Users, Flags...
+  delete ReservationName=NAME          Remove a reservation that no job uses
   listjobs|liststeps [NODE]            The jobs or steps that have processes on this node
   listpids [JOB[.STEP]|*] [NODE]       Their processes; `pidinfo PID` tells the job of one
   completing                           Jobs that have ended but still hold nodes

@@ -8,13 +8,14 @@ use sluice_rpc::client::Patience;
 use sluice_rpc::{ToWire, pb};
 
 use super::keyword::{self, Operator, Pair};
-use super::{Control, job_changes, jobs, resize};
+use super::{Control, job_changes, jobs, reservations, resize};
 use crate::input;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Entity {
     Step,
     Job,
+    Reservation,
     Node,
     Partition,
 }
@@ -25,7 +26,8 @@ const ENTITIES: &[(&str, Option<Entity>)] = &[
     ("NodeName", Some(Entity::Node)),
     ("PartitionName", Some(Entity::Partition)),
     ("StepId", Some(Entity::Step)),
-    ("ReservationName", None), ("SlurmctldDebug", None), ("SuspendExcNodes", None),
+    ("ReservationName", Some(Entity::Reservation)),
+    ("SlurmctldDebug", None), ("SuspendExcNodes", None),
     ("SuspendExcParts", None), ("SuspendExcStates", None),
 ];
 
@@ -41,13 +43,18 @@ fn entity(words: &[String], pairs: &[Pair<'_>]) -> Result<Entity> {
     {
         bail!("{name} is not supported by Sluice");
     }
-    let named = pairs.iter().filter_map(entity_of).min();
-    named.context("No valid entity in the command: it needs JobId, StepId, NodeName or PartitionName")
+    let bare = keyword::find(first, ENTITIES).and_then(|(_, entity)| *entity);
+    let named =
+        pairs.iter().filter_map(entity_of).chain(bare.filter(|bare| *bare == Entity::Reservation)).min();
+    named.context(
+        "No valid entity in the command: it needs JobId, StepId, NodeName, PartitionName or ReservationName",
+    )
 }
 
 pub fn update(control: &mut Control, words: &[String]) -> Result<()> {
     let pairs = keyword::pairs(words)?;
     match entity(words, &pairs)? {
+        Entity::Reservation => reservations::edit(control, &pairs, EditKind::Update),
         Entity::Step => {
             let (filter, changes) = job_changes::read_for_steps(&pairs)?;
             jobs::command(control, filter, JobAction::Update(changes.into()))
@@ -74,9 +81,13 @@ pub fn update(control: &mut Control, words: &[String]) -> Result<()> {
 
 pub fn create_or_delete(control: &mut Control, words: &[String], kind: EditKind) -> Result<()> {
     let pairs = keyword::pairs(words)?;
-    let is_partition = entity(words, &pairs)? == Entity::Partition;
-    ensure!(is_partition, "Sluice can {kind} only partitions; for nodes, edit slurm.conf and reconfigure");
-    edit_partition(control, &pairs, kind)
+    match entity(words, &pairs)? {
+        Entity::Partition => edit_partition(control, &pairs, kind),
+        Entity::Reservation => reservations::edit(control, &pairs, kind),
+        _ => bail!(
+            "Sluice can {kind} only partitions and reservations; for nodes, edit slurm.conf and reconfigure"
+        ),
+    }
 }
 
 fn edit_partition(control: &mut Control, pairs: &[Pair<'_>], kind: EditKind) -> Result<()> {
@@ -187,12 +198,14 @@ mod tests {
             ("State=DRAIN node=a", Entity::Node),
             ("partition dev Nodes=a", Entity::Partition),
             ("partition PartitionName=new", Entity::Partition),
+            ("reservation PartitionName=dev Nodes=a", Entity::Reservation),
+            ("ReservationName=a JobId=2", Entity::Job),
         ];
         for (line, expected) in cases {
             assert_eq!(with_pairs(line, entity).unwrap(), expected, "{line}");
         }
-        let error = with_pairs("reservation PartitionName=dev", entity).unwrap_err();
-        assert_eq!(error.to_string(), "ReservationName is not supported by Sluice");
+        let error = with_pairs("SuspendExcNodes=a", entity).unwrap_err();
+        assert_eq!(error.to_string(), "SuspendExcNodes is not supported by Sluice");
     }
 
     #[test]

@@ -149,6 +149,7 @@ fn requirements(record: &mut Record, _: &JobView, detail: &JobDetail) {
     record.put("MinTmpDiskNode", format_megabytes(resources.tmp_disk_mb));
     record.line().put("Features", text::features(resources)).put("DelayBoot", long_form(0));
     record.line().put_some("Prefer", resources.prefer.as_ref());
+    record.line().put_any("Reservation", crate::format::reservation::of_job(detail));
     record
         .line()
         .put("OverSubscribe", text::oversubscribe(resources))

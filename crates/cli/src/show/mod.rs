@@ -4,6 +4,7 @@
 mod job;
 mod node;
 mod partition;
+mod reservation;
 mod step;
 
 use std::fmt::{Display, Write};
@@ -11,6 +12,7 @@ use std::fmt::{Display, Write};
 pub use job::job;
 pub use node::node;
 pub use partition::partition;
+pub use reservation::reservation;
 use sluice_model::time::Timestamp;
 use sluice_model::view::ConfigView;
 pub use step::step;

@@ -29,6 +29,7 @@ pub fn node(node: &NodeView, partitions: &[PartitionView], style: Style) -> Stri
         let (user, time) = (user_name(reason.by), timestamp(reason.at));
         record.line().put("Reason", format_args!("{} [{user}@{time}]", reason.text));
     }
+    record.line().put_some("ReservationName", node.reservation.as_ref());
     record.line().put_some("Comment", node.comment.as_ref()).line().put_some("Extra", node.extra.as_ref());
     record.finish()
 }

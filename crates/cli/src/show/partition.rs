@@ -32,7 +32,9 @@ pub fn partition(view: &PartitionView, style: Style) -> String {
     record.line().put("Nodes", Value::from(hostlist::fold_sorted(&partition.nodes)).or(Value::NULL));
     record.line().put("PriorityJobFactor", partition.priority_job_factor);
     record.put("PriorityTier", partition.priority_tier).put("RootOnly", yes_or_no(partition.root_only));
-    record.put("ReqResv", "NO").put("OverSubscribe", if partition.whole_nodes { "EXCLUSIVE" } else { "NO" });
+    record
+        .put("ReqResv", yes_or_no(partition.requires_reservation))
+        .put("OverSubscribe", if partition.whole_nodes { "EXCLUSIVE" } else { "NO" });
     let overrun = partition.over_time_limit.map(|limit| limit.minutes().map_or(UNLIMITED, Value::from));
     record.line().put("OverTimeLimit", overrun.unwrap_or(NONE)).put("PreemptMode", "OFF");
     record.line().put("State", partition.state).put("TotalCPUs", view.total.cpus);

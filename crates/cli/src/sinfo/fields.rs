@@ -81,7 +81,7 @@ const PARTITIONS: &[Field<Get>] = &[
     field("PriorityJobFactor", "PRIO_JOB_FACTOR", OfPartition(|own| own.priority_job_factor.into())).letter('I'),
     field("MaxCPUsPerNode", "MAX_CPUS_PER_NODE", Fixed("UNLIMITED")).letter('B'),
     field("PreemptMode", "PREEMPT_MODE", Fixed("OFF")).letter('M'),
-    field("Reservation", "RESERVATION", Fixed("")).letter('i'),
+    field("Reservation", "RESERVATION", Node(|node| node.reservation.as_deref().unwrap_or_default().into(), NULL)).letter('i'),
     field("Cluster", "CLUSTER", Fixed("N/A")).letter('V'),
 ];
 

@@ -41,9 +41,11 @@ fn run(options: &Options) -> Result<()> {
     let settings = options.has("json").then(|| cluster.config()).transpose()?;
     let printer = settings.map(|settings| Printer::of_controller(SYNTAX.name, &settings));
     if options.has("reservation") {
+        let views = cluster.reservations()?;
         return match printer {
-            Some(printer) => printer.print(json::reservations(format::now())),
-            None => session::print(NO_RESERVATIONS.to_owned() + "\n"),
+            Some(printer) => printer.print(json::reservations(&views, format::now())),
+            None if views.is_empty() => session::print(NO_RESERVATIONS.to_owned() + "\n"),
+            None => session::print(format::reservation::table(&views, !options.has("noheader"))),
         };
     }
     loop {

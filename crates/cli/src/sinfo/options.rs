@@ -32,7 +32,7 @@ pub const OPTIONS: &[OptionSpec] = &[
         .short('a')
         .env(&["SINFO_ALL"]),
     OptionSpec::flag("hide", "Leave those partitions out (the default)"),
-    OptionSpec::flag("reservation", "List reservations, of which Sluice has none").short('T'),
+    OptionSpec::flag("reservation", "List reservations").short('T'),
     CLUSTERS,
     OptionSpec::flag("local", "This cluster alone").env(&["SINFO_LOCAL"]).not_needed(NO_FEDERATION),
     OptionSpec::flag("federation", "The whole federation")

@@ -4,7 +4,9 @@ use std::str::FromStr;
 
 use sluice_model::ParseError;
 use sluice_model::node::NodeBaseState::{self, Allocated, Down, Future, Idle, Mixed, Unknown};
-use sluice_model::node::NodeFlag::{Completing, Drain, Fail, InvalidRegistration, NotResponding};
+use sluice_model::node::NodeFlag::{
+    Completing, Drain, Fail, InvalidRegistration, Maintenance, NotResponding, Reserved,
+};
 use sluice_model::view::NodeView;
 
 use crate::format::Value;
@@ -14,6 +16,7 @@ use crate::format::census::{has, is_busy};
 fn names(node: &NodeView) -> [&'static str; 2] {
     match node.state {
         _ if has(node, InvalidRegistration) => ["inval", "inval"],
+        Idle | Unknown if has(node, Maintenance) && !has(node, Drain) => ["maint", "maint"],
         _ if has(node, Drain) && is_busy(node) => ["draining", "drng"],
         _ if has(node, Drain) => ["drained", "drain"],
         _ if has(node, Fail) && is_busy(node) => ["failing", "failg"],
@@ -22,6 +25,7 @@ fn names(node: &NodeView) -> [&'static str; 2] {
         Allocated if has(node, Completing) => ["allocated+", "alloc+"],
         Allocated => ["allocated", "alloc"],
         _ if has(node, Completing) => ["completing", "comp"],
+        Idle if has(node, Reserved) && !has(node, NotResponding) => ["reserved", "resv"],
         Idle => ["idle", "idle"],
         Mixed => ["mixed", "mix"],
         Future => ["future", "futr"],
@@ -38,14 +42,18 @@ pub fn short_name(node: &NodeView) -> Value<'static> {
 }
 
 fn marked(node: &NodeView, name: &'static str) -> Value<'static> {
-    let is_silent = has(node, NotResponding) && !has(node, InvalidRegistration);
-    if is_silent { format!("{}*", name.trim_end_matches('+')).into() } else { name.into() }
+    let mark = match name {
+        "inval" => None,
+        _ if has(node, Maintenance) && name != "maint" => Some('$'),
+        _ => has(node, NotResponding).then_some('*'),
+    };
+    mark.map_or(name.into(), |mark| format!("{}{mark}", name.trim_end_matches('+')).into())
 }
 
 /// Slurm's order, in which any flag outweighs the base state.
 pub fn rank(node: &NodeView) -> Value<'static> {
     const BASES: [NodeBaseState; 6] = [Unknown, Down, Idle, Allocated, Mixed, Future];
-    let flags = [Fail, NotResponding, Completing, Drain, InvalidRegistration];
+    let flags = [Maintenance, Fail, NotResponding, Completing, Drain, InvalidRegistration, Reserved];
     let flags = flags.into_iter().fold(0, |bits, flag| bits << 1 | u32::from(has(node, flag)));
     (flags << 3 | BASES.iter().take_while(|base| **base != node.state).count() as u32).into()
 }
@@ -68,13 +76,15 @@ const WORDS: &[(&str, Test)] = &[
     ("fail", |node| has(node, Fail)),
     ("failing failg", |node| has(node, Fail) && is_busy(node)),
     ("invalid_reg", |node| has(node, InvalidRegistration)),
+    ("maintenance", |node| has(node, Maintenance)),
+    ("reserved resv", |node| has(node, Reserved)),
     (NEVER_SEEN, |_| false),
 ];
 
 /// Slurm's states that no node in Sluice is ever in.
-const NEVER_SEEN: &str = "blocked cloud dynamic_future dynamic_norm error external maintenance npc perfctrs planned \
+const NEVER_SEEN: &str = "blocked cloud dynamic_future dynamic_norm error external npc perfctrs planned \
                           plnd power_down power_up powered_down powering_down powering_up reboot^ reboot_issued \
-                          reboot_requested reserved resv";
+                          reboot_requested";
 
 /// The value of `--states`.
 pub struct StateFilter {

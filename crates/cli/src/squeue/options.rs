@@ -46,8 +46,7 @@ pub const OPTIONS: &[OptionSpec] = &[
     OptionSpec::value("licenses", "NAMES", "Jobs that use these licences: none, as Sluice has no licences")
         .short('L')
         .env(&["SQUEUE_LICENSES"]),
-    OptionSpec::value("reservation", "NAME", "Jobs in this reservation: none, as Sluice has no reservations")
-        .short('R'),
+    OptionSpec::value("reservation", "NAME", "Jobs in this reservation").short('R'),
     OptionSpec::optional("steps", "STEPS", "List running steps instead of jobs: all, or these, such as 7.0")
         .short('s'),
     CLUSTERS,

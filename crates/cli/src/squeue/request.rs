@@ -159,6 +159,7 @@ fn filter(options: &Options, jobs: Vec<JobRef>) -> Result<JobFilter> {
         names: names("name"),
         accounts: names("account"),
         qos: names("qos"),
+        reservations: names("reservation"),
         nodes: options.read("nodelist", hostlist::expand)?.unwrap_or_default(),
         ..JobFilter::default()
     })
@@ -174,7 +175,8 @@ fn known_users(given: &Given) -> Vec<Uid> {
 fn matches_nothing(options: &Options, filter: &JobFilter) -> bool {
     filter.states.is_empty()
         || (options.has("user") && filter.users.is_empty())
-        || options.last_of(&["reservation", "licenses"]).is_some()
+        || (options.has("reservation") && filter.reservations.is_empty())
+        || options.has("licenses")
 }
 
 /// The lists of `-j` and `-s`. Each is attached to its option, or is the operand after a bare one. An empty
@@ -200,9 +202,11 @@ fn states(list: &str) -> Result<Vec<JobState>, ParseError> {
             states.push(word.parse()?);
         }
     }
-    // A job that was requeued for its exit code is still waiting.
-    if states.contains(&JobState::Pending) && !states.contains(&JobState::SpecialExit) {
-        states.push(JobState::SpecialExit);
+    // A job that is held for its exit code, or for its reservation, is still waiting.
+    for held in [JobState::SpecialExit, JobState::ReservationDeleted] {
+        if states.contains(&JobState::Pending) && !states.contains(&held) {
+            states.push(held);
+        }
     }
     Ok(states)
 }

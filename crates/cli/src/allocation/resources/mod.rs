@@ -84,6 +84,7 @@ pub fn read(options: &Options, warnings: &mut Vec<String>) -> Result<Resources> 
         use_min_nodes: options.has("use-min-nodes"),
         constraint: features("constraint")?,
         prefer: features("prefer")?,
+        reservations: options.value("reservation").map(input::names).unwrap_or_default(),
         ..Resources::default()
     };
     gres::read(options, &mut resources).map_err(refused(RejectionKind::InvalidGres))?;
