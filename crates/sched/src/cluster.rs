@@ -9,6 +9,7 @@ use sluice_model::tres::Tres;
 use crate::calendar::Calendar;
 use crate::node::{Availability, Node, NodeIndex, NodeSetup};
 use crate::packing::Fullness;
+use crate::topology::Network;
 
 pub type NodeSet = FixedBitSet;
 pub type PartitionIndex = usize;
@@ -24,6 +25,7 @@ pub struct Cluster {
     /// Nodes that a job keeps for its user.
     pub kept_for_a_user: NodeSet,
     pub fullness: Fullness,
+    pub network: Network,
     pub calendar: Calendar,
 }
 
@@ -43,6 +45,7 @@ impl Cluster {
         Self {
             members,
             calendar: Calendar::default(),
+            network: Network::default(),
             fullness: Fullness::of(&nodes),
             nodes,
             by_name,

@@ -25,6 +25,7 @@ mod running;
 mod scheduler;
 pub mod step;
 mod timeline;
+mod topology;
 
 pub use calendar::{Barrier, Booking};
 pub use demand::Size;
@@ -36,3 +37,4 @@ pub use priority::Standing;
 pub use run_times::{Expectation, LONGEST_DEFERRAL, PATIENCE, RunTimes};
 pub use running::Running;
 pub use scheduler::{Assessment, Scheduler, Start};
+pub use topology::{Confinement, Scattered};

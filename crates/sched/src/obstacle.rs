@@ -6,6 +6,8 @@ use std::fmt;
 use sluice_model::reason::Reason;
 use sluice_model::rejection::{Rejection, RejectionKind};
 
+use crate::topology::Scattered;
+
 /// Why one node will not do.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Unfit {
@@ -51,6 +53,8 @@ pub enum Obstacle {
         unfit: BTreeMap<Unfit, u32>,
         shortage: Option<GpuShortage>,
     },
+    /// Even on an empty cluster, its nodes would be too far apart.
+    Topology(Scattered),
     /// Nodes that it names are down or drained.
     RequiredNodesClosed {
         nodes: String,
@@ -64,7 +68,7 @@ pub enum Obstacle {
 impl Obstacle {
     pub fn reason(&self) -> Reason {
         match self {
-            Self::Invalid(_) | Self::NeverFits { .. } => Reason::BadConstraints,
+            Self::Invalid(_) | Self::NeverFits { .. } | Self::Topology(_) => Reason::BadConstraints,
             Self::NodeLimit { .. } => Reason::PartitionNodeLimit,
             Self::TooManyCpus { .. } => Reason::PartitionConfig,
             Self::RequiredNodesClosed { .. } => Reason::ReqNodeNotAvail,
@@ -84,7 +88,7 @@ impl Obstacle {
             Self::Invalid(rejection) => return Some(rejection.clone()),
             Self::NodeLimit { .. } => RejectionKind::InvalidNodeCount,
             Self::TooManyCpus { .. } => RejectionKind::TooManyCpus,
-            Self::NeverFits { .. } => RejectionKind::NodeConfigUnavailable,
+            Self::NeverFits { .. } | Self::Topology(_) => RejectionKind::NodeConfigUnavailable,
             Self::RequiredNodesClosed { .. } | Self::TooFewOpen { .. } => return None,
         };
         Some(kind.because(format!("in partition {partition}, {self}")))
@@ -135,6 +139,7 @@ impl fmt::Display for Obstacle {
                 }
                 shortage.map_or(Ok(()), |shortage| write!(f, ": {shortage}"))
             }
+            Self::Topology(scattered) => scattered.fmt(f),
             Self::RequiredNodesClosed { nodes } => write!(f, "it needs {nodes}, down or drained"),
             Self::TooFewOpen { closed } => {
                 write!(f, "it needs some of the {closed} nodes that are down or drained")

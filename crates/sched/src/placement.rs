@@ -12,6 +12,7 @@ use crate::demand::{Counts, Demand, Pool, Room, Taken};
 use crate::node::{Node, NodeIndex};
 use crate::offer::Offer;
 use crate::pick;
+use crate::topology::{Scattered, Search};
 
 /// A job's part of one node.
 #[derive(Debug, Clone)]
@@ -47,7 +48,19 @@ struct Choice {
     left: Room,
 }
 
+impl Candidate {
+    fn of(node: NodeIndex, offer: Offer, demand: &Demand, cluster: &Cluster) -> Option<Self> {
+        let room = demand.counts.room(&cluster.nodes[node], &offer).ok()?;
+        let tasks = demand.fixed_tasks.get(&node).map_or(room.tasks, |tasks| *tasks);
+        (tasks <= room.tasks).then_some(Self { node, offer, room: Room { tasks, ..room } })
+    }
+}
+
 impl Choice {
+    fn nodes(&self) -> Vec<NodeIndex> {
+        self.taken.iter().map(|taken| taken.node).collect()
+    }
+
     fn take(&mut self, candidate: Candidate) {
         self.left.tasks = self.left.tasks.saturating_sub(candidate.room.tasks);
         for (left, room) in self.left.gpus.iter_mut().zip(candidate.room.gpus) {
@@ -94,15 +107,52 @@ pub fn place(
     if order.len() < counts.min_nodes as usize {
         return None;
     }
-    let candidate = |node: NodeIndex| {
-        let offer = offer(node)?;
-        let room = counts.room(&cluster.nodes[node], &offer).ok()?;
-        let tasks = demand.fixed_tasks.get(&node).map_or(room.tasks, |tasks| *tasks);
-        (tasks <= room.tasks).then_some(Candidate { node, offer, room: Room { tasks, ..room } })
-    };
+    let candidate = |node: NodeIndex| Candidate::of(node, offer(node)?, demand, cluster);
     let best_linked_first = counts.wants.topology_fit.then(|| by_scatter(order, counts, cluster));
     let order = best_linked_first.as_deref().unwrap_or(order);
-    let choice = if counts.contiguous {
+    let choose = |order: &[NodeIndex], wanted| choose(demand, pool, cluster, order, wanted, candidate);
+    let mut choice = choose(order, wanted)?;
+    if let Some(rule) = &demand.rule {
+        let room = |node| Some(candidate(node)?.room);
+        let nodes = |order: &[NodeIndex], wanted| Some(choose(order, wanted)?.nodes());
+        let closest = Search { demand, cluster, room: &room, choose: &nodes }.closest(
+            rule,
+            order,
+            choice.nodes(),
+            wanted,
+        )?;
+        choice = choose(&closest, closest.len() as u32)?;
+    }
+    divide(choice.taken, counts, cluster)
+}
+
+/// For a job that [`place`] refused: the numbers, if a flat network would have held it.
+pub fn scattered(
+    demand: &Demand,
+    pool: &Pool,
+    cluster: &Cluster,
+    order: &[NodeIndex],
+    offer: impl Fn(NodeIndex) -> Option<Offer>,
+) -> Option<Scattered> {
+    let candidate = |node: NodeIndex| Candidate::of(node, offer(node)?, demand, cluster);
+    let room = |node| Some(candidate(node)?.room);
+    let nodes =
+        |order: &[NodeIndex], wanted| Some(choose(demand, pool, cluster, order, wanted, candidate)?.nodes());
+    let needed = nodes(order, demand.counts.min_nodes)?.len() as u32;
+    Some(Search { demand, cluster, room: &room, choose: &nodes }.scattered(&demand.rule?, order, needed))
+}
+
+/// The choice on a flat network.
+fn choose(
+    demand: &Demand,
+    pool: &Pool,
+    cluster: &Cluster,
+    order: &[NodeIndex],
+    wanted: u32,
+    candidate: impl Fn(NodeIndex) -> Option<Candidate> + Copy,
+) -> Option<Choice> {
+    let counts = &demand.counts;
+    Some(if counts.contiguous {
         choose_neighbours(demand, pool, order, wanted, candidate)?
     } else {
         let seed = choose_named(demand, pool, order, candidate)?;
@@ -116,8 +166,7 @@ pub fn place(
             _ if let Some(choice) = choose_one(&seed, others(), wanted, counts, cluster) => choice,
             _ => choose_largest(&seed, others().collect(), wanted, counts, cluster)?,
         }
-    };
-    divide(choice.taken, counts, cluster)
+    })
 }
 
 /// Within each weight, the nodes whose free GPUs are closest together come first.

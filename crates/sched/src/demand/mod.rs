@@ -24,6 +24,7 @@ use crate::obstacle::{GpuShortage, Obstacle, Unfit};
 use crate::offer::Offer;
 use crate::placement::place;
 use crate::policy::Policy;
+use crate::topology::{Rule, Waiver};
 
 /// The least that a job needs, as squeue shows it and priority weighs it.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -56,6 +57,9 @@ pub struct Demand {
     /// In order of preference. All of a job's nodes come from one.
     pub pools: Vec<Pool>,
     pub barrier: Option<Barrier>,
+    /// How close together its nodes must be, unless the network is flat.
+    pub rule: Option<Rule>,
+    pub waiver: Option<Box<Waiver>>,
 }
 
 impl Demand {
@@ -66,6 +70,9 @@ impl Demand {
         cluster: &Cluster,
         policy: &Policy,
     ) -> (Size, Result<Self, Obstacle>) {
+        if let Some(insisting) = Self::resolve_insisting(resources, partition, cluster, policy) {
+            return insisting;
+        }
         let counts = match Counts::new(resources, &cluster.partitions[partition], policy) {
             Ok(counts) => counts,
             Err(rejection) => {
@@ -80,8 +87,11 @@ impl Demand {
             fixed_tasks: BTreeMap::new(),
             pools: Vec::new(),
             barrier: None,
+            rule: None,
+            waiver: None,
         };
         let fewest_nodes = demand.find_nodes(resources, partition, cluster);
+        let fewest_nodes = fewest_nodes.and_then(|nodes| demand.confine(resources, nodes, cluster));
         let size = demand.size(
             resources,
             *fewest_nodes.as_ref().unwrap_or(&demand.counts.min_nodes),
@@ -217,7 +227,11 @@ impl Demand {
         featured.count_ones(..) as u32
     }
 
-    fn fewest_empty_nodes(&self, cluster: &Cluster, usable: impl Fn(&Node) -> bool) -> Option<u32> {
+    pub(crate) fn fewest_empty_nodes(
+        &self,
+        cluster: &Cluster,
+        usable: impl Fn(&Node) -> bool,
+    ) -> Option<u32> {
         let in_pool = |pool: &Pool| {
             let order: Vec<_> = pool.nodes.ones().filter(|index| usable(&cluster.nodes[*index])).collect();
             let offer = |index: NodeIndex| {

@@ -71,8 +71,9 @@ impl Pass {
         let last = self.last_planned.get(&(class, job.user)).filter(|(limit, _)| *limit <= job.limit);
         let mut from = last.map_or(world.now, |(_, start)| world.now.max(*start));
         for _ in 0..tasks {
+            let standing = &world.queue.jobs[&id].standing;
             let Some((start, parts)) =
-                self.timeline.earliest(job, world.cluster, world.now, from, &mut self.work)
+                job.earliest_by(standing, from, |job, from| self.predict(job, from, world))
             else {
                 return;
             };

@@ -16,6 +16,7 @@ macro_rules! world {
     };
 }
 
+mod network;
 mod questions;
 mod rehearsal;
 mod reservations;

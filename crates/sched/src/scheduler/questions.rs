@@ -67,8 +67,8 @@ impl Scheduler {
         }
         let class = &world.queue.classes[&id];
         let limit = world.priorities.limit(job, class.partition);
-        let found =
-            pass.predict(&Job { demand: class.demand.as_ref().ok()?, user: job.user, limit }, from, world);
+        let sought = Job { demand: class.demand.as_ref().ok()?, user: job.user, limit };
+        let found = sought.earliest_by(job, from, |job, from| pass.predict(job, from, world));
         pass.work = 0;
         found.map(|(at, parts)| describe(job, at, id, &parts, limit, world))
     }
