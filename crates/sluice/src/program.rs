@@ -18,6 +18,8 @@ enum Subcommand {
     Up(up::Options),
     /// Report everything in the configuration that is wrong or unsupported
     Check(check::Options),
+    /// Replay a trace of jobs through the scheduler, to try a policy before applying it
+    Simulate(sluice_sim::Options),
     /// Print what Sluice does with each of Slurm's options and configuration keys
     Compatibility(compatibility::Options),
     /// Make the cluster's certificate authority and each host's key
@@ -46,6 +48,7 @@ pub fn main() -> ExitCode {
     let outcome = match Subcommand::parse_from(arguments) {
         Subcommand::Up(options) => Ok(up::run(&options)),
         Subcommand::Check(options) => check::run(&options),
+        Subcommand::Simulate(options) => sluice_sim::run(&options),
         Subcommand::Compatibility(options) => compatibility::run(&options),
         Subcommand::Init(options) => init::run(&options),
         Subcommand::Link(options) => link::run(&options),
