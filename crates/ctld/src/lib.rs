@@ -14,6 +14,7 @@ pub mod machine;
 mod outbox;
 mod programs;
 pub mod record;
+mod registry;
 mod service;
 pub mod state;
 mod storage;
@@ -73,6 +74,7 @@ async fn serve(source: Source, config: Arc<Config>, listener: TcpListener) -> Re
         services::accounting_client(to_dbd()?),
         delivered,
     ));
+    tokio::spawn(registry::follow(handle.clone(), services::accounting_client(to_dbd()?)));
     let clients = Arc::new(ClientService {
         handle: handle.clone(),
         storage: storage.clone(),
