@@ -12,6 +12,7 @@ use sluice_model::ids::RequestId;
 use sluice_model::rejection::RejectionKind;
 use sluice_model::reservation::{ReservationList, ReservationView};
 use sluice_model::step::{StepPage, StepView};
+use sluice_model::topology::Topology;
 use sluice_model::view::{ClusterView, ConfigView, JobFilter, JobPage, JobQuery, JobView, Pong};
 use sluice_rpc::client::{CallError, Client, Controller, Patience};
 use sluice_rpc::{FromWire, ToWire, pb};
@@ -144,6 +145,12 @@ impl Cluster {
         let view =
             self.call(Patience::Restart, async |mut controller| controller.show_config(pb::Empty {}).await);
         Ok(ConfigView::from_wire(view?)?)
+    }
+
+    pub fn topology(&mut self) -> Result<Topology> {
+        let found =
+            self.call(Patience::Restart, async |mut controller| controller.show_topology(pb::Empty {}).await);
+        Ok(Topology::from_wire(found?)?)
     }
 
     pub fn jobs(&mut self, query: &JobQuery) -> Result<Vec<JobView>> {

@@ -97,7 +97,7 @@ fn identity(entry: &HistoryEntry) -> impl Serialize {
             requested: spec.resources.reservations.join(","),
         },
         script: "",
-        segment_size: 0,
+        segment_size: spec.resources.segment_size.unwrap_or(0),
         sluid: "",
         used_gres: "",
     }

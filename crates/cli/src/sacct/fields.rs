@@ -135,7 +135,7 @@ pub const FIELDS: &[Field] = &[
     field("ReservationId", 8, |line| shown(line.job()?.spec.reservation.as_ref()?.id)),
     field("ReqReservation", 20, |line| Some(line.job()?.spec.resources.reservations.join(","))),
     field("Restarts", 8, |line| shown(line.job()?.attempt.number)),
-    field("SegmentSize", 11, blank),
+    field("SegmentSize", 11, |line| shown(line.job()?.spec.resources.segment_size?)),
     field("SLUID", 14, blank),
     field("Start", 19, start).time(),
     field("State", 10, |line| Some(line.state())),

@@ -13,6 +13,7 @@ use sluice_model::view::JobFilter;
 use super::jobs;
 use super::keyword::{self, Operator, Pair};
 use super::update::{replace, set};
+use crate::allocation::resources::network;
 use crate::input::{self, Lean};
 
 #[derive(Clone, Copy)]
@@ -67,6 +68,8 @@ const KEYS: &[(&str, Option<Key>)] = &[
     ("TresPerTask", Some(Plain(|job, text| replace(&mut job.gres_per_task, gres(text)?)))),
     ("OverSubscribe|Shared", Some(Plain(sharing))),
     ("Contiguous", Some(Plain(|job, text| set(&mut job.contiguous, input::yes_or_no(text)?)))),
+    ("Switches", Some(Plain(switches))),
+    ("wait-for-switch", Some(Plain(|job, text| set(&mut job.switch_wait_seconds, text.parse::<u32>()?)))),
     ("Features", Some(Plain(|job, text| replace(&mut job.constraint, features(text)?)))),
     ("Prefer", Some(Plain(|job, text| replace(&mut job.prefer, features(text)?)))),
     ("ReqNodeList|NodeList", Some(Plain(|job, text| replace(&mut job.required_nodes, input::hosts(text)?)))),
@@ -75,8 +78,8 @@ const KEYS: &[(&str, Option<Key>)] = &[
     ("CpusPerTres", None), ("DelayBoot", None), ("Extra", None), ("Licenses", None), ("MCSLabel", None),
     ("MemPerTres", None), ("Reboot", None), ("ReqCores", None), ("ReqSockets", None),
     ("ReqThreads", None), ("ResetAccrueTime", None), ("SiteFactor", None),
-    ("Switches", None), ("ThreadSpec", None), ("TresBind", None), ("TresFreq", None),
-    ("TresPerSocket", None), ("wait-for-switch", None),
+    ("ThreadSpec", None), ("TresBind", None), ("TresFreq", None),
+    ("TresPerSocket", None),
 ];
 
 /// The jobs to change, and how. Without `JobId`, `JobName` selects the jobs.
@@ -159,6 +162,12 @@ fn memory(text: &str, per: MemoryUnit) -> Result<Memory> {
 
 fn gres(text: &str) -> Result<Vec<Gres>> {
     Ok(Gres::parse_list(text)?.into_iter().filter(|gres| gres.count > 0).collect())
+}
+
+fn switches(job: &mut JobChanges, text: &str) -> Result<()> {
+    let (count, wait) = if text == "0" { (0, None) } else { network::switches(text)? };
+    job.switch_wait_seconds = wait.or(job.switch_wait_seconds);
+    set(&mut job.switches, count)
 }
 
 fn sharing(job: &mut JobChanges, text: &str) -> Result<()> {

@@ -10,6 +10,7 @@ mod reservation_changes;
 mod reservations;
 mod resize;
 mod table;
+mod topology;
 mod update;
 
 use std::ffi::OsString;

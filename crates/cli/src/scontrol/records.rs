@@ -12,6 +12,7 @@ use sluice_model::job::JobState;
 use sluice_model::time::long_form;
 use sluice_model::view::{JobFilter, JobQuery};
 
+use super::topology;
 use super::{Control, NAME, daemons, jobs, keyword};
 use crate::format::listing::{NO_RESERVATIONS, is_unknown_job};
 use crate::json::{self, JobScene};
@@ -32,8 +33,9 @@ const ENTITIES: &[(&str, Option<Shower>)] = &[
     ("hostlistsorted", Some(|_, list| show_host_list(list, true))),
     ("reservations|reservationname", Some(show_reservations)),
     ("licenses", Some(show_licenses)),
+    ("topology|topo", Some(|control, _| topology::show(control, &[]))),
     ("aliases", None), ("assoc_mgr", None), ("bbstat", None), ("burstbuffer", None), ("daemons", None),
-    ("dwstat", None), ("federation", None), ("slurmd", None), ("topoconf", None), ("topology|topo", None),
+    ("dwstat", None), ("federation", None), ("slurmd", None), ("topoconf", None),
 ];
 
 /// `ENTITY`, `ENTITY NAME` or `ENTITY=NAME`.
@@ -42,6 +44,9 @@ pub fn show(control: &mut Control, words: &[String]) -> Result<()> {
         words[0].split_once('=').map_or((&*words[0], None), |(key, name)| (key, Some(name)));
     let shower = keyword::supported("entity", entity, ENTITIES)?;
     let mut names = attached.into_iter().chain(words[1..].iter().map(String::as_str));
+    if "topology".starts_with(&entity.to_ascii_lowercase()) {
+        return topology::show(control, &names.collect::<Vec<_>>());
+    }
     let name = names.next();
     ensure!(names.next().is_none(), "too many arguments for keyword: show");
     shower(control, name)

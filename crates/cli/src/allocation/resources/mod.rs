@@ -1,6 +1,7 @@
 //! The options that say what a job needs.
 
 mod gres;
+pub mod network;
 
 use std::collections::HashMap;
 
@@ -90,6 +91,7 @@ pub fn read(options: &Options, warnings: &mut Vec<String>) -> Result<Resources> 
     gres::read(options, &mut resources).map_err(refused(RejectionKind::InvalidGres))?;
     read_hosts(options, &mut resources).map_err(refused(RejectionKind::InvalidNodeName))?;
     read_core_layout(options, &mut resources)?;
+    network::read(options, &mut resources)?;
     if let (Some(tasks), Some(nodes)) = (resources.tasks, resources.min_nodes)
         && tasks < nodes
     {
