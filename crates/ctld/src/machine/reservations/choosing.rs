@@ -97,7 +97,8 @@ impl Machine {
         if let Some(change) = changes.nodes.as_ref().or(is_bare.then_some(&all)) {
             self.name_nodes(new, change)?;
         }
-        if new.has(PartitionNodes) && (new.partition.is_none() || !new.has(NamedNodes)) {
+        let names_all = is_bare || changes.nodes.as_ref().is_some_and(is_all);
+        if changes.added_flags.contains(&PartitionNodes) && !(names_all && new.partition.is_some()) {
             return Err(RejectionKind::InvalidRequest.because("PART_NODES needs PartitionName and Nodes=ALL"));
         }
         if new.has(NamedNodes) && (new.has(Replace) || new.has(ReplaceDown)) {

@@ -30,10 +30,10 @@ fn drop_names(job: &mut JobRecord, is_gone: impl Fn(&String) -> bool) {
 }
 
 impl Machine {
-    /// The partition of a job that names none, if its reservation has one.
+    /// The partition of a job that names none, if its one reservation has one.
     pub(in crate::machine) fn partition_of_reservation(&self, spec: &JobSpec) -> Option<String> {
-        let first = self.state.reservations.get(spec.resources.reservations.first()?)?;
-        first.partition.clone().filter(|name| self.state.partition(name).is_some())
+        let [name] = spec.resources.reservations.as_slice() else { return None };
+        self.state.reservations.get(name)?.partition.clone().filter(|name| self.state.partition(name).is_some())
     }
 
     /// Checks that a job may use the reservations that it names, dropping the partitions that they do not allow.
