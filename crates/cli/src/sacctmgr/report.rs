@@ -32,14 +32,14 @@ impl Report {
     }
 
     fn places(&mut self, title: &str, outcome: &EditOutcome) {
-        self.section(title, outcome.associations.iter().map(place));
+        self.section(title, outcome.associations.iter().map(|found| place(found, 20)));
     }
 }
 
-fn place(Place { cluster, account, user, partition }: &Place) -> String {
+fn place(Place { cluster, account, user, partition }: &Place, width: usize) -> String {
     let user = user.as_ref().map(|user| format!(" U = {user:9}")).unwrap_or_default();
     let partition = partition.as_ref().map(|partition| format!(" P = {partition}")).unwrap_or_default();
-    format!("C = {cluster:10} A = {account:20}{user}{partition}")
+    format!("C = {cluster:10} A = {account:width$}{user}{partition}")
 }
 
 fn wckey(WcKey { cluster, name, user, .. }: &WcKey) -> String {
@@ -140,7 +140,8 @@ fn removed(
         }
         Entity::Qos => report.section("Deleting QOS(s)...", &outcome.names),
         Entity::Account | Entity::User if conditions::is_about_associations(*entity, selection) => {
-            report.places(&format!("Deleting {entity} associations..."), outcome);
+            let places = outcome.associations.iter().map(|found| place(found, 10));
+            report.section(&format!("Deleting {entity} associations..."), places);
             report.section(&format!("Deleting {entity}s (No Associations)..."), &outcome.names);
         }
         _ => report.section(&format!("Deleting {entity}s..."), &outcome.names),
