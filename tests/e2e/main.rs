@@ -16,6 +16,7 @@ mod durability;
 mod hosts;
 mod hosts_steps;
 mod mpi;
+mod sacctmgr;
 mod security;
 mod srun;
 mod srun_terminal;
@@ -42,6 +43,7 @@ fn main() -> std::process::ExitCode {
         hosts::tests(),
         hosts_steps::tests(),
         mpi::tests(),
+        sacctmgr::tests(),
         security::tests(),
         srun::tests(),
         srun_terminal::tests(),
