@@ -6,6 +6,7 @@ mod packing;
 mod placement;
 mod priority;
 mod random;
+mod reservations;
 mod rig;
 mod sharing;
 mod together;

@@ -33,7 +33,12 @@ impl Machine {
     /// The partition of a job that names none, if its one reservation has one.
     pub(in crate::machine) fn partition_of_reservation(&self, spec: &JobSpec) -> Option<String> {
         let [name] = spec.resources.reservations.as_slice() else { return None };
-        self.state.reservations.get(name)?.partition.clone().filter(|name| self.state.partition(name).is_some())
+        self.state
+            .reservations
+            .get(name)?
+            .partition
+            .clone()
+            .filter(|name| self.state.partition(name).is_some())
     }
 
     /// Checks that a job may use the reservations that it names, dropping the partitions that they do not allow.

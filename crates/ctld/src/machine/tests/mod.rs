@@ -5,6 +5,7 @@ mod components;
 mod jobs;
 mod nodes;
 mod random;
+mod reservations;
 mod rig;
 mod srun;
 mod step_limits;
