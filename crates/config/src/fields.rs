@@ -109,7 +109,7 @@ impl<'a> Fields<'a> {
             }
             return word.stands_for.map(Into::into);
         }
-        if !argument.is_empty() && !matches!(key.words, Words::Options(_)) {
+        if !argument.is_empty() && !word.takes_count && !matches!(key.words, Words::Options(_)) {
             self.report.error(place, format!("{}: {} takes no value", setting(), word.name));
             return None;
         }

@@ -20,6 +20,7 @@ mod node_names;
 mod nodes;
 mod partitions;
 mod policy;
+mod preemption;
 mod privacy;
 mod problems;
 mod reservations;

@@ -181,6 +181,7 @@ fn build(files: Files, source: &Source, report: &Report) -> Result<Loaded, Probl
         jobs: policy::jobs(&global),
         scheduling: policy::scheduling(&global, &toml, &nodes),
         priority: policy::priority(&global),
+        preemption: crate::preemption::read(&global, &toml, &partitions),
         nodes,
         node_sets,
         topology: topology.into(),

@@ -99,6 +99,9 @@ fn apply(partition: &mut Partition, fields: &Fields, names: &NodeNames) {
     if fields.has("OverSubscribe") {
         partition.whole_nodes = fields.is("OverSubscribe", "EXCLUSIVE") || fields.is("Exclusive", "NODE");
     }
+    fields.set("OverSubscribe", &mut partition.oversubscription, crate::preemption::oversubscription);
+    fields.set("PreemptMode", &mut partition.preempt_mode, crate::preemption::partition_mode);
+    fields.set("GraceTime", &mut partition.grace_seconds, values::number);
     fields.set("ExclusiveUser", &mut partition.exclusive_user, yes_or_no);
     fields.set("LLN", &mut partition.least_loaded, yes_or_no);
     for (key, priority) in [

@@ -53,6 +53,7 @@ pub struct Config {
     pub steps: StepSettings,
     pub scheduling: SchedulingSettings,
     pub priority: PrioritySettings,
+    pub preemption: sluice_model::preemption::PreemptionPolicy,
     pub reservations: crate::ReservationSettings,
     /// In name order.
     pub nodes: Vec<NodeSpec>,

@@ -114,6 +114,11 @@ fn derived(key: &str, config: &Config, global: &Fields) -> Option<String> {
         "MaxNodeCount" if !global.has(key) => config.nodes.len().to_string(),
         "MpiDefault" if global.is(key, "none") => NULL.into(),
         "OverTimeLimit" if jobs.over_time_limit.minutes().is_none() => "UNLIMITED".into(),
+        "PreemptExemptTime" => long_form(config.preemption.exempt_time.as_secs()),
+        "PreemptMode" => sluice_model::preemption::PreemptMode::list(&config.preemption.mode),
+        "PreemptType" if config.preemption.by.is_some() && !global.has(key) => {
+            "preempt/partition_prio".into()
+        }
         "PriorityCalcPeriod" => long_form(priority.calculation_period.as_secs()),
         "PriorityFavorSmall" => yes_or_no(priority.favor_small),
         "PriorityMaxAge" => long_form(priority.max_age.as_secs()),

@@ -17,8 +17,9 @@ use crate::allocation::{Allocation, NodeShare};
 use crate::ids::{AttemptId, StepId, StoreId};
 use crate::interactive::RunningJob;
 use crate::job::HetPart;
-use crate::job::{ArrayPart, ArrayShape, Owner};
+use crate::job::{ArrayPart, ArrayShape, JobState, Owner};
 use crate::node::{Gpu, Hardware};
+use crate::preemption::CoreSharing;
 use crate::resources::Memory;
 use crate::signal::{ExitStatus, Signal, SignalScope};
 use crate::spec::{JobSpec, ProcessContext};
@@ -170,6 +171,9 @@ pub struct Grant {
     /// Whether to run the prolog now and report its end.
     pub run_prolog: bool,
     pub het: Option<HetPart>,
+    pub core_sharing: CoreSharing,
+    /// How the attempt before this one ended.
+    pub last_state: Option<JobState>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -207,6 +211,7 @@ pub enum TerminationCause {
     TimeLimit,
     NodeFailure,
     Requeued,
+    Preempted,
     /// The controller has given the attempt up, and its resources may be another's: SIGKILL at once.
     Superseded,
 }

@@ -34,6 +34,8 @@ pub struct Forecast {
     pub cpus: u32,
     pub node_list: String,
     pub partition: String,
+    /// The jobs that it would preempt.
+    pub victims: Vec<JobId>,
 }
 
 /// How a job ended; for an array, how its worst task did.

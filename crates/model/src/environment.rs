@@ -78,7 +78,8 @@ impl IntoIterator for Variables {
 pub fn describes_job(name: &[u8]) -> bool {
     const PREFIXES: [&str; 5] =
         ["SLURM_ARRAY_", "SLURM_JOB_", "SLURM_PTY_", "SLURM_SRUN_COMM_", "SLURM_STEP"];
-    const NAMES: [&str; 14] = [
+    const NAMES: [&str; 15] = [
+        "SLUICE_RESTART_REASON",
         "SLURM_CPUS_PER_TASK",
         "SLURM_GPUS_ON_NODE",
         "SLURM_HET_SIZE",

@@ -1,5 +1,6 @@
 //! Partitions.
 
+use crate::preemption::{Oversubscription, PreemptMode};
 use crate::resources::Memory;
 use crate::time::TimeLimit;
 use crate::tres::Tres;
@@ -61,6 +62,10 @@ pub struct Partition {
     pub billing_weights: Vec<TresWeight>,
     /// `ReqResv`
     pub requires_reservation: bool,
+    pub grace_seconds: u32,
+    /// Empty takes the cluster's.
+    pub preempt_mode: Vec<PreemptMode>,
+    pub oversubscription: Option<Oversubscription>,
 }
 
 impl Partition {
@@ -92,6 +97,9 @@ impl Partition {
             default_cpus_per_gpu: None,
             default_memory_per_gpu_mb: None,
             billing_weights: Vec::new(),
+            grace_seconds: 0,
+            preempt_mode: Vec::new(),
+            oversubscription: None,
         }
     }
 

@@ -81,6 +81,8 @@ pub enum SignalScope {
     BatchShell,
     /// The batch script's process group, which has its srun. Without a script, every step.
     Full,
+    /// Those of the batch step's processes that have a handler for the signal.
+    Handlers,
 }
 
 /// Slurm's `ExitCode`, shown as `code:signal`.

@@ -12,6 +12,7 @@ use crate::job::HetPart;
 use crate::job::{ArrayPart, JobState, Owner};
 use crate::node::{Gpu, NodeBaseState, NodeFlag, NodeReason, NodeSpec};
 use crate::partition::Partition;
+use crate::preemption::CoreSharing;
 use crate::reason::Reason;
 use crate::resources::Memory;
 use crate::signal::ExitStatus;
@@ -111,6 +112,10 @@ pub struct JobDetail {
     /// As [`JobView::state`], but how it ended for a job that is completing.
     pub attempt_state: JobState,
     pub failed_node: Option<String>,
+    /// When its exempt time ends, on a cluster that preempts.
+    pub preemptible_from: Option<Timestamp>,
+    pub preempted_at: Option<Timestamp>,
+    pub core_sharing: CoreSharing,
 }
 
 /// Part of the answer to a [`JobQuery`]. Jobs come in id order.
@@ -168,6 +173,8 @@ pub struct PartitionView {
     pub total: Tres,
     /// Whether it is neither hidden nor closed to the caller's groups.
     pub visible: bool,
+    /// Whether `partition.preempt_mode` was filled in with the cluster's.
+    pub inherits_preempt_mode: bool,
 }
 
 /// Nodes in name order, and partitions in the order they are configured.

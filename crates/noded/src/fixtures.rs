@@ -29,6 +29,8 @@ pub fn grant(job: u32) -> Grant {
         node_count: 1,
         run_prolog: false,
         het: None,
+        core_sharing: Default::default(),
+        last_state: None,
     }
 }
 

@@ -29,6 +29,15 @@ fn parent_of(pid: Pid) -> Option<Pid> {
     Some(Pid::from_raw(*stat_of(pid)?.first()? as i32))
 }
 
+/// Whether a process has set a handler for a signal.
+pub fn handles(pid: Pid, signal: Signal) -> bool {
+    let status = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
+    let status = String::from_utf8_lossy(&status);
+    let caught =
+        status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigCgt:")?.trim(), 16).ok());
+    caught.and_then(|mask| mask.checked_shr(signal.0.checked_sub(1)?)).is_some_and(|mask| mask & 1 == 1)
+}
+
 /// This process's descendants, parents first, without those that are `spared` and theirs.
 pub fn descendants(spared: impl Fn(Pid) -> bool) -> Vec<Pid> {
     let mut children: HashMap<Pid, Vec<Pid>> = HashMap::new();

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use sluice_model::gres::GresPolicy;
 use sluice_model::partition::TresWeight;
+use sluice_model::preemption::PreemptionPolicy;
 use sluice_model::resources::Memory;
 
 #[derive(Debug, Clone)]
@@ -28,6 +29,7 @@ pub struct Policy {
     pub one_task_per_core: bool,
     pub max_tasks_per_node: u32,
     pub gres: GresPolicy,
+    pub preemption: PreemptionPolicy,
     /// These four apply where a partition has none of its own.
     pub default_memory: Option<Memory>,
     pub max_memory: Option<Memory>,

@@ -31,4 +31,8 @@ pub struct Running {
     /// When it reaches its limit, if it is not suspended again.
     pub until: Timestamp,
     pub suspended_at: Option<Timestamp>,
+    /// Whether it is suspended while others use its cores, and not by an administrator.
+    pub awaits_turn: bool,
+    /// If it has been preempted: when its grace time ends.
+    pub leaves_at: Option<Timestamp>,
 }

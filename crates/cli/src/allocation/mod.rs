@@ -82,11 +82,14 @@ pub fn forecast(command: &str, cluster: &mut Cluster, components: &[Submission])
         let submission: pb::Submission = Submission { script, ..component.clone() }.to_wire();
         let reply = cluster
             .call(Patience::Restart, async |mut controller| controller.test_submit(submission.clone()).await);
-        let Forecast { job, start, cpus, node_list, partition } = Forecast::from_wire(reply?)?;
+        let Forecast { job, start, cpus, node_list, partition, victims } = Forecast::from_wire(reply?)?;
         session::note(format_args!(
             "{command}: Job {job} to start at {} using {cpus} processors on nodes {node_list} in partition {partition}",
             format::timestamp(start)
         ));
+        if !victims.is_empty() {
+            session::note(format_args!("{command}:   Preempts: {}", format::joined(&victims)));
+        }
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -4,6 +4,15 @@ use sluice_model::partition::{Partition, TresWeight};
 
 use super::joined;
 
+pub fn oversubscribe(partition: &Partition) -> String {
+    let otherwise = if partition.whole_nodes { "EXCLUSIVE" } else { "NO" };
+    partition.oversubscription.map_or(otherwise.into(), |rule| rule.to_string())
+}
+
+pub fn preempt_mode(partition: &Partition) -> String {
+    sluice_model::preemption::PreemptMode::list(&partition.preempt_mode)
+}
+
 pub fn exclusive(partition: &Partition) -> &'static str {
     match (partition.whole_nodes, partition.exclusive_user) {
         (true, _) => "NODE",

@@ -99,6 +99,9 @@ fn detail() -> JobDetail {
         attempt_state: JobState::Pending,
         failed_node: None,
         resized: None,
+        preemptible_from: None,
+        preempted_at: None,
+        core_sharing: Default::default(),
     }
 }
 
@@ -195,6 +198,7 @@ pub fn cluster() -> ClusterView {
     ];
     nodes[3].spec.hardware.memory_mb = 8000;
     let view = |partition: Partition, members: &[NodeView]| PartitionView {
+        inherits_preempt_mode: true,
         partition: Partition {
             nodes: members.iter().map(|node| node.spec.name.clone()).collect(),
             ..partition

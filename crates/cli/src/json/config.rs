@@ -3,6 +3,7 @@
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 use sluice_model::SLURM_VERSION;
+use sluice_model::time::parse_seconds;
 use sluice_model::view::ConfigView;
 
 use super::Document;
@@ -50,7 +51,7 @@ const NUMBERS: &str = "\
 const SWITCHES: &str = "\
     GroupUpdateForce JobAcctOomKill JobFileAppend JobRequeue KillOnBadExit PriorityFavorSmall";
 const OPTIONAL_NUMBERS: &str = "\
-    EpilogTimeout PreemptExemptTime PrologTimeout SuspendTime";
+    EpilogTimeout PrologTimeout SuspendTime";
 
 /// Empty if it is not set.
 pub(crate) fn setting<'a>(config: &'a ConfigView, key: &str) -> &'a str {
@@ -124,7 +125,8 @@ fn irregular(config: &ConfigView) -> Map<String, Value> {
             ("PropagatePrioProcess", choice("PropagatePrioProcess", ["off", "on", "nicer"])),
             ("SlurmdParametersFlags", items(text("SlurmdParameters")).collect()),
             ("CommunicationParametersFlags", json!(["IPv4"])),
-            ("PreemptMode", json!(["DISABLED"])),
+            ("PreemptMode", json!(super::partition::preempt_mode(text("PreemptMode")))),
+            ("PreemptExemptTime", json!(Number::or_unset(parse_seconds(text("PreemptExemptTime")).ok()))),
             ("SlurmctldPortCount", 1.into()),
         ]
         .map(|(key, value)| (key.into(), value)),

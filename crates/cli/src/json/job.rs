@@ -171,6 +171,8 @@ fn times(job: &JobView, detail: &JobDetail) -> impl Serialize {
         start_time: Number::time(job.start),
         submit_time: Number::time(Some(job.submitted)),
         suspend_time: Number::time(detail.suspended_at),
+        preempt_time: Number::time(detail.preempted_at),
+        preemptable_time: Number::time(detail.preemptible_from),
         time_limit: Number::minutes(job.time_limit),
         time_minimum: detail.spec.time_min.map_or(Number::ZERO, Number::minutes),
     }
@@ -285,8 +287,6 @@ fn unused() -> impl Serialize {
         memory_update_delay: 0,
         memory_update_margin: 0,
         network: "",
-        preempt_time: Number::ZERO,
-        preemptable_time: Number::ZERO,
         priority_by_partition: NO_ITEMS,
         profile: ["NOT_SET"],
         reboot: false,

@@ -18,6 +18,15 @@ pub fn partitions(partitions: &[PartitionView], now: Timestamp) -> Document<impl
     .warning_if(partitions.is_empty(), "No partitions to dump")
 }
 
+/// The flags for a mode as scontrol shows it.
+pub(super) fn preempt_mode(shown: &str) -> Vec<&'static str> {
+    let words = ["OFF", "SUSPEND", "REQUEUE", "CANCEL", "WITHIN", "PRIORITY", "GANG"].into_iter();
+    words
+        .filter(|word| shown.contains(word))
+        .map(|word| if word == "OFF" { "DISABLED" } else { word })
+        .collect()
+}
+
 fn memory(memory: Option<Memory>) -> (Number, Number) {
     memory.map_or((Number::UNSET, Number::ZERO), job::memory)
 }
@@ -54,8 +63,12 @@ pub(super) fn partition(view: &PartitionView) -> impl Serialize {
             (own.requires_reservation, "REQ_RESV"),
             (own.least_loaded, "LLN"),
         ]),
-        partition: object! { exclusive: text::exclusive(own), oversubscribe: "NO", state: [own.state.name()] },
-        grace_time: 0,
+        partition: object! {
+            exclusive: text::exclusive(own),
+            oversubscribe: own.oversubscription.map_or("NO".into(), |rule| rule.to_string()),
+            state: [own.state.name()],
+        },
+        grace_time: own.grace_seconds,
         maximums: object! {
             cpus_per_node: Number::INFINITE,
             cpus_per_socket: Number::INFINITE,
@@ -71,7 +84,10 @@ pub(super) fn partition(view: &PartitionView) -> impl Serialize {
         minimums: object! { nodes: own.min_nodes },
         name: &own.name,
         node_sets: "",
-        preempt_mode: ["CLUSTER_GLOBAL"],
+        preempt_mode: match view.inherits_preempt_mode {
+            true => vec!["CLUSTER_GLOBAL"],
+            false => preempt_mode(&text::preempt_mode(own)),
+        },
         priority: object! { job_factor: own.priority_job_factor, tier: own.priority_tier },
         timeouts: object! { resume: Number::UNSET, suspend: Number::UNSET },
         topology: "",

@@ -85,6 +85,10 @@ fn times(record: &mut Record, job: &JobView, detail: &JobDetail) {
     record
         .put("EndTime", time_or(text::end(job), "Unknown"))
         .put("Deadline", Value::time(detail.spec.deadline));
+    if let Some(from) = detail.preemptible_from {
+        record.line().put("PreemptEligibleTime", timestamp(from));
+        record.put("PreemptTime", time_or(detail.preempted_at, "None"));
+    }
     record.line().put("SuspendTime", time_or(detail.suspended_at, "None"));
     record.put("SecsPreSuspend", detail.seconds_before_suspend);
     record.put("LastSchedEval", timestamp(text::last_considered(job))).put("Scheduler", "Main");
@@ -150,10 +154,7 @@ fn requirements(record: &mut Record, _: &JobView, detail: &JobDetail) {
     record.line().put("Features", text::features(resources)).put("DelayBoot", long_form(0));
     record.line().put_some("Prefer", resources.prefer.as_ref());
     record.line().put_any("Reservation", crate::format::reservation::of_job(detail));
-    record
-        .line()
-        .put("OverSubscribe", text::oversubscribe(resources))
-        .put("Exclusive", text::exclusive(detail));
+    record.line().put("OverSubscribe", detail.core_sharing.name()).put("Exclusive", text::exclusive(detail));
     record.put("Contiguous", Value::from(resources.contiguous));
     for unused in ["Licenses", "LicensesAlloc", "Network"] {
         record.put(unused, Value::NULL);

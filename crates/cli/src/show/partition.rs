@@ -23,7 +23,7 @@ pub fn partition(view: &PartitionView, style: Style) -> String {
     record.put("DisableRootJobs", yes_or_no(partition.disable_root_jobs == Some(true)));
     record
         .put("Exclusive", text::exclusive(partition))
-        .put("GraceTime", 0)
+        .put("GraceTime", partition.grace_seconds)
         .put("Hidden", yes_or_no(partition.hidden));
     record.line().put("MaxNodes", partition.max_nodes.map_or(UNLIMITED, Value::from));
     record.put("MaxTime", partition.max_time).put("MinNodes", partition.min_nodes);
@@ -34,9 +34,10 @@ pub fn partition(view: &PartitionView, style: Style) -> String {
     record.put("PriorityTier", partition.priority_tier).put("RootOnly", yes_or_no(partition.root_only));
     record
         .put("ReqResv", yes_or_no(partition.requires_reservation))
-        .put("OverSubscribe", if partition.whole_nodes { "EXCLUSIVE" } else { "NO" });
+        .put("OverSubscribe", text::oversubscribe(partition));
     let overrun = partition.over_time_limit.map(|limit| limit.minutes().map_or(UNLIMITED, Value::from));
-    record.line().put("OverTimeLimit", overrun.unwrap_or(NONE)).put("PreemptMode", "OFF");
+    record.line().put("OverTimeLimit", overrun.unwrap_or(NONE));
+    record.put("PreemptMode", text::preempt_mode(partition));
     record.line().put("State", partition.state).put("TotalCPUs", view.total.cpus);
     record.put("TotalNodes", partition.nodes.len()).put("SelectTypeParameters", NONE);
     record.line().put("JobDefaults", Value::from(text::job_defaults(partition)).or(Value::NULL)).line();

@@ -9,6 +9,7 @@ use sluice_model::view::NodeView;
 use self::Get::{Fixed, Node, OfPartition, Range, Total};
 use super::state;
 use crate::format::census::{cpu_counts, node_counts};
+use crate::format::partition::{oversubscribe, preempt_mode};
 use crate::format::{Field, Fields, Value, joined, node as text, user_name};
 
 /// Nodes that share a line. There are none if the line stands for a partition with no node to show.
@@ -74,13 +75,13 @@ const PARTITIONS: &[Field<Get>] = &[
     field("DefaultTime", "DEFAULTTIME", OfPartition(|own| own.default_time.map_or("n/a".into(), limit))).letter('L'),
     field("Size", "JOB_SIZE", OfPartition(job_size)).letter('s'),
     field("Root", "ROOT", OfPartition(|own| if own.root_only { "yes" } else { "no" }.into())).letter('r'),
-    field("OverSubscribe", "OVERSUBSCRIBE", OfPartition(oversubscribe)).letter('h'),
+    field("OverSubscribe", "OVERSUBSCRIBE", OfPartition(|own| oversubscribe(own).into())).letter('h'),
     field("Groups", "GROUPS", OfPartition(|own| or_all(joined(&own.allow_groups)))).letter('g'),
     field("AllocNodes", "ALLOCNODES", OfPartition(|own| or_all(hostlist::fold(&own.alloc_nodes)))).letter('S'),
     field("PriorityTier", "PRIO_TIER", OfPartition(|own| own.priority_tier.into())).letter('p'),
     field("PriorityJobFactor", "PRIO_JOB_FACTOR", OfPartition(|own| own.priority_job_factor.into())).letter('I'),
     field("MaxCPUsPerNode", "MAX_CPUS_PER_NODE", Fixed("UNLIMITED")).letter('B'),
-    field("PreemptMode", "PREEMPT_MODE", Fixed("OFF")).letter('M'),
+    field("PreemptMode", "PREEMPT_MODE", OfPartition(|own| preempt_mode(own).into())).letter('M'),
     field("Reservation", "RESERVATION", Node(|node| node.reservation.as_deref().unwrap_or_default().into(), NULL)).letter('i'),
     field("Cluster", "CLUSTER", Fixed("N/A")).letter('V'),
 ];
@@ -161,10 +162,6 @@ fn job_size(partition: &Partition) -> Value<'_> {
         Some(most) => format!("{least}-{most}"),
     };
     Value::Ranked(partition.max_nodes.map_or(u64::MAX, u64::from), text.into())
-}
-
-fn oversubscribe(partition: &Partition) -> Value<'_> {
-    if partition.whole_nodes { "EXCLUSIVE" } else { "NO" }.into()
 }
 
 fn or_all(list: String) -> Value<'static> {

@@ -105,6 +105,7 @@ const STANDING: &[Field<Get>] = &[
 #[rustfmt::skip]
 const TIMES: &[Field<Get>] = &[
     field("SubmitTime", "SUBMIT_TIME", Job(|row| Value::time(Some(row.job.submitted)))).letter('V'),
+    field("PreemptTime", "PREEMPT_TIME", Detail(|_, job| Value::time(job.preempted_at))),
     field("EligibleTime", "ELIGIBLE_TIME", Detail(|_, job| Value::time(job.eligible))),
     field("AccrueTime", "ACCRUE_TIME", Detail(|_, job| Value::time(job.eligible))),
     field("LastSchedEval", "LAST_SCHED_EVAL", Job(|row| Value::time(Some(text::last_considered(row.job))))),
@@ -142,7 +143,7 @@ const REQUESTS: &[Field<Get>] = &[
     field("MinTmpDisk", "MIN_TMP_DISK", Detail(|row, job| size(row, asked(job).tmp_disk_mb))).letter('d'),
     field("Feature", "FEATURES", Detail(|_, job| text::features(asked(job)))).letter('f'),
     field("Prefer", "PREFER", Detail(|_, job| asked(job).prefer.as_ref().map_or(Value::NULL, Value::shown))),
-    field("OverSubscribe", "OVER_SUBSCRIBE", Detail(|_, job| text::oversubscribe(asked(job)).into())).letter('h'),
+    field("OverSubscribe", "OVER_SUBSCRIBE", Detail(|_, job| job.core_sharing.name().into())).letter('h'),
     field("Exclusive", "EXCLUSIVE", Detail(|_, job| text::exclusive(job).into())),
     field("Contiguous", "CONTIGUOUS", Detail(|_, job| asked(job).contiguous.into())).letter('O'),
     field("Sockets", "SOCKETS_PER_NODE", Detail(|_, job| or_any(asked(job).min_sockets))).letter('H'),
@@ -194,7 +195,6 @@ const UNUSED: &[Field<Get>] = &[
     field("NTPerBoard", "NTASKS_PER_BOARD", Fixed("0")),
     field("Origin", "ORIGIN", Fixed("NA")),
     field("OriginRaw", "ORIGIN_RAW", Fixed("NA")),
-    field("PreemptTime", "PREEMPT_TIME", Fixed("N/A")),
     field("Profile", "PROFILE", Fixed("NotSet")),
     field("Reboot", "REBOOT", Fixed("0")),
     field("ReqSwitch", "REQ_SWITCH", Fixed("0")),

@@ -1,12 +1,7 @@
 //! The cluster-wide keys of slurm.conf, in the order and spelling of `scontrol show config`.
 
 use super::reasons::*;
-use super::{Key, alias, by_word, honoured, not_needed, unsupported, words};
-
-const GANG_SCHED_TYPE: &str =
-    "jobs are never preempted (Slurm spells this PreemptType=preempt/partition_prio and PreemptMode=REQUEUE)";
-const SEND_USER_SIGNAL: &str =
-    "jobs are never preempted; sbatch --signal=USR1@30 warns a job of its time limit";
+use super::{Key, alias, by_word, honoured, not_needed, preemption, unsupported, words};
 
 pub const KEYS: &[Key] = &[
     unsupported("AccountingStorageBackupHost", "only AccountingStorageHost is used"),
@@ -120,10 +115,10 @@ pub const KEYS: &[Key] = &[
     honoured("OverTimeLimit").or("0").unit("min"),
     not_needed("PluginDir", PLUGINS).or("/usr/lib/slurm"),
     unsupported("PlugStackConfig", SITE_CODE),
-    unsupported("PreemptMode", PREEMPTION).or("OFF"),
-    unsupported("PreemptParameters", PREEMPTION),
-    unsupported("PreemptType", PREEMPTION),
-    unsupported("PreemptExemptTime", PREEMPTION).or("00:00:00").off(&["-1"]),
+    honoured("PreemptMode").or("OFF"),
+    honoured("PreemptParameters").options(preemption::PARAMETERS),
+    honoured("PreemptType").one_of(preemption::TYPES),
+    honoured("PreemptExemptTime").or("00:00:00"),
     not_needed("PrEpParameters", PLUGINS),
     unsupported("PrEpPlugins", SITE_CODE).or("prep/script").off(&["script"]),
     unsupported("PriorityParameters", FAIR_SHARE),
@@ -168,7 +163,7 @@ pub const KEYS: &[Key] = &[
     honoured("ResvProlog"),
     honoured("ReturnToService").or("0"),
     honoured("SchedulerParameters").options(words::SCHEDULER),
-    unsupported("SchedulerTimeSlice", PREEMPTION).seconds("30"),
+    honoured("SchedulerTimeSlice").seconds("30"),
     honoured("SchedulerType").or("sched/backfill").one_of(words::SCHEDULER_TYPES),
     unsupported("ScronParameters", "there is no scrontab"),
     honoured("SelectType").or("select/cons_tres").one_of(words::SELECT_TYPES),
@@ -247,7 +242,7 @@ pub const KEYS: &[Key] = &[
     not_needed("ExtSensorsFreq", REMOVED).hidden(),
     not_needed("ExtSensorsType", REMOVED).hidden(),
     unsupported("FastSchedule", "use SlurmdParameters=config_overrides for what 2 did").or("1").hidden(),
-    unsupported("GangSchedType", GANG_SCHED_TYPE).hidden(),
+    preemption::GANG_SCHED_TYPE,
     not_needed("GetEnvTimeout", REMOVED).hidden(),
     unsupported("JobContainerType", NAMESPACES).hidden(),
     not_needed("JobCredentialPrivateKey", IDENTITY).hidden(),
@@ -259,6 +254,6 @@ pub const KEYS: &[Key] = &[
     not_needed("RoutePlugin", TRANSPORT).hidden(),
     unsupported("SallocDefaultCommand", "use LaunchParameters=use_interactive_step").hidden(),
     not_needed("SchedulerPort", REMOVED).hidden(),
-    unsupported("send_user_signal", SEND_USER_SIGNAL).hidden(),
+    preemption::SEND_USER_SIGNAL,
     unsupported("SlurmctldPlugstack", SITE_CODE).hidden(),
 ];

@@ -4,6 +4,7 @@
 
 mod global;
 mod others;
+mod preemption;
 mod reasons;
 mod words;
 
@@ -60,6 +61,8 @@ pub struct Key {
     pub(crate) is_shown: bool,
     pub(crate) is_secret: bool,
     pub(crate) repeats: bool,
+    /// A word that may be followed by `:N`.
+    pub(crate) takes_count: bool,
 }
 
 /// A file, or one kind of line in it.
@@ -104,6 +107,7 @@ const fn key(name: &'static str, class: Class) -> Key {
         is_shown: true,
         is_secret: false,
         repeats: false,
+        takes_count: false,
     }
 }
 
@@ -175,6 +179,10 @@ impl Key {
 
     const fn secret(self) -> Self {
         Self { is_secret: true, ..self }
+    }
+
+    const fn counted(self) -> Self {
+        Self { takes_count: true, ..self }
     }
 
     const fn repeating(self) -> Self {

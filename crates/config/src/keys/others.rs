@@ -78,7 +78,7 @@ pub const PARTITION: &[Key] = &[
     honoured("ExclusiveUser"),
     extension("Feature", "adds these features to the partition's nodes"),
     alias("Features", "Feature"),
-    unsupported("GraceTime", PREEMPTION),
+    honoured("GraceTime"),
     honoured("Hidden"),
     honoured("LLN"),
     unsupported("MaxCPUsPerNode", ALL_CPUS).or("UNLIMITED"),
@@ -92,7 +92,7 @@ pub const PARTITION: &[Key] = &[
     honoured("OverSubscribe").one_of(OVERSUBSCRIBE),
     honoured("OverTimeLimit"),
     unsupported("PowerDownOnIdle", POWER),
-    unsupported("PreemptMode", PREEMPTION),
+    honoured("PreemptMode"),
     honoured("Priority").note("sets both `PriorityJobFactor` and `PriorityTier`"),
     honoured("PriorityJobFactor"),
     honoured("PriorityTier"),
@@ -116,12 +116,8 @@ pub const EXCLUSIVE: &[Key] = &[
     unsupported("TOPO", "jobs get whole nodes, not whole blocks").read_as("NODE"),
 ];
 
-pub const OVERSUBSCRIBE: &[Key] = &[
-    honoured("EXCLUSIVE"),
-    honoured("NO"),
-    unsupported("FORCE", "no core is given to two jobs at once").read_as("NO"),
-    unsupported("YES", "no core is given to two jobs at once").read_as("NO"),
-];
+pub const OVERSUBSCRIBE: &[Key] =
+    &[honoured("EXCLUSIVE"), honoured("NO"), honoured("FORCE").counted(), honoured("YES").counted()];
 
 pub const GRES: &[Key] = &[
     honoured("AutoDetect").one_of(AUTODETECT),
@@ -220,6 +216,7 @@ pub const SLUICE_TOML: &[Key] = &[
         "`learned` orders and backfills by users' past run times as well as limits",
     )
     .or("limits"),
+    extension("gang.gpu_partitions", "the partitions whose jobs take turns on GPUs as well as cores"),
     extension("gpu.nvml_library", "the NVML library to load"),
     extension("gpu.driver_root", "the folder that holds the NVIDIA driver's `dev/` and `proc/driver/`")
         .or("/"),

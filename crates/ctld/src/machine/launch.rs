@@ -99,6 +99,8 @@ impl Machine {
             had_interactive_step: false,
             derived_exit: None,
             earlier_sizes: Vec::new(),
+            eviction: None,
+            awaits_turn: false,
         }
     }
 
@@ -149,6 +151,8 @@ impl Machine {
             node_count: run.allocated.nodes as u32,
             run_prolog: run.in_prolog.contains(position),
             het: job.het,
+            core_sharing: self.state.core_sharing(job),
+            last_state: job.last_state,
         };
         self.order(&share.node, Order::Allocate(grant.into()));
         if position == 0 && job.has_script() {

@@ -35,6 +35,7 @@ fn policy(config: &Config) -> Policy {
         one_task_per_core: scheduling.one_task_per_core,
         max_tasks_per_node: jobs.max_tasks_per_node,
         gres: config.gres.clone(),
+        preemption: config.preemption.clone(),
         default_memory: jobs.default_memory,
         max_memory: jobs.max_memory,
         default_cpus_per_gpu: jobs.default_cpus_per_gpu,

@@ -110,7 +110,14 @@ impl Machine {
             )?;
         let (cpus, node_list) =
             (start.allocation.shares.iter().map(|share| share.cpus).sum(), start.allocation.node_list());
-        Ok(Forecast { job: job.id, start: start.at, cpus, node_list, partition: start.partition })
+        Ok(Forecast {
+            job: job.id,
+            start: start.at,
+            cpus,
+            node_list,
+            partition: start.partition,
+            victims: Vec::new(),
+        })
     }
 
     fn new_job(

@@ -10,6 +10,7 @@ use sluice_model::dependency::Dependency;
 use sluice_model::ids::{AttemptId, JobId, Uid};
 use sluice_model::index_set::IndexSet;
 use sluice_model::job::{ArrayPart, HetPart, JobState, Owner};
+use sluice_model::preemption::{Earmark, Eviction};
 use sluice_model::reason::Reason;
 use sluice_model::rejection::{Rejection, RejectionKind};
 use sluice_model::resources::Memory;
@@ -86,6 +87,9 @@ pub struct Run {
     pub earlier_sizes: Vec<EarlierSize>,
     /// When the end of its reservation ends it.
     pub cutoff: Option<Timestamp>,
+    pub eviction: Option<Eviction>,
+    /// It is suspended while other jobs use its cores, and not by an administrator.
+    pub awaits_turn: bool,
 }
 
 impl Run {
@@ -179,6 +183,9 @@ pub struct JobRecord {
     /// These two are its [`sluice_sched::Expectation`], with learned run times.
     pub expected_run: Option<TimeLimit>,
     pub deferral_seconds: u32,
+    pub earmark: Option<Arc<Earmark>>,
+    /// The state that the attempt before this one ended in.
+    pub last_state: Option<JobState>,
 }
 
 impl JobRecord {

@@ -26,14 +26,14 @@ wire_message!(Run <=> pb::Run {
     partition, start, limit, priority, memory, exclusive_user, allocation, nodes, allocated,
     in_controller_prolog, in_prolog, suspended_at, suspended_ms, was_warned, time_mails_sent, missed_signals,
     prolog_due, next_step, derived_exit, earlier_sizes, had_interactive_step,
-    cutoff,
+    cutoff, eviction, awaits_turn,
 });
 wire_message!(Ending <=> pb::Ending { state, reason, exit, at, cancelled_by, failed_node });
 wire_message!(Cleanup <=> pb::Cleanup { attempt, cause, allocation, nodes, in_controller_epilog, give_up_at });
 wire_message!(JobRecord <=> pb::JobRecord {
     id, created, owner, spec, script, context, array, restarts, launch_failures, submitted, begin, eligible,
     hold, dependency, waited_for, note, run, ending, cleanup, steps, last_exit, het,
-    expected_run, deferral_seconds,
+    expected_run, deferral_seconds, earmark, last_state,
 });
 wire_message!(StepStop <=> pb::StepStop { cause, by, at, at_once });
 wire_message!(LiveStep <=> pb::LiveStep {

@@ -32,6 +32,8 @@ impl State {
             limit: run.limit,
             until: run.limit_end(),
             suspended_at: run.suspended_at,
+            awaits_turn: run.awaits_turn,
+            leaves_at: run.eviction.map(|eviction| eviction.until),
         })
     }
 }

@@ -163,6 +163,9 @@ impl Snapshot {
             derived_exit: job.derived_exit(),
             attempt_state: job.attempt_state(),
             failed_node: job.ending.as_ref().and_then(|ending| ending.failed_node.clone()),
+            preemptible_from: self.state.preemptible_from(job),
+            preempted_at: run.and_then(|run| run.eviction).map(|eviction| eviction.at),
+            core_sharing: self.state.core_sharing(job),
             resized: run.and_then(|run| run.earlier_sizes.last()).map(|size| size.until),
         }
     }

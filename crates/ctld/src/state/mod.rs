@@ -9,6 +9,7 @@ mod ledger;
 mod listing;
 mod node;
 mod node_view;
+mod preemption;
 mod reservations;
 mod select;
 mod sight;

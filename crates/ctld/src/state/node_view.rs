@@ -15,7 +15,8 @@ impl Snapshot {
     pub fn cluster_view(&self, closed: Option<&[String]>) -> ClusterView {
         let state = &self.state;
         let partition_view = |partition: &Partition| PartitionView {
-            partition: partition.clone(),
+            partition: state.with_preempt_mode(partition),
+            inherits_preempt_mode: partition.preempt_mode.is_empty(),
             total: self.tracked(self.outlook.partition_total(&partition.name).cloned().unwrap_or_default()),
             visible: closed.is_none_or(|closed| !partition.hidden && !closed.contains(&partition.name)),
         };
@@ -71,6 +72,10 @@ impl Snapshot {
             gpus_in_use = gpus_in_use.union(&share.gpus);
             shares.push(share);
         }
+
+        // Jobs that share a core count it once.
+        let cores = shares.iter().fold(IndexSet::default(), |cores, share| cores.union(&share.cores));
+        allocated.cpus = allocated.cpus.min((cores.len() * node.spec.hardware.threads_per_core).into());
 
         let (record, setup) = (&node.record, node.setup());
         let gres = node.spec.gres_with(&setup.gpus);

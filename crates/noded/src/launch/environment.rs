@@ -93,7 +93,7 @@ fn describe_sharing(env: &mut Environment, grant: &Grant) {
         Sharing::Default | Sharing::Oversubscribe => "NO",
     };
     env.set("SLURM_JOB_EXCLUSIVE", exclusive);
-    env.set("SLURM_JOB_OVERSUBSCRIBE", "NO");
+    env.set("SLURM_JOB_OVERSUBSCRIBE", grant.core_sharing);
 }
 
 /// The job as far as its grant tells, which is without its nodes.
@@ -123,6 +123,7 @@ pub fn for_batch(site: &Site<'_>, grant: &Grant, launch: &BatchLaunch) -> Enviro
     env.set("ENVIRONMENT", "BATCH");
     env.set("HOSTNAME", &grant.share.node);
     env.set_some("SLURM_RESTART_COUNT", Some(grant.attempt.number).filter(|count| *count > 0));
+    env.set_some("SLUICE_RESTART_REASON", grant.last_state);
     for name in ["SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID", "SLURM_GTIDS"] {
         env.set(name, 0);
     }

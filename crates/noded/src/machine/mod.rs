@@ -154,7 +154,7 @@ impl Machine {
             }
             Order::Signal(signal) => self.tell(signal.attempt, &order, |task| match signal.scope {
                 SignalScope::Steps => task != Task::BATCH && task != Task::EXTERN,
-                SignalScope::BatchShell | SignalScope::Full => task == Task::BATCH,
+                SignalScope::BatchShell | SignalScope::Full | SignalScope::Handlers => task == Task::BATCH,
             }),
             Order::Notify(ref notice) => self.tell(notice.attempt, &order, |task| task == Task::BATCH),
             Order::Suspend(id) | Order::Resume(id) => {

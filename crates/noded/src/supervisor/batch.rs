@@ -105,6 +105,9 @@ impl Watch<'_> {
                 self.crew.signal_leaders(order.signal)
             }
             Order::Signal(order) if order.scope == SignalScope::Full => self.crew.signal_groups(order.signal),
+            Order::Signal(order) if order.scope == SignalScope::Handlers => {
+                self.crew.signal_handlers(order.signal)
+            }
             Order::Signal(order) => self.crew.signal_all(order.signal),
             Order::Notify(notice) => self.complain(&notice.text),
             Order::Suspend(_) => self.crew.suspend(),

@@ -179,6 +179,11 @@ impl<'a> Crew<'a> {
         processes::signal(others, signal);
     }
 
+    /// Spares the processes that the signal would kill.
+    pub fn signal_handlers(&self, signal: Signal) {
+        processes::signal(self.members().into_iter().filter(|pid| processes::handles(*pid, signal)), signal);
+    }
+
     pub fn suspend(&self) {
         if !self.is_running() || self.cgroup.as_ref().is_some_and(|cgroup| cgroup.freeze(true)) {
             return;
@@ -301,6 +306,7 @@ pub fn cancellation(subject: &str, node: &str, cause: TerminationCause, signal: 
         TerminationCause::Cancelled => &format!("to SIGNAL {}", signal.description()),
         TerminationCause::TimeLimit => "TO TIME LIMIT",
         TerminationCause::Requeued => "TO JOB REQUEUE",
+        TerminationCause::Preempted => "TO PREEMPTION",
         TerminationCause::NodeFailure => "TO NODE FAILURE",
         // The file may by now be a later attempt's.
         TerminationCause::Superseded => return None,

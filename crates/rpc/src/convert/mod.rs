@@ -20,7 +20,7 @@ use crate::{pb, wire_enum, wire_message, wire_oneof};
 wire_message!(ids::AttemptId <=> pb::AttemptId { job, number });
 wire_message!(ids::JobRef <=> pb::JobRef { id, tasks, step, component });
 
-wire_enum!(signal::SignalScope <=> pb::SignalScope { Steps, BatchShell, Full });
+wire_enum!(signal::SignalScope <=> pb::SignalScope { Steps, BatchShell, Full, Handlers });
 wire_message!(signal::ExitStatus <=> pb::ExitStatus { code, signal });
 
 wire_message!(tres::NamedCount <=> pb::NamedCount { name, count });
@@ -130,11 +130,17 @@ wire_enum!(node::NodeFlag <=> pb::NodeFlag {
 
 wire_enum!(partition::PartitionState <=> pb::PartitionState { Up, Down, Drain, Inactive });
 wire_message!(partition::TresWeight <=> pb::TresWeight { name, weight });
+wire_message!(sluice_model::preemption::Oversubscription <=> pb::Oversubscription { forced, jobs });
+wire_enum!(sluice_model::preemption::CoreSharing <=> pb::CoreSharing { No, Possible, Yes });
+wire_message!(sluice_model::preemption::Eviction <=> pb::Eviction { by, at, until, requeue });
+wire_message!(sluice_model::preemption::Earmark <=> pb::Earmark {
+    partition, allocation, awaited, suspended, until,
+});
 wire_message!(partition::Partition <=> pb::Partition {
     name, nodes, is_default, state, hidden, root_only, disable_root_jobs, allow_groups, alloc_nodes,
     max_time, default_time, over_time_limit, min_nodes, max_nodes, whole_nodes, exclusive_user,
     least_loaded, priority_job_factor, priority_tier, default_memory, max_memory, default_cpus_per_gpu,
-    default_memory_per_gpu_mb, billing_weights, requires_reservation,
+    default_memory_per_gpu_mb, billing_weights, requires_reservation, grace_seconds, preempt_mode, oversubscription,
 });
 
 wire_message!(view::JobFilter <=> pb::JobFilter {
@@ -148,7 +154,7 @@ wire_message!(view::JobView <=> pb::JobView {
 wire_message!(view::JobDetail <=> pb::JobDetail {
     owner, spec, dependency, eligible, suspended_at, seconds_before_suspend, restarts, exit, tasks, memory,
     whole_nodes, requested, allocated, allocation, planned_nodes, system_comment, derived_exit, resized,
-    attempt_state, failed_node,
+    attempt_state, failed_node, preemptible_from, preempted_at, core_sharing,
 });
 wire_message!(view::JobPage <=> pb::JobPage { jobs });
 wire_message!(view::NodeView <=> pb::NodeView {
@@ -159,7 +165,7 @@ wire_message!(view::AgentView <=> pb::AgentView {
     version, architecture, operating_system, booted, started, load,
 });
 wire_message!(view::Load <=> pb::Load { cpu_load, free_memory_mb });
-wire_message!(view::PartitionView <=> pb::PartitionView { partition, total, visible });
+wire_message!(view::PartitionView <=> pb::PartitionView { partition, total, visible, inherits_preempt_mode });
 wire_enum!(access::Private <=> pb::Private {
     Accounts, Events, Jobs, Nodes, Partitions, Reservations, Usage, Users,
 });
@@ -170,7 +176,7 @@ wire_message!(view::Pong <=> pb::Pong { cluster, host });
 
 wire_message!(command::SubmitRequest <=> pb::SubmitRequest { request, submission, components });
 wire_message!(command::Submitted <=> pb::Submitted { job, warnings });
-wire_message!(command::Forecast <=> pb::Forecast { job, start, cpus, node_list, partition });
+wire_message!(command::Forecast <=> pb::Forecast { job, start, cpus, node_list, partition, victims });
 wire_message!(command::JobEnding <=> pb::JobEnding { succeeded, exit });
 wire_message!(command::JobCommand <=> pb::JobCommand { request, filter, action });
 wire_oneof!(command::JobAction <=> pb::JobAction, pb::job_action::Kind {
@@ -217,13 +223,13 @@ wire_oneof!(agent::Order <=> pb::Order, pb::order::Kind {
 wire_message!(agent::Welcome <=> pb::Welcome { store, epoch, heartbeat_ms });
 wire_message!(agent::Grant <=> pb::Grant {
     attempt, owner, spec, array, array_shape, partition, start, end, memory, share, node_list, node_count,
-    run_prolog, het,
+    run_prolog, het, core_sharing, last_state,
 });
 wire_message!(agent::BatchLaunch <=> pb::BatchLaunch { attempt, allocation, script, context, components });
 wire_message!(agent::SignalOrder <=> pb::SignalOrder { attempt, signal, scope, step });
 wire_message!(agent::Notice <=> pb::Notice { attempt, text });
 wire_enum!(agent::TerminationCause <=> pb::TerminationCause {
-    Finished, Cancelled, TimeLimit, NodeFailure, Requeued, Superseded,
+    Finished, Cancelled, TimeLimit, NodeFailure, Requeued, Superseded, Preempted,
 });
 wire_message!(agent::StepOfAttempt <=> pb::StepOfAttempt { attempt, step });
 wire_message!(agent::StepTermination <=> pb::StepTermination { attempt, step, cause, at_once });

@@ -33,6 +33,7 @@ pub fn policy() -> Policy {
             names: ["shard", "mps", "scratch", "nic"].map(Into::into).into(),
             ..GresPolicy::default()
         },
+        preemption: Default::default(),
         default_memory: Some(Memory { megabytes: 1000, per: MemoryUnit::Cpu }),
         max_memory: None,
         default_cpus_per_gpu: None,
