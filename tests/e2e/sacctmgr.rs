@@ -31,7 +31,8 @@ fn spellings_from_guides_define_qos() {
     cluster.run("sacctmgr -i add qos normal Priority=500 maxtres=gpu=64 MaxWall=168h GrpJobs=50/user");
     let again = cluster.attempt("sacctmgr -i add qos normal Priority=1");
     assert_eq!((again.status, again.stdout.as_str()), (Some(1), " Nothing new added."));
-    let low = cluster.attempt("sacctmgr -i add qos low GrpTRES=gpu=512 MaxJobs/user=10 ChargeFactor=0.3x Preempt=YES");
+    let low = cluster
+        .attempt("sacctmgr -i add qos low GrpTRES=gpu=512 MaxJobs/user=10 ChargeFactor=0.3x Preempt=YES");
     assert!(low.stderr.contains("any QOS of higher priority may preempt low"), "{low:?}");
     cluster.run("sacctmgr -i add qos prod GrpJobs=50 UsageFactor=2x Preempt=No");
     cluster.run("sacctmgr -i add qos yes && sacctmgr -i add qos named Preempt=YES");
