@@ -1,5 +1,7 @@
 //! Reads and writes the controller's records, one transaction a batch.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use prost::Message;
@@ -20,6 +22,7 @@ const SCHEMA: Schema = Schema {
         include_str!("../../../migrations/ctld/0001_records.sql"),
         include_str!("../../../migrations/ctld/0002_steps.sql"),
         include_str!("../../../migrations/ctld/0003_reservations.sql"),
+        include_str!("../../../migrations/ctld/0004_registry.sql"),
     ],
 };
 
@@ -36,6 +39,7 @@ const NODES: Table = table("ctld_nodes", &["name"]);
 const RESERVATIONS: Table = table("ctld_reservations", &["name"]);
 const BLOBS: Table = table("ctld_blobs", &["hash"]);
 const RECEIPTS: Table = table("ctld_receipts", &["id"]);
+const REGISTRY: Table = table("ctld_registry", &["id"]);
 const OUTBOX: Table = table("ctld_outbox", &["id"]);
 
 /// An entry of the outbox is closed at this size, and a delivery at four times as much.
@@ -121,6 +125,7 @@ impl Storage {
             arrays: read_all::<_, pb::ArrayRecord>(transaction, &ARRAYS).await?,
             nodes: read_all::<_, pb::NodeRecord>(transaction, &NODES).await?,
             reservations: read_all::<_, pb::Reservation>(transaction, &RESERVATIONS).await?,
+            registry: read_all::<_, pb::Registry>(transaction, &REGISTRY).await?.pop().map(Arc::new),
             receipts: read_all::<_, pb::Receipt>(transaction, &RECEIPTS).await?,
         };
         Ok(records
@@ -170,6 +175,8 @@ impl Storage {
         };
         write_named(&mut transaction, &RESERVATIONS, changes.reservations.iter().map(reservation).collect())
             .await?;
+        let registry = changes.registry.then(|| (1, Some(encode::<pb::Registry>(&*state.accounts.registry))));
+        write_numbered(&mut transaction, &REGISTRY, registry.into_iter().collect()).await?;
         let blobs = changes
             .blobs
             .iter()

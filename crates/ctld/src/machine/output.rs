@@ -23,6 +23,7 @@ pub struct Batch {
 #[derive(Debug, Default)]
 pub struct Changes {
     pub header: bool,
+    pub registry: bool,
     pub jobs: BTreeSet<JobId>,
     pub live_steps: BTreeSet<StepOfAttempt>,
     /// The last to be given a number in each job. `None` deletes.
@@ -56,6 +57,7 @@ impl Changes {
     pub fn is_empty(&self) -> bool {
         // The rest changes only along with jobs and steps, but for old receipts, which can wait for company.
         !self.header
+            && !self.registry
             && self.jobs.is_empty()
             && self.live_steps.is_empty()
             && self.arrays.is_empty()

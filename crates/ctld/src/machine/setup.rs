@@ -64,6 +64,8 @@ impl Machine {
             .into_iter()
             .map(|record| (record.name.clone(), Node::new(Default::default(), record, now)));
         let mut machine = Self::without_jobs(config, records.header, known.collect(), now);
+        let registry = records.registry.unwrap_or_default();
+        machine.state.accounts = Accounts::new(registry, &machine.state.header.cluster).into();
         records.receipts.into_iter().for_each(|receipt| machine.receipts.push(receipt));
         let arrays = records
             .arrays
@@ -238,9 +240,12 @@ impl Machine {
 
     /// Goes over to the accounts and QOS that dbd has sent.
     pub fn set_registry(&mut self, registry: Arc<Registry>) {
+        let old = self.state.accounts.clone();
+        self.effects.extend((old.registry.version == 0).then_some(Effect::RosterChanged));
+        self.changes.registry = true;
         self.state.accounts = Accounts::new(registry, &self.state.header.cluster).into();
         self.scheduler.set_accounts(self.state.accounts.clone());
-        for job in self.state.jobs.clone().values().filter(|job| job.finished().is_none()) {
+        for job in self.state.jobs_affected_since(&old) {
             self.put_job(job.record.clone());
         }
     }

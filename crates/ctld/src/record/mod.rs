@@ -5,6 +5,9 @@ mod job;
 mod step;
 mod wire;
 
+use std::sync::Arc;
+
+use sluice_model::accounts::Registry;
 use sluice_model::agent::StepOfAttempt;
 use sluice_model::command::{JobOutcomes, PartitionEdit, Replacement, Submitted};
 use sluice_model::ids::{JobId, RequestId, StepId, StoreId, Uid};
@@ -128,7 +131,7 @@ pub struct Header {
 }
 
 /// A store's contents, less its blobs and outbox.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Records {
     pub header: Header,
     /// In order of id.
@@ -137,6 +140,7 @@ pub struct Records {
     pub arrays: Vec<ArrayRecord>,
     pub nodes: Vec<NodeRecord>,
     pub reservations: Vec<Reservation>,
+    pub registry: Option<Arc<Registry>>,
     /// In number order.
     pub receipts: Vec<Receipt>,
 }

@@ -269,7 +269,8 @@ impl Controller for ClientService {
                     .map(|node| node.spec.name.clone())
                     .collect()
             };
-            Ok(pb::Roster { configured: names(false), connected: names(true) })
+            let has_registry = handle.snapshot().state.accounts.registry.version > 0;
+            Ok(pb::Roster { configured: names(false), connected: names(true), has_registry })
         });
         Ok(Response::new(Box::pin(rosters)))
     }

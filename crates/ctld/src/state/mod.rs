@@ -2,6 +2,7 @@
 //!
 //! [`State`] is made of persistent collections, so a copy costs nothing and shares all that does not change.
 
+mod affected;
 mod allocations;
 mod charge;
 mod job_view;

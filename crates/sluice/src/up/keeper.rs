@@ -80,7 +80,7 @@ fn start(site: &Site, daemons: &mut Daemons<'_>, events: &Receiver<Event>) -> Re
         }
         let awaited = match &roster {
             None => Daemon::Controller,
-            Some(_) if !accounting_answers => Daemon::Accounting,
+            Some(roster) if !accounting_answers || !roster.has_registry => Daemon::Accounting,
             Some(roster) => match roster.configured.iter().find(|node| !roster.connected.contains(node)) {
                 Some(node) => Daemon::Agent(node.clone()),
                 None => return Ok(Some(roster.configured.clone())),

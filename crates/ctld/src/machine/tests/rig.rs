@@ -94,6 +94,9 @@ impl Rig {
         let (state, changes, store) = (&batch.snapshot.state, batch.changes, &mut self.store);
         if !changes.is_empty() {
             store.records.header = state.header.clone();
+            if changes.registry {
+                store.records.registry = Some(state.accounts.registry.clone());
+            }
             changes
                 .jobs
                 .iter()
