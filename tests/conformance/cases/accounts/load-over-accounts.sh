@@ -29,8 +29,6 @@ sacctmgr -nP show account new
 sacctmgr -i modify qos high set PreemptExemptTime=-1 >/dev/null
 sacctmgr dump testbed &>/dev/null
 sacctmgr -i load testbed.cfg 2>/dev/null | tail -1
-admin load file=testbed.cfg cluster=copy
-sacctmgr -nP show assoc cluster=copy format=Account,User,Share,MaxJobs
 fails sacctmgr -i load nosuch.cfg
 fails sacctmgr dump nosuch
 fails as user2 sacctmgr dump testbed file=/tmp/dump

@@ -201,7 +201,7 @@ pub fn problems<'a>(trees: &'a Trees, request: &Request) -> Vec<Row<'a>> {
         ..Row::default()
     });
     let empty = selected(trees, request).filter(|Placed { association, tree }| {
-        association.user.is_none() && tree.children(association.id).next().is_none()
+        association.user.is_none() && tree.children(association.id).all(|below| below.user.is_none())
     });
     let empty =
         empty.map(|placed| Row { placed: Some(placed), problem: "Account has no users", ..Row::default() });
