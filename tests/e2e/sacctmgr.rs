@@ -57,7 +57,10 @@ fn a_dump_restores_everything_on_another_cluster() {
     assert_eq!(new.run("sacctmgr -nP show account format=account"), "root");
     new.run("echo y | sacctmgr load site.cfg");
     assert_eq!(new.run(DUMP), dump);
-    assert!(new.run("sacctmgr -i load site.cfg").ends_with("Nothing new added."));
+    for edit in ["", "s/:Fairshare=[0-9]*//"] {
+        let again = new.run(&format!("sed '{edit}' site.cfg | sacctmgr -i load /dev/stdin"));
+        assert!(again.ends_with("Nothing new added."), "{again}");
+    }
 }
 
 fn a_load_that_fails_names_its_line_and_changes_nothing() {

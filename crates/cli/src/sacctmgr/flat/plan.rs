@@ -97,9 +97,31 @@ fn named(entity: Entity, names: Vec<String>) -> Selection {
     selection
 }
 
-/// `wanted`, unless it is what is there.
-fn if_new<T: Clone + PartialEq>(wanted: &Option<T>, present: Option<&Option<T>>) -> Option<T> {
-    wanted.clone().filter(|_| present != Some(wanted))
+/// `wanted`, or else nothing if that is what is there.
+fn if_new<T: Clone + Default + PartialEq>(wanted: &T, present: &T) -> T {
+    if wanted == present { T::default() } else { wanted.clone() }
+}
+
+/// The terms of an association, an account or a QOS that would change something.
+fn differences(wanted: &Terms, present: &Terms) -> Terms {
+    Terms {
+        description: if_new(&wanted.description, &present.description),
+        organization: if_new(&wanted.organization, &present.organization),
+        comment: if_new(&wanted.comment, &present.comment),
+        shares: if_new(&wanted.shares, &present.shares),
+        default_qos: if_new(&wanted.default_qos, &present.default_qos),
+        qos: if_new(&wanted.qos, &present.qos),
+        priority: if_new(&wanted.priority, &present.priority),
+        limits: wanted.limits.iter().filter(|limit| !present.limits.contains(limit)).cloned().collect(),
+        flags: if_new(&wanted.flags, &present.flags),
+        preempt_mode: if_new(&wanted.preempt_mode, &present.preempt_mode),
+        preempt_exempt_seconds: if_new(&wanted.preempt_exempt_seconds, &present.preempt_exempt_seconds),
+        grace_seconds: if_new(&wanted.grace_seconds, &present.grace_seconds),
+        usage_factor: if_new(&wanted.usage_factor, &present.usage_factor),
+        usage_threshold: if_new(&wanted.usage_threshold, &present.usage_threshold),
+        limit_factor: if_new(&wanted.limit_factor, &present.limit_factor),
+        ..wanted.clone()
+    }
 }
 
 impl Planner<'_> {
@@ -107,6 +129,10 @@ impl Planner<'_> {
         for name in &names {
             self.records.remove(&(entity, name.to_lowercase()));
             self.present.remove(&(entity, name.clone(), String::new(), String::new()));
+        }
+        if entity == Entity::Qos {
+            // They leave the lists of the QOS that stay.
+            self.present.values_mut().for_each(|entry| entry.terms.preempts.clear());
         }
         if !names.is_empty() {
             let (selection, terms) = (named(entity, names), Terms::default());
@@ -165,22 +191,12 @@ impl Planner<'_> {
     }
 
     fn qos(&mut self, entry: &Entry) {
-        let without_list = |entry: &Entry| Terms { preempts: Vec::new(), ..entry.terms.clone() };
-        let (terms, selection) = (without_list(entry), named(Entity::Qos, vec![entry.name.clone()]));
-        match self.present.get(&key(entry)).map(without_list) {
-            None => self.push(entry, RegistryVerb::Add, Entity::Qos, selection, terms),
-            Some(present) if present == terms => {}
-            Some(present) => {
-                let description = if_new(&terms.description, Some(&present.description));
-                self.push(
-                    entry,
-                    RegistryVerb::Modify,
-                    Entity::Qos,
-                    selection,
-                    Terms { description, ..terms },
-                );
-            }
-        }
+        let (verb, terms) = match self.present.get(&key(entry)) {
+            None => (RegistryVerb::Add, entry.terms.clone()),
+            Some(present) => (RegistryVerb::Modify, differences(&entry.terms, &present.terms)),
+        };
+        let terms = Terms { preempts: Vec::new(), ..terms };
+        self.push(entry, verb, Entity::Qos, named(Entity::Qos, vec![entry.name.clone()]), terms);
     }
 
     fn preemption(&mut self, entry: &Entry) {
@@ -200,22 +216,18 @@ impl Planner<'_> {
     /// That of a cluster, an account or a user, with an account's own record.
     fn association(&mut self, entry: &Entry) {
         let Entry { entity, parent, partition, .. } = entry;
-        let (mut selection, mut terms) = (self.on_cluster(entry), terms::of_association(&entry.terms));
         let present = self.present.get(&key(entry)).cloned();
-        if present.as_ref().is_some_and(|present| terms::of_association(&present.terms) == terms) {
-            terms = Terms::default();
-        }
+        let new = present
+            .as_ref()
+            .map_or_else(|| entry.terms.clone(), |present| differences(&entry.terms, &present.terms));
+        let (mut selection, mut terms) = (self.on_cluster(entry), terms::of_association(&new));
         if *entity == Entity::User {
             (selection.accounts, selection.partitions) = (vec![parent.clone()], vec![partition.clone()]);
         }
         let is_moved = present.as_ref().is_none_or(|present| present.parent != *parent);
         terms.parent = (*entity == Entity::Account && is_moved).then(|| parent.clone());
-        let was = present.as_ref().map(|present| &present.terms);
-        let texts = Terms {
-            description: if_new(&entry.terms.description, was.map(|was| &was.description)),
-            organization: if_new(&entry.terms.organization, was.map(|was| &was.organization)),
-            ..Terms::default()
-        };
+        let texts =
+            Terms { description: new.description, organization: new.organization, ..Terms::default() };
         let has_record = self.records.contains(&(*entity, entry.name.to_lowercase()));
         // A new cluster comes with the user root.
         let comes_with_cluster =
@@ -275,7 +287,7 @@ impl Planner<'_> {
 
 /// As [`if_new`], and takes note of it.
 fn newly_set<T: Clone + PartialEq>(wanted: &Option<T>, known: &mut Option<T>) -> Option<T> {
-    if_new(wanted, Some(known)).inspect(|new| *known = Some(new.clone()))
+    if_new(wanted, known).inspect(|new| *known = Some(new.clone()))
 }
 
 /// Adds to `known` the names that it lacks, and gives those.
