@@ -9,7 +9,7 @@ use sluice_model::allocation::NodeShare;
 use sluice_model::time::Timestamp;
 
 use crate::amount::Amount;
-use crate::node::Node;
+use crate::node::{Node, NodeIndex};
 use crate::offer::{Claim, Offer, Vacancy, shared_gpus};
 use crate::placement::Part;
 
@@ -37,6 +37,32 @@ pub struct Profile {
     pins: Vec<(Range<Timestamp>, Arc<NodeShare>)>,
     /// The start of the first job planned on the node.
     pub first_planned: Timestamp,
+}
+
+/// The profiles that have been made, by node.
+#[derive(Default)]
+pub struct Profiles(Vec<Option<Profile>>);
+
+impl Profiles {
+    pub fn get(&self, index: NodeIndex) -> Option<&Profile> {
+        self.0.get(index)?.as_ref()
+    }
+
+    pub fn get_mut(&mut self, index: NodeIndex) -> Option<&mut Profile> {
+        self.0.get_mut(index)?.as_mut()
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &Profile> {
+        self.0.iter().flatten()
+    }
+
+    /// Makes it if there is none.
+    pub fn of(&mut self, index: NodeIndex, node: &Node, now: Timestamp) -> &mut Profile {
+        if self.0.len() <= index {
+            self.0.resize_with(index + 1, || None);
+        }
+        self.0[index].get_or_insert_with(|| Profile::of(node, now))
+    }
 }
 
 impl Step {

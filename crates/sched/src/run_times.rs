@@ -10,6 +10,7 @@ use std::time::Duration;
 use sluice_model::ids::Uid;
 use sluice_model::time::{TimeLimit, Timestamp};
 
+use crate::priority::Standing;
 use crate::profile::YEAR;
 
 /// The weight of a user's latest job, beside all before it.
@@ -33,10 +34,10 @@ pub struct Expectation {
     pub deferral: Duration,
 }
 
-impl Expectation {
-    /// Whether a job whose turn counts from `deferred_to` has waited for its [`PATIENCE`].
-    pub fn is_overdue(&self, deferred_to: Timestamp, now: Timestamp) -> bool {
-        now.since(deferred_to - self.deferral) >= PATIENCE
+impl Standing {
+    /// The time since it was really submitted.
+    pub fn waited(&self, now: Timestamp) -> Duration {
+        now.since(self.submitted - self.expectation.map_or(Duration::ZERO, |own| own.deferral))
     }
 }
 

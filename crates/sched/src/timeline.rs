@@ -1,7 +1,7 @@
 //! What each node will have free, given the running jobs' limits and the starts planned so far.
 
+use std::cell::Cell;
 use std::cmp::Reverse;
-use std::collections::HashMap;
 use std::ops::Range;
 
 use sluice_model::ids::Uid;
@@ -14,7 +14,7 @@ use crate::node::{Availability, Node, NodeIndex};
 use crate::offer::Offer;
 use crate::packing;
 use crate::placement::{Part, place};
-use crate::profile::{Profile, SOON, Step, YEAR, ending};
+use crate::profile::{Profile, Profiles, SOON, Step, YEAR, ending};
 
 /// How many steps of a profile take as long to look at as one exact offer takes to make and try.
 const EXACT_WORK: usize = 200;
@@ -34,13 +34,13 @@ struct Opening {
 /// Profiles are made when planning first needs them, so starting jobs on a free cluster makes none.
 #[derive(Default)]
 pub struct Timeline {
-    profiles: HashMap<NodeIndex, Profile>,
+    profiles: Profiles,
 }
 
 impl Timeline {
     /// What a node has free now that no planned job needs during `span`.
     pub fn offer_now(&self, index: NodeIndex, node: &Node, span: &Range<Timestamp>, exact: bool) -> Offer {
-        match self.profiles.get(&index) {
+        match self.profiles.get(index) {
             None if exact => Profile::of(node, span.start).exact_offer(node, node.free, span, span.start),
             None => node.free.into(),
             Some(profile) => {
@@ -55,7 +55,7 @@ impl Timeline {
 
     /// What a node that [`Self::earliest`] has looked at will have free throughout `span`.
     pub fn offer_later(&self, index: NodeIndex, node: &Node, span: &Range<Timestamp>, exact: bool) -> Offer {
-        let Some(profile) = self.profiles.get(&index) else { return Offer::default() };
+        let Some(profile) = self.profiles.get(index) else { return Offer::default() };
         let amount = profile.least_during(span);
         match exact || profile.is_pinned_during(span) {
             true => profile.exact_offer(node, amount, span, span.start),
@@ -63,13 +63,18 @@ impl Timeline {
         }
     }
 
+    /// Looks at these nodes, as [`Self::earliest`] would.
+    pub fn look_at(&mut self, parts: &[Part], cluster: &Cluster, now: Timestamp) {
+        parts.iter().for_each(|part| _ = self.profiles.of(part.node, &cluster.nodes[part.node], now));
+    }
+
     pub fn first_planned(&self, node: NodeIndex) -> Timestamp {
-        self.profiles.get(&node).map_or(Timestamp::NEVER, |profile| profile.first_planned)
+        self.profiles.get(node).map_or(Timestamp::NEVER, |profile| profile.first_planned)
     }
 
     /// When a planned job first needs some of `part`.
     pub fn free_until(&self, part: &Part, now: Timestamp) -> Timestamp {
-        let Some(profile) = self.profiles.get(&part.node) else { return Timestamp::NEVER };
+        let Some(profile) = self.profiles.get(part.node) else { return Timestamp::NEVER };
         // Counts do not show when something particular is needed, so that may be at any planned start.
         if part.share.is_some() || profile.has_pins() {
             return profile.first_planned;
@@ -90,14 +95,14 @@ impl Timeline {
 
     /// Notes a job that starts now. A profile made later finds it among the node's holdings.
     pub fn note_start(&mut self, part: &Part, cluster: &Cluster, span: &Range<Timestamp>) {
-        if let Some(profile) = self.profiles.get_mut(&part.node) {
+        if let Some(profile) = self.profiles.get_mut(part.node) {
             profile.take(&cluster.nodes[part.node], part, span);
         }
     }
 
     /// Keeps part of a node, which [`Self::earliest`] has looked at, for a planned job.
     pub fn reserve(&mut self, part: &Part, cluster: &Cluster, span: &Range<Timestamp>) {
-        if let Some(profile) = self.profiles.get_mut(&part.node) {
+        if let Some(profile) = self.profiles.get_mut(part.node) {
             profile.reserve(&cluster.nodes[part.node], part, span);
         }
     }
@@ -134,13 +139,18 @@ impl Timeline {
         let (mut openings, mut times) = (Vec::new(), Vec::from_iter(cluster.calendar.changes_after(from)));
         for index in nodes.ones() {
             let node = &cluster.nodes[index];
-            let profile = self.profiles.entry(index).or_insert_with(|| Profile::of(node, now));
+            let profile = self.profiles.of(index, node, now);
             let barred = node.barred_until(job.user, counts.exclusive_user).map(|until| ending(until, now));
             let away = (node.availability == Availability::Away).then(|| now + SOON);
             let from = from.max(barred.max(away).unwrap_or(from));
             let steps = profile.steps_from(from);
             *work += steps.len();
-            let has_room = |step: &Step| counts.least_fits(node, &step.free);
+            // A node has few different amounts free, so most steps are settled by the last that had room.
+            let last_fit = Cell::new(None);
+            let has_room = |step: &Step| {
+                let fits = last_fit.get() == Some(step.free) || counts.least_fits(node, &step.free);
+                fits.then(|| last_fit.set(Some(step.free))).is_some()
+            };
             let mut at = 0;
             while let Some(skipped) = steps[at..].iter().position(has_room) {
                 let run = &steps[at + skipped..];
@@ -186,7 +196,8 @@ impl Timeline {
             // Of equal fits, nodes that free up last come first, which leaves those idle now for backfill.
             open.sort_by_cached_key(|opening| {
                 let (node, counts) = (&cluster.nodes[opening.node], &job.demand.counts);
-                let free = || self.profiles[&opening.node].steps_from(time)[0].free;
+                let free =
+                    || self.profiles.get(opening.node).map_or(node.free, |own| own.steps_from(time)[0].free);
                 let fit = (counts.packs && !counts.whole_nodes).then(|| packing::fit(counts, node, &free()));
                 (node.setup.weight, fit, Reverse(opening.first_start), opening.node)
             });

@@ -49,7 +49,11 @@ impl Counts {
     /// A quick test that passes wherever [`Self::room`] would.
     pub fn least_fits(&self, node: &Node, offer: &Amount) -> bool {
         let least = Room { tasks: self.least_tasks_per_node, ..Room::default() };
-        (!self.wants_gpus() || offer.gpu_count() > 0) && self.take(node, &(*offer).into(), &least).is_ok()
+        let gpus =
+            self.wants.gpus.iter().map(|want| if want.per_socket > 0 { 1 } else { want.per_node.max(1) });
+        offer.cores > 0
+            && gpus.max().unwrap_or(0) <= offer.gpu_count()
+            && self.take(node, &(*offer).into(), &least).is_ok()
     }
 
     /// The most of the job that fits in what a node offers.

@@ -5,13 +5,11 @@ use sluice_model::time::TimeLimit;
 
 use super::{Decision, Pass, World};
 use crate::queue::ClassId;
+use crate::run_times::PATIENCE;
 use crate::timeline::span;
 
 pub(super) fn is_overdue(job: JobId, world: World<'_>) -> bool {
-    world.policy.learns_run_times && {
-        let job = &world.queue.jobs[&job].standing;
-        job.expectation.is_some_and(|expected| expected.is_overdue(job.submitted, world.now))
-    }
+    world.policy.learns_run_times && world.queue.jobs[&job].standing.waited(world.now) >= PATIENCE
 }
 
 impl Pass {

@@ -6,6 +6,7 @@
 
 mod expecting;
 mod planning;
+mod recall;
 mod together;
 
 use std::collections::{BTreeSet, HashMap};
@@ -16,7 +17,7 @@ use sluice_model::ids::{JobId, Uid};
 use sluice_model::time::{TimeLimit, Timestamp};
 
 pub use self::together::never_fit;
-use crate::cluster::{Cluster, NodeSet};
+use crate::cluster::{Cluster, NodeSet, PartitionIndex};
 use crate::demand::{Demand, Pool};
 use crate::node::NodeIndex;
 use crate::offer::Offer;
@@ -84,6 +85,10 @@ pub struct Pass {
     last_claim: Option<Rank>,
     /// With learned run times: whether a job ahead has waited too long.
     passed_an_overdue_job: bool,
+    /// Those in which something is kept free for a job.
+    partitions_planned: BTreeSet<PartitionIndex>,
+    /// Starts that were found beyond the window, since anything was last kept free.
+    guesses: HashMap<(ShapeId, TimeLimit), PlannedStart>,
     /// Steps of the timeline and nodes looked at, which the scheduler limits in each slice.
     pub work: usize,
 }

@@ -68,12 +68,17 @@ impl Pass {
     fn plan(&mut self, id: JobId, class: ClassId, tasks: u32, job: &Job<'_>, world: World<'_>) {
         let mut earlier =
             self.plans.remove(&id).into_iter().flatten().filter(|earlier| earlier.class == class);
+        if self.guess_alike(id, class, job, world) {
+            return;
+        }
         let last = self.last_planned.get(&(class, job.user)).filter(|(limit, _)| *limit <= job.limit);
         let mut from = last.map_or(world.now, |(_, start)| world.now.max(*start));
         for _ in 0..tasks {
             let standing = &world.queue.jobs[&id].standing;
+            let earlier = earlier.next();
+            let held = self.held_plan(id, earlier.as_ref(), from, job, world);
             let Some((start, parts)) =
-                job.earliest_by(standing, from, |job, from| self.predict(job, from, world))
+                held.or_else(|| job.earliest_by(standing, from, |job, from| self.predict(job, from, world)))
             else {
                 return;
             };
@@ -84,11 +89,12 @@ impl Pass {
                 (from..=start).contains(&earlier.start)
                     && self.is_free(&earlier.parts, earlier.start, job, world)
             };
-            let plan = earlier.next().filter(stands).unwrap_or(Plan { class, start, parts });
+            let plan = earlier.filter(stands).unwrap_or(Plan { class, start, parts });
             let is_kept =
                 plan.start <= world.now + world.policy.backfill_window || expecting::is_overdue(id, world);
             let shown = || PlannedStart { start: plan.start, nodes: node_list(&plan.parts, world.cluster) };
             self.planned.entry(id).or_insert_with(shown);
+            self.note_plan(id, class, job, is_kept, world);
             if !is_kept {
                 return;
             }
@@ -105,7 +111,7 @@ impl Pass {
 
     /// Whether the parts of an earlier plan can still be had from `start`, which may be now. Where it matters
     /// which resources a job gets, it looks afresh.
-    fn is_free(&self, parts: &[Part], start: Timestamp, job: &Job<'_>, world: World<'_>) -> bool {
+    pub(super) fn is_free(&self, parts: &[Part], start: Timestamp, job: &Job<'_>, world: World<'_>) -> bool {
         let span = span(start, job.limit);
         !job.demand.counts.exclusive_user
             && world.cluster.calendar.admits(job.demand, parts, &span)
