@@ -51,10 +51,12 @@ impl Machine {
         others.filter(move |other| occurrences(other, self.now, &self.reserved.zone).iter().any(&meets))
     }
 
-    pub(super) fn rivals(&self, reservation: &Reservation) -> Rivals<'_> {
+    /// As in Slurm, nodes under one that may overlap can be named, but are not drawn by count.
+    pub(super) fn rivals(&self, reservation: &Reservation, are_named: bool) -> Rivals<'_> {
         let mut rivals = Rivals::new();
-        let others =
-            self.contemporaries(reservation).filter(|other| !may_overlap(reservation) && !may_overlap(other));
+        let others = self
+            .contemporaries(reservation)
+            .filter(|other| !may_overlap(reservation) && !(are_named && may_overlap(other)));
         for other in others {
             for (position, node) in other.nodes.iter().enumerate() {
                 rivals.entry(node).or_default().push((&other.name, other.parts.get(position)));
@@ -218,7 +220,7 @@ impl Machine {
     }
 
     fn free_candidates(&self, reservation: &mut Reservation) -> Result<Vec<&Node>, Rejection> {
-        let (mut nodes, rivals) = (self.candidates(reservation)?, self.rivals(reservation));
+        let (mut nodes, rivals) = (self.candidates(reservation)?, self.rivals(reservation, false));
         let own: HashSet<_> = reservation.nodes.iter().collect();
         nodes.retain(|node| {
             !own.contains(&node.spec.name)
@@ -266,7 +268,8 @@ impl Machine {
                 && old.recurrence() == new.recurrence()
                 && may_overlap(old) <= may_overlap(new)
         });
-        let (rivals, beside_rivals, beside_jobs) = (self.rivals(new), had(is_within), had(is_no_earlier));
+        let (rivals, beside_rivals, beside_jobs) =
+            (self.rivals(new, true), had(is_within), had(is_no_earlier));
         for (position, name) in new.nodes.iter().enumerate() {
             let own = new.parts.get(position);
             let mut others =

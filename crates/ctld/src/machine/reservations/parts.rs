@@ -84,7 +84,7 @@ impl Machine {
                 RejectionKind::InvalidRequest.because("a reservation can have cores and GPUs, at least one")
             );
         }
-        let (is_named, rivals) = (new.has(NamedNodes), self.rivals(new));
+        let (is_named, rivals) = (new.has(NamedNodes), self.rivals(new, new.has(NamedNodes)));
         let nodes = match is_named {
             true => new.nodes.iter().filter_map(|name| self.state.node_named(name)).collect(),
             false => self.candidates(new)?,
