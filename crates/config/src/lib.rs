@@ -21,6 +21,7 @@ mod nodes;
 mod partitions;
 mod policy;
 mod preemption;
+mod priority;
 mod privacy;
 mod problems;
 mod reservations;

@@ -180,7 +180,7 @@ fn build(files: Files, source: &Source, report: &Report) -> Result<Loaded, Probl
         agent,
         jobs: policy::jobs(&global),
         scheduling: policy::scheduling(&global, &toml, &nodes),
-        priority: policy::priority(&global),
+        priority: crate::priority::read(&global),
         preemption: crate::preemption::read(&global, &toml, &partitions),
         nodes,
         node_sets,

@@ -12,7 +12,7 @@ use sluice_model::time::TimeLimit;
 use crate::fields::Fields;
 use crate::problems::excerpt;
 use crate::values::{self, Parsed, number, or_unlimited, positive, within, yes_or_no};
-use crate::{EnforcePartitionLimits, JobSettings, PrioritySettings, SchedulingSettings};
+use crate::{EnforcePartitionLimits, JobSettings, SchedulingSettings};
 
 const MAX_JOB_ID: u32 = (1 << 26) - 1;
 const MAX_SCRIPT_BYTES: usize = 512 << 20;
@@ -152,25 +152,6 @@ fn packs(text: &str) -> Parsed<bool> {
     }
 }
 
-pub(crate) fn priority(global: &Fields) -> PrioritySettings {
-    let flags = global.words("PriorityFlags");
-    let normalizes = |flag: &str| !flags.has(flag) && !flags.has("NO_NORMAL_ALL");
-    PrioritySettings {
-        multifactor: global.is("PriorityType", "priority/multifactor"),
-        age_weight: global.value("PriorityWeightAge", number),
-        job_size_weight: global.value("PriorityWeightJobSize", number),
-        partition_weight: global.value("PriorityWeightPartition", number),
-        tres_weights: tres_weights(global, "PriorityWeightTRES").unwrap_or_default(),
-        max_age: global.value("PriorityMaxAge", values::period),
-        calculation_period: global.value("PriorityCalcPeriod", values::period),
-        favor_small: global.value("PriorityFavorSmall", yes_or_no),
-        small_relative_to_time: flags.has("SMALL_RELATIVE_TO_TIME"),
-        accrue_always: flags.has("ACCRUE_ALWAYS"),
-        normalize_partition: normalizes("NO_NORMAL_PART"),
-        normalize_tres: normalizes("NO_NORMAL_TRES"),
-    }
-}
-
 /// `CPU=1.0,Mem=0.25G,GRES/gpu=10`
 pub(crate) fn tres_weights(fields: &Fields, key: &str) -> Option<Vec<TresWeight>> {
     fields.given(key, |text| {
@@ -181,13 +162,16 @@ pub(crate) fn tres_weights(fields: &Fields, key: &str) -> Option<Vec<TresWeight>
             let (written, weight) = (written.trim(), weight.trim());
             let name = values::gres_tres(written).unwrap_or_else(|| written.to_ascii_lowercase());
             let weight = weight_per_unit(weight, name == "mem")?;
-            if ["cpu", "mem", "node"].contains(&name.as_str()) || values::gres_tres(written).is_some() {
+            if ["cpu", "mem", "node"].contains(&name.as_str())
+                || name.starts_with("license/")
+                || values::gres_tres(written).is_some()
+            {
                 weights.push(TresWeight { name, weight });
             } else if name.contains('/') || crate::daemons::BUILT_IN_TRES.contains(&name.as_str()) {
                 fields
                     .warn(key, format!("{key}: {} is not supported: it carries no weight", excerpt(written)));
             } else {
-                return Err(format!("{} is not CPU, Mem, Node or GRES/gpu", excerpt(written)));
+                return Err(format!("{} is not CPU, Mem, Node, GRES/NAME or License/NAME", excerpt(written)));
             }
         }
         if weights.len() > MAX_WEIGHTS {

@@ -11,7 +11,8 @@ use sluice_model::ids::{JobId, Uid};
 use sluice_model::index_set::IndexSet;
 use sluice_model::launch_settings::LaunchSettings;
 use sluice_model::node::NodeSpec;
-use sluice_model::partition::{Partition, TresWeight};
+use sluice_model::partition::Partition;
+use sluice_model::priority::PriorityPolicy;
 use sluice_model::resources::Memory;
 use sluice_model::spec::LimitKind;
 use sluice_model::time::TimeLimit;
@@ -52,7 +53,7 @@ pub struct Config {
     pub jobs: JobSettings,
     pub steps: StepSettings,
     pub scheduling: SchedulingSettings,
-    pub priority: PrioritySettings,
+    pub priority: PriorityPolicy,
     pub preemption: sluice_model::preemption::PreemptionPolicy,
     pub reservations: crate::ReservationSettings,
     /// In name order.
@@ -294,25 +295,6 @@ pub struct SchedulingSettings {
     pub one_task_per_core: bool,
     /// `SchedulerParameters=max_gpu_job_launch`
     pub max_gpu_launches: Option<u32>,
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub struct PrioritySettings {
-    /// Otherwise `priority/basic`: first in, first out.
-    pub multifactor: bool,
-    pub age_weight: u32,
-    pub job_size_weight: u32,
-    pub partition_weight: u32,
-    pub tres_weights: Vec<TresWeight>,
-    pub max_age: Duration,
-    pub calculation_period: Duration,
-    pub favor_small: bool,
-    /// These four are `PriorityFlags`: `SMALL_RELATIVE_TO_TIME`, `ACCRUE_ALWAYS`, and the absence of
-    /// `NO_NORMAL_PART` and `NO_NORMAL_TRES`.
-    pub small_relative_to_time: bool,
-    pub accrue_always: bool,
-    pub normalize_partition: bool,
-    pub normalize_tres: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -120,6 +120,8 @@ fn derived(key: &str, config: &Config, global: &Fields) -> Option<String> {
             "preempt/partition_prio".into()
         }
         "PriorityCalcPeriod" => long_form(priority.calculation_period.as_secs()),
+        "PriorityDecayHalfLife" => long_form(priority.half_life.map_or(0, |length| length.as_secs())),
+        "PriorityUsageResetPeriod" => priority.reset_period.to_string(),
         "PriorityFavorSmall" => yes_or_no(priority.favor_small),
         "PriorityMaxAge" => long_form(priority.max_age.as_secs()),
         "ProctrackType" if !agent.track_with_cgroup && !global.has(key) => "proctrack/linuxproc".into(),

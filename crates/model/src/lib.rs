@@ -31,6 +31,7 @@ pub mod named_jobs;
 pub mod node;
 pub mod partition;
 pub mod preemption;
+pub mod priority;
 pub mod reason;
 pub mod rejection;
 pub mod report;
@@ -43,6 +44,7 @@ pub mod step;
 pub mod time;
 pub mod topology;
 pub mod tres;
+pub mod usage;
 pub mod view;
 
 pub use words::ParseError;

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use sluice_model::ids::JobId;
+use sluice_model::priority::Factors;
 use sluice_model::resources::Resources;
 use sluice_model::time::Timestamp;
 use sluice_model::tres::Tres;
@@ -13,6 +14,7 @@ use crate::demand::Size;
 use crate::obstacle::Obstacle;
 use crate::priority::{Priorities, Rank, Standing};
 use crate::queue::{ShapeKey, least_limit};
+use crate::usage::Usage;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct PlannedStart {
@@ -39,6 +41,7 @@ pub enum Wait<'a> {
 /// An immutable view of the scheduler, cheap to take and to share.
 #[derive(Debug, Clone)]
 pub struct Outlook {
+    pub usage: Usage,
     pub(crate) priorities: Arc<Priorities>,
     pub(crate) obstacles: Arc<HashMap<ShapeKey, Obstacle>>,
     /// In each partition, the first job that could use any of its nodes.
@@ -58,6 +61,11 @@ impl Outlook {
 
     pub fn partition_total(&self, name: &str) -> Option<&Tres> {
         self.partition(name).map(|index| &self.priorities.partitions[index].total)
+    }
+
+    /// What [`Self::priority`] is made of, unless the job's is fixed or the queue is first in, first out.
+    pub fn factors(&self, job: &Standing, size: &Size, partition: &str) -> Option<Factors> {
+        self.partition(partition).map(|index| self.priorities.factors(job, size, index))
     }
 
     pub fn priority(&self, job: &Standing, size: &Size, partition: &str) -> Option<u32> {

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use sluice_model::gres::GresPolicy;
-use sluice_model::partition::TresWeight;
 use sluice_model::preemption::PreemptionPolicy;
+use sluice_model::priority::PriorityPolicy;
 use sluice_model::resources::Memory;
 
 #[derive(Debug, Clone)]
@@ -35,21 +35,5 @@ pub struct Policy {
     pub max_memory: Option<Memory>,
     pub default_cpus_per_gpu: Option<u32>,
     pub default_memory_per_gpu_mb: Option<u64>,
-    /// `None` is first in, first out.
-    pub priority: Option<PriorityPolicy>,
-}
-
-/// The weights of multifactor priority.
-#[derive(Debug, Clone, Default)]
-pub struct PriorityPolicy {
-    pub age_weight: u32,
-    pub job_size_weight: u32,
-    pub partition_weight: u32,
-    pub tres_weights: Vec<TresWeight>,
-    pub max_age: Duration,
-    pub calculation_period: Duration,
-    pub favor_small: bool,
-    pub small_relative_to_time: bool,
-    pub normalize_partition: bool,
-    pub normalize_tres: bool,
+    pub priority: PriorityPolicy,
 }

@@ -1,16 +1,21 @@
 //! Job priority: Slurm's weighted sum of factors, or first in, first out.
 
 use std::cmp::Reverse;
+use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
 
-use sluice_model::accounts::Charge;
-use sluice_model::ids::{JobId, Uid};
+use sluice_model::accounts::{Accounts, Charge};
+use sluice_model::ids::{AssociationId, JobId, QosId, Uid};
+use sluice_model::priority::{Factors, PriorityPolicy};
 use sluice_model::time::{TimeLimit, Timestamp};
 use sluice_model::tres::Tres;
 
 use crate::cluster::{Cluster, PartitionIndex};
 use crate::demand::Size;
-use crate::policy::PriorityPolicy;
+use crate::fair_share::fair_shares;
+use crate::queue::Queue;
 use crate::run_times::Expectation;
+use crate::usage::Usage;
 
 /// Where `priority/basic` counts down from.
 const FIRST_PRIORITY: u32 = 0xffff_0000;
@@ -62,20 +67,23 @@ pub struct PartitionFacts {
 /// Priorities as of one moment. They are computed when wanted, and never stored.
 #[derive(Debug, Clone)]
 pub struct Priorities {
-    policy: Option<PriorityPolicy>,
+    policy: PriorityPolicy,
     pub as_of: Timestamp,
     cluster: Tres,
     pub partitions: Vec<PartitionFacts>,
+    /// Factors, of which there are none where there is no weight.
+    associations: HashMap<AssociationId, f64>,
+    fair_shares: HashMap<AssociationId, f64>,
+    qos: HashMap<QosId, f64>,
 }
 
 impl Priorities {
-    pub fn new(policy: Option<PriorityPolicy>, cluster: &Cluster, now: Timestamp) -> Self {
+    pub fn new(policy: &PriorityPolicy, cluster: &Cluster, now: Timestamp) -> Self {
         let highest = cluster.partitions.iter().map(|partition| partition.priority_job_factor).max();
-        let normalize = policy.as_ref().is_some_and(|policy| policy.normalize_partition);
-        let scale = highest.filter(|highest| normalize && *highest > 0).unwrap_or(1);
+        let scale = highest.filter(|highest| policy.normalize_partition && *highest > 0).unwrap_or(1);
         let partitions = cluster.partitions.iter().zip(&cluster.members).map(|(partition, members)| {
             let mut total = cluster.tres_of(members.ones());
-            total.billing = partition.billing(&total);
+            total.billing = policy.billing.billing(&partition.billing_weights, &total);
             PartitionFacts {
                 name: partition.name.clone(),
                 total,
@@ -86,17 +94,51 @@ impl Priorities {
             }
         });
         Self {
-            policy,
+            policy: policy.clone(),
+            associations: HashMap::new(),
+            fair_shares: HashMap::new(),
+            qos: HashMap::new(),
             as_of: now,
             cluster: cluster.tres_of(0..cluster.nodes.len()),
             partitions: partitions.collect(),
         }
     }
 
-    /// When ages are next worth counting again.
+    /// Counts ages up to `now`, and takes in the accounts and their usage.
+    pub fn recalculate(&mut self, accounts: &Accounts, usage: &Usage, now: Timestamp) {
+        let (policy, weights) = (&self.policy, &self.policy.weights);
+        self.as_of = now;
+        if policy.multifactor && weights.association > 0 {
+            let all =
+                accounts.associations().filter_map(|found| Some((found.id, accounts.priority(found.id)?)));
+            self.associations = scaled(all.collect(), policy.normalize_association);
+        }
+        if policy.multifactor && weights.qos > 0 {
+            let all = accounts.registry.qos.iter().map(|qos| (qos.id, qos.priority));
+            self.qos = scaled(all.collect(), policy.normalize_qos);
+        }
+        if self.weighs_fair_share() {
+            let all = fair_shares(policy, accounts, usage, now).into_iter();
+            self.fair_shares = all.map(|(id, standing)| (id, standing.factor)).collect();
+        }
+    }
+
+    pub fn weighs_fair_share(&self) -> bool {
+        self.policy.multifactor && self.policy.weights.fair_share > 0
+    }
+
+    fn weighs_age(&self) -> bool {
+        self.policy.multifactor && self.policy.weights.age > 0
+    }
+
+    /// When ages and fair-share are next worth counting again.
     pub fn next_calculation(&self) -> Option<Timestamp> {
-        let aging = self.policy.as_ref().filter(|policy| policy.age_weight > 0);
-        aging.map(|policy| self.as_of + policy.calculation_period.max(std::time::Duration::from_secs(1)))
+        let period = self.policy.calculation_period.max(Duration::from_secs(1));
+        (self.weighs_age() || !self.fair_shares.is_empty()).then(|| self.as_of + period)
+    }
+
+    fn fair_share(&self, charge: Charge) -> f64 {
+        charge.association.and_then(|id| self.fair_shares.get(&id)).copied().unwrap_or_default()
     }
 
     pub fn limit(&self, job: &Standing, partition: PartitionIndex) -> TimeLimit {
@@ -117,33 +159,36 @@ impl Priorities {
 
     /// At least 1, since 0 means held.
     pub fn priority(&self, job: &Standing, size: &Size, partition: PartitionIndex) -> u32 {
-        let computed = match &self.policy {
-            Some(policy) => self.weighted_sum(policy, job, size, partition),
+        let computed = match self.policy.multifactor {
+            true => self.factors(job, size, partition).points(&self.policy.weights).map(|term| term.1).sum(),
             // Their deferred submit times order them instead of their ids.
-            None if job.expectation.is_some() => f64::from(FIRST_PRIORITY),
-            None => f64::from(FIRST_PRIORITY) - f64::from(job.position.0.0),
+            false if job.expectation.is_some() => f64::from(FIRST_PRIORITY),
+            false => f64::from(FIRST_PRIORITY) - f64::from(job.position.0.0),
         };
         job.fixed_priority.unwrap_or((computed - f64::from(job.nice)) as u32).max(1)
     }
 
-    fn weighted_sum(
-        &self,
-        policy: &PriorityPolicy,
-        job: &Standing,
-        size: &Size,
-        partition: PartitionIndex,
-    ) -> f64 {
-        let facts = &self.partitions[partition];
+    pub fn factors(&self, job: &Standing, size: &Size, partition: PartitionIndex) -> Factors {
+        let (policy, weights, facts) = (&self.policy, &self.policy.weights, &self.partitions[partition]);
+        let if_weighed = |weight: u32, factor: f64| if weight > 0 { factor } else { 0.0 };
         let waited = job.accruing_since.map_or(0.0, |since| self.as_of.since(since).as_secs_f64());
-        let age = (waited / policy.max_age.as_secs_f64().max(1.0)).min(1.0);
-        let tres = policy.tres_weights.iter().map(|term| {
+        let association = job.charge.association.and_then(|id| self.associations.get(&id));
+        let tres = weights.tres.iter().map(|term| {
             let total = if policy.normalize_tres { facts.total.get(&term.name) } else { 1 };
-            term.weight * share(size.tres.get(&term.name), total)
+            share(size.tres.get(&term.name), total)
         });
-        f64::from(policy.age_weight) * age
-            + f64::from(policy.job_size_weight) * self.size_factor(policy, size, self.limit(job, partition))
-            + f64::from(policy.partition_weight) * facts.factor
-            + tres.sum::<f64>()
+        Factors {
+            age: if_weighed(weights.age, (waited / policy.max_age.as_secs_f64().max(1.0)).min(1.0)),
+            association: association.copied().unwrap_or_default(),
+            fair_share: self.fair_share(job.charge),
+            job_size: if_weighed(
+                weights.job_size,
+                self.size_factor(policy, size, self.limit(job, partition)),
+            ),
+            partition: if_weighed(weights.partition, facts.factor),
+            qos: job.charge.qos.and_then(|id| self.qos.get(&id)).copied().unwrap_or_default(),
+            tres: tres.collect(),
+        }
     }
 
     fn size_factor(&self, policy: &PriorityPolicy, size: &Size, limit: TimeLimit) -> f64 {
@@ -155,6 +200,33 @@ impl Priorities {
         };
         if policy.favor_small { 1.0 - large } else { large }.clamp(0.0, 1.0)
     }
+}
+
+impl Queue {
+    /// Goes over to priorities that differ only in ages and fair-share. False if no job's rank changed.
+    pub fn move_classes(&mut self, old: &Priorities, new: &Priorities) -> bool {
+        let mut has_moved = false;
+        for (id, class) in &mut self.classes {
+            if !new.weighs_age() && old.fair_share(class.charge) == new.fair_share(class.charge) {
+                continue;
+            }
+            let again = |rank: &Rank| new.rank(&self.jobs[&rank.job].standing, &class.size, class.partition);
+            // They come nearly in order, which makes this linear.
+            let jobs: BTreeSet<_> = class.jobs.iter().map(again).collect();
+            if jobs != class.jobs {
+                class.jobs.first().inspect(|head| _ = self.heads.remove(&(**head, *id)));
+                self.heads.extend(jobs.first().map(|head| (*head, *id)));
+                (class.jobs, has_moved) = (jobs, true);
+            }
+        }
+        has_moved
+    }
+}
+
+/// Each priority as a part of the highest, or as it is.
+fn scaled<K: Eq + std::hash::Hash>(priorities: Vec<(K, u32)>, normalize: bool) -> HashMap<K, f64> {
+    let highest = priorities.iter().map(|entry| entry.1).max().filter(|_| normalize).unwrap_or(1);
+    priorities.into_iter().map(|(key, priority)| (key, share(priority.into(), highest.into()))).collect()
 }
 
 fn share(part: u64, whole: u64) -> f64 {

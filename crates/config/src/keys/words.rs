@@ -87,13 +87,13 @@ pub const PRIORITY_FLAGS: &[Key] = &[
     honoured("SMALL_RELATIVE_TO_TIME"),
     unsupported("CALCULATE_RUNNING", "a waiting job's priority is what its factors give, up or down"),
     unsupported("INCR_ONLY", "a waiting job's priority is what its factors give, up or down"),
-    unsupported("DEPTH_OBLIVIOUS", FAIR_SHARE),
-    unsupported("FAIR_TREE", FAIR_SHARE),
-    unsupported("NO_FAIR_TREE", FAIR_SHARE),
-    unsupported("NO_NORMAL_ASSOC", FAIR_SHARE),
-    unsupported("NO_NORMAL_QOS", FAIR_SHARE),
-    unsupported("MAX_TRES", "billing is the sum of the weighted resources"),
-    unsupported("MAX_TRES_GRES", "billing is the sum of the weighted resources"),
+    honoured("DEPTH_OBLIVIOUS"),
+    honoured("FAIR_TREE"),
+    honoured("NO_FAIR_TREE"),
+    honoured("NO_NORMAL_ASSOC"),
+    honoured("NO_NORMAL_QOS"),
+    honoured("MAX_TRES"),
+    honoured("MAX_TRES_GRES"),
 ];
 
 pub const PRIORITY_TYPES: &[Key] = &[honoured("priority/basic"), honoured("priority/multifactor")];

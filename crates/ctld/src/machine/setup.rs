@@ -11,7 +11,7 @@ use sluice_model::ids::JobId;
 use sluice_model::node::InitialState;
 use sluice_model::rejection::Rejection;
 use sluice_model::time::Timestamp;
-use sluice_sched::{NodeIndex, Policy, PriorityPolicy, Scheduler};
+use sluice_sched::{NodeIndex, Policy, Scheduler};
 
 use super::holders::needs_holder;
 use super::listeners::Subject;
@@ -40,18 +40,7 @@ fn policy(config: &Config) -> Policy {
         max_memory: jobs.max_memory,
         default_cpus_per_gpu: jobs.default_cpus_per_gpu,
         default_memory_per_gpu_mb: jobs.default_memory_per_gpu_mb,
-        priority: priority.multifactor.then(|| PriorityPolicy {
-            age_weight: priority.age_weight,
-            job_size_weight: priority.job_size_weight,
-            partition_weight: priority.partition_weight,
-            tres_weights: priority.tres_weights.clone(),
-            max_age: priority.max_age,
-            calculation_period: priority.calculation_period,
-            favor_small: priority.favor_small,
-            small_relative_to_time: priority.small_relative_to_time,
-            normalize_partition: priority.normalize_partition,
-            normalize_tres: priority.normalize_tres,
-        }),
+        priority: priority.clone(),
     }
 }
 
@@ -163,7 +152,7 @@ impl Machine {
         steps: Vec<LiveStep>,
         former_nodes: Vec<String>,
     ) {
-        self.scheduler.set_accounts(self.state.accounts.clone());
+        self.scheduler.set_accounts(self.state.accounts.clone(), self.now);
         (0..self.state.nodes.len()).for_each(|index| self.edit_node(index, |_| {}));
         self.book_reservations();
         self.unsettle_reservations();
@@ -244,7 +233,7 @@ impl Machine {
         self.effects.extend((old.registry.version == 0).then_some(Effect::RosterChanged));
         self.changes.registry = true;
         self.state.accounts = Accounts::new(registry, &self.state.header.cluster).into();
-        self.scheduler.set_accounts(self.state.accounts.clone());
+        self.scheduler.set_accounts(self.state.accounts.clone(), self.now);
         for job in self.state.jobs_affected_since(&old) {
             self.put_job(job.record.clone());
         }

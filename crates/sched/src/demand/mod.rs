@@ -92,12 +92,14 @@ impl Demand {
         };
         let fewest_nodes = demand.find_nodes(resources, partition, cluster);
         let fewest_nodes = fewest_nodes.and_then(|nodes| demand.confine(resources, nodes, cluster));
-        let size = demand.size(
+        let mut size = demand.size(
             resources,
             *fewest_nodes.as_ref().unwrap_or(&demand.counts.min_nodes),
             partition,
             cluster,
         );
+        size.tres.billing =
+            policy.priority.billing.billing(&cluster.partitions[partition].billing_weights, &size.tres);
         let checked = match fewest_nodes {
             Err(unfit @ Obstacle::NeverFits { .. }) => {
                 Err(demand.limit_passed(&size, partition, cluster).unwrap_or(unfit))
@@ -298,7 +300,6 @@ impl Demand {
                 of_members.min().unwrap_or(0).saturating_mul(nodes)
             }
         };
-        tres.billing = cluster.partitions[partition].billing(&tres);
         Size {
             tasks: tasks.try_into().unwrap_or(u32::MAX),
             memory: counts.memory,

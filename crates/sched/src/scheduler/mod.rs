@@ -20,6 +20,7 @@ mod network;
 mod questions;
 mod rehearsal;
 mod reservations;
+mod shares;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -46,6 +47,7 @@ use crate::priority::{Priorities, Standing};
 use crate::queue::{ClassId, Entry, Queue, Shape};
 use crate::running::{Running, RunningJobs};
 use crate::timeline::span;
+use crate::usage::Tally;
 
 /// The work done before the caller gets a turn: a few milliseconds.
 const SLICE: usize = 100_000;
@@ -71,6 +73,7 @@ pub struct Scheduler {
     priorities: Arc<Priorities>,
     accounts: Arc<Accounts>,
     running: RunningJobs,
+    tally: Tally,
     /// `None` once it is spoilt; the next is begun when it is needed.
     pass: Option<Pass>,
     /// The last pass's, until the next takes them over.
@@ -95,7 +98,8 @@ impl Scheduler {
     pub fn new(policy: Policy, nodes: Vec<NodeSetup>, partitions: Vec<Partition>, now: Timestamp) -> Self {
         let cluster = Cluster::new(nodes, partitions);
         Self {
-            priorities: Priorities::new(policy.priority.clone(), &cluster, now).into(),
+            priorities: Priorities::new(&policy.priority, &cluster, now).into(),
+            tally: Tally::new(&policy.priority),
             policy,
             cluster,
             queue: Queue::default(),
@@ -168,17 +172,19 @@ impl Scheduler {
     }
 
     /// The caller then queues again each job whose charge has changed.
-    pub fn set_accounts(&mut self, accounts: Arc<Accounts>) {
+    pub fn set_accounts(&mut self, accounts: Arc<Accounts>, now: Timestamp) {
+        self.charge_under(accounts.clone(), now);
         self.accounts = accounts;
         self.totals_are_stale = true;
         self.spoil_pass();
     }
 
     /// Records that a job runs, in place of what was known of it, or with `None` that it does not.
-    pub fn set_running(&mut self, job: JobId, running: Option<Running>, _now: Timestamp) {
+    pub fn set_running(&mut self, job: JobId, running: Option<Running>, now: Timestamp) {
         if self.running.get(&job) == running.as_ref() {
             return;
         }
+        self.tally.set_running(job, running.as_ref(), &self.cluster.partitions, now);
         let _old = match running {
             Some(running) => self.running.insert(job, running),
             None => self.running.remove(&job),
@@ -253,13 +259,7 @@ impl Scheduler {
     fn current_pass(&mut self, now: Timestamp) -> (&mut Pass, World<'_>) {
         self.as_of = now;
         self.refresh_classes();
-        if std::mem::take(&mut self.totals_are_stale)
-            || self.priorities.next_calculation().is_some_and(|due| due <= now)
-        {
-            self.priorities = Priorities::new(self.policy.priority.clone(), &self.cluster, now).into();
-            self.queue.rank_again(&self.priorities);
-            self.spoil_pass();
-        }
+        self.refresh_priorities(now);
         if self.renewal().is_some_and(|due| due <= now) {
             self.spoil_pass();
         }

@@ -101,6 +101,7 @@ impl Scheduler {
         }
         Outlook {
             priorities: self.priorities.clone(),
+            usage: self.tally.usage.clone(),
             obstacles: self.queue.obstacles.clone(),
             heads,
             reserved_heads,

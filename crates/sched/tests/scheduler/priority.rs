@@ -1,12 +1,14 @@
 use std::time::Duration;
 
 use sluice_model::partition::TresWeight;
-use sluice_sched::{Policy, PriorityPolicy, Wait};
+use sluice_model::priority::PriorityPolicy;
+use sluice_sched::{Policy, Wait};
 
 use crate::rig::{PARTITION, Rig, ask, nodes, policy};
 
 fn weighted(adjust: impl FnOnce(&mut PriorityPolicy)) -> Rig {
     let mut weights = PriorityPolicy {
+        multifactor: true,
         max_age: Duration::from_secs(6000),
         calculation_period: Duration::from_secs(60),
         normalize_partition: true,
@@ -14,7 +16,7 @@ fn weighted(adjust: impl FnOnce(&mut PriorityPolicy)) -> Rig {
         ..PriorityPolicy::default()
     };
     adjust(&mut weights);
-    let mut rig = Rig::with(nodes(4), Policy { priority: Some(weights), ..policy() });
+    let mut rig = Rig::with(nodes(4), Policy { priority: weights, ..policy() });
     rig.submit("N=4 exclusive", 600);
     rig
 }
@@ -27,7 +29,7 @@ fn priority(rig: &mut Rig, job: u32) -> u32 {
 
 #[test]
 fn size_is_the_mean_share_of_nodes_and_cpus() {
-    let mut rig = weighted(|weights| weights.job_size_weight = 1280);
+    let mut rig = weighted(|policy| policy.weights.job_size = 1280);
     for (words, expected) in [("N=1 n=1", 170), ("N=1 n=16", 320), ("N=4 n=4", 680), ("N=4 n=64", 1280)] {
         let job = rig.submit(words, 60);
         assert_eq!(priority(&mut rig, job), expected, "{words}");
@@ -37,9 +39,9 @@ fn size_is_the_mean_share_of_nodes_and_cpus() {
 #[test]
 fn resources_partition_and_nice_add_up() {
     let weight = |name: &str, weight| TresWeight { name: name.into(), weight };
-    let mut rig = weighted(|weights| {
-        weights.partition_weight = 1000;
-        weights.tres_weights = vec![weight("cpu", 640.0), weight("gres/gpu", 3200.0)];
+    let mut rig = weighted(|policy| {
+        policy.weights.partition = 1000;
+        policy.weights.tres = vec![weight("cpu", 640.0), weight("gres/gpu", 3200.0)];
     });
     let job = rig.submit_with(ask("c=2 gres=gpu:1"), |job| job.nice = 300);
     assert_eq!(priority(&mut rig, job), 1000 + 20 + 100 - 300);
@@ -47,7 +49,7 @@ fn resources_partition_and_nice_add_up() {
 
 #[test]
 fn age_lets_an_old_job_catch_up_until_it_is_capped() {
-    let mut rig = weighted(|weights| weights.age_weight = 1000);
+    let mut rig = weighted(|policy| policy.weights.age = 1000);
     let old = rig.submit("N=4 exclusive", 60);
     rig.pass(Duration::from_secs(3000));
     let favoured = rig.submit_with(ask("N=4 exclusive"), |job| job.nice = -100);

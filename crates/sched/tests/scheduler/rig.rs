@@ -38,7 +38,7 @@ pub fn policy() -> Policy {
         max_memory: None,
         default_cpus_per_gpu: None,
         default_memory_per_gpu_mb: None,
-        priority: None,
+        priority: Default::default(),
     }
 }
 
