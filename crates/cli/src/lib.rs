@@ -25,6 +25,7 @@ mod show;
 mod signals;
 mod sinfo;
 mod squeue;
+mod sreport;
 mod srun;
 mod sstat;
 
@@ -49,6 +50,7 @@ pub const COMMANDS: &[Command] = &[
     Command { name: "sdiag", main: sdiag::main, options: sdiag::OPTIONS },
     Command { name: "sinfo", main: sinfo::main, options: sinfo::OPTIONS },
     Command { name: "squeue", main: squeue::main, options: squeue::OPTIONS },
+    Command { name: "sreport", main: sreport::main, options: sreport::OPTIONS },
     Command { name: "srun", main: srun::main, options: srun::OPTIONS },
     Command { name: "sstat", main: sstat::main, options: sstat::OPTIONS },
 ];

@@ -12,6 +12,7 @@ use sqlx::Row;
 use tracing::{error, warn};
 
 use crate::ledger::{self, AttemptKey, Plan};
+use crate::report::capacity;
 use crate::rows;
 
 const CURSORS: Table = Table { name: "cursors", key: &["cluster", "store_id"], values: &["sequence"] };
@@ -55,6 +56,7 @@ pub async fn deliver(store: &Store, delivery: pb::Delivery) -> Result<u64, Error
     }
     if plan.cursor > cursor {
         apply(&mut transaction, &origin.cluster, &plan, last_id).await?;
+        capacity::store(&mut transaction, &origin.cluster, &plan.capacities).await?;
         transaction.upsert(&UNREAD, reader.unread.into_values().collect()).await?;
         let row = vec![origin.cluster.into(), origin.store.into(), plan.cursor.cast_signed().into()];
         transaction.upsert(&CURSORS, vec![row]).await?;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use sluice_model::accounting::{AttemptRecord, LedgerEntry, StepRecord};
 use sluice_model::ids::{AttemptId, JobId, StepId, Uid};
+use sluice_model::report::CapacityRecord;
 use sluice_model::time::Timestamp;
 
 /// Names an attempt within a cluster for good, though job ids are used again. A job's later attempts
@@ -30,6 +31,7 @@ pub struct Plan {
     pub missing: u64,
     pub attempts: BTreeMap<AttemptKey, AttemptRecord>,
     pub steps: BTreeMap<(AttemptKey, StepId), StepRecord>,
+    pub capacities: BTreeMap<Timestamp, CapacityRecord>,
 }
 
 /// Applies the entries above `cursor`. A gap is counted and not refused: the controller has forgotten
@@ -45,6 +47,7 @@ pub fn plan(cursor: u64, entries: Vec<LedgerEntry>) -> Plan {
         for record in entry.attempts {
             plan.attempts.insert(AttemptKey::new(record.attempt, record.created), record);
         }
+        plan.capacities.extend(entry.capacities.into_iter().map(|record| (record.at, record)));
         for record in entry.steps {
             plan.steps.insert((AttemptKey::new(record.attempt, record.created), record.step), record);
         }

@@ -5,6 +5,7 @@ mod ingest;
 mod keeper;
 pub mod ledger;
 pub mod registry;
+mod report;
 mod rows;
 mod service;
 #[cfg(test)]

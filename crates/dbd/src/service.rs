@@ -8,6 +8,7 @@ use sluice_model::accounting::{HistoryEntry, HistoryQuery};
 use sluice_model::accounts::edit::{RegistryChange, TransactionQuery};
 use sluice_model::ids::Uid;
 use sluice_model::rejection::RejectionKind;
+use sluice_model::report::UsageQuery;
 use sluice_rpc::status::rejected;
 use sluice_rpc::{FromWire, ToWire, pb};
 use sluice_store::Store;
@@ -16,8 +17,8 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::history::{self, History};
-use crate::ingest;
 use crate::keeper::{self, Keeper, Sight};
+use crate::{ingest, report};
 
 /// A page is sent once it holds this much.
 const PAGE_BYTES: usize = 1 << 20;
@@ -48,8 +49,26 @@ impl pb::accounting_server::Accounting for Service {
         Ok(Response::new(pb::Delivered { highest_sequence }))
     }
 
-    async fn sum_usage(&self, _: Request<pb::UsageQuery>) -> Result<Response<Self::SumUsageStream>, Status> {
-        Err(Status::unimplemented(""))
+    async fn sum_usage(
+        &self,
+        request: Request<pb::UsageQuery>,
+    ) -> Result<Response<Self::SumUsageStream>, Status> {
+        let sight = self.keeper.sight(self.reader(&request)?).await?;
+        let (store, query) = (self.store.clone(), UsageQuery::from_wire(request.into_inner())?);
+        if query.with_waiting && !sight.sees(Private::Usage, Concerned::default()) {
+            return Err(rejected(
+                RejectionKind::AccessDenied.because("PrivateData hides the cluster's usage"),
+            ));
+        }
+        let (pages, receiver) = mpsc::channel(1);
+        tokio::spawn(async move {
+            if let Err(error) =
+                report::send(&store, query, |kind, record| sight.sees(kind, record), &pages).await
+            {
+                let _ = pages.send(Err(error.into())).await;
+            }
+        });
+        Ok(Response::new(ReceiverStream::new(receiver)))
     }
 
     async fn history(

@@ -78,12 +78,13 @@ impl IntoIterator for Variables {
 pub fn describes_job(name: &[u8]) -> bool {
     const PREFIXES: [&str; 5] =
         ["SLURM_ARRAY_", "SLURM_JOB_", "SLURM_PTY_", "SLURM_SRUN_COMM_", "SLURM_STEP"];
-    const NAMES: [&str; 15] = [
+    const NAMES: [&str; 16] = [
         "SLUICE_RESTART_REASON",
         "SLURM_CPUS_PER_TASK",
         "SLURM_GPUS_ON_NODE",
         "SLURM_HET_SIZE",
         "SLURM_LAUNCH_NODE_IPADDR",
+        "SLURM_JOB_SEGMENT_SIZE",
         "SLURM_MEM_PER_CPU",
         "SLURM_MEM_PER_NODE",
         "SLURM_NPROCS",
@@ -192,6 +193,7 @@ pub fn of_options(asked: &Resources) -> Variables {
     variables.set_some("SLURM_NTASKS_PER_NODE", asked.tasks_per_node);
     variables.set_some("SLURM_CPUS_PER_TASK", asked.cpus_per_task);
     variables.set_some("SLURM_THREADS_PER_CORE", asked.threads_per_core);
+    variables.set_some("SLURM_JOB_SEGMENT_SIZE", asked.segment_size);
     variables.set_some("SLURM_OVERCOMMIT", asked.overcommit.then_some(1));
     let gres = asked.gres_per_task.iter().map(|gres| match &gres.kind {
         Some(kind) => format!("gres/{}:{kind}={}", gres.name, gres.count),

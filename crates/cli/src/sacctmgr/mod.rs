@@ -5,7 +5,7 @@ mod conditions;
 mod daemon;
 mod edit;
 mod flat;
-mod keyboard;
+pub(crate) mod keyboard;
 mod limits;
 mod options;
 mod qos;
@@ -14,7 +14,7 @@ mod show;
 mod status;
 mod terms;
 mod tree;
-mod word;
+pub(crate) mod word;
 
 use std::ffi::OsString;
 use std::fmt::Display;

@@ -194,6 +194,12 @@ fn requests(record: &mut Record, job: &JobView, detail: &JobDetail) {
     let word_for = |words: [(GresFlag, &'static str); 2]| {
         words.into_iter().find_map(|(flag, word)| resources.gres_flags.contains(&flag).then_some(word))
     };
+    record.line().put_some("SegmentSize", resources.segment_size);
+    record.put_some("SpreadSegments", resources.spread_segments.then_some("Yes"));
+    record.put_some("ConsolidateSegments", resources.consolidate_segments.then_some("Yes"));
+    let switches = resources.switches.filter(|switches| switches.count > 0);
+    let switches = switches.map(|it| format!("{}@{}", it.count, long_form(it.wait_seconds.into())));
+    record.line().put_some("Switches", switches);
     record.line().put_some("GresEnforceBind", word_for(binding));
     let apart = [(GresFlag::OneTaskPerSharing, "Yes"), (GresFlag::MultipleTasksPerSharing, "No")];
     record.put_some("GresOneTaskPerSharing", word_for(apart));

@@ -2,7 +2,7 @@
 
 use sluice_model::job::{ArrayTasks, JobState};
 use sluice_model::resources::Resources;
-use sluice_model::time::Timestamp;
+use sluice_model::time::{Timestamp, short_form};
 use sluice_model::tres::format_megabytes;
 use sluice_model::view::{JobDetail, JobView};
 use sluice_model::{file_pattern::StandardFiles, hostlist};
@@ -197,8 +197,8 @@ const UNUSED: &[Field<Get>] = &[
     field("OriginRaw", "ORIGIN_RAW", Fixed("NA")),
     field("Profile", "PROFILE", Fixed("NotSet")),
     field("Reboot", "REBOOT", Fixed("0")),
-    field("ReqSwitch", "REQ_SWITCH", Fixed("0")),
-    field("SegmentSize", "SEGMENT_SIZE", Fixed("N/A")),
+    field("ReqSwitch", "REQ_SWITCH", Detail(|_, job| asked(job).switches.map_or(0, |it| it.count).into())),
+    field("SegmentSize", "SEGMENT_SIZE", Detail(|_, job| asked(job).segment_size.map_or(NA, Into::into))),
     field("SiblingsActive", "ACTIVE_SIBLINGS", Fixed("NA")),
     field("SiblingsActiveRaw", "ACTIVE_SIBLINGS_RAW", Fixed("NA")),
     field("SiblingsViable", "VIABLE_SIBLINGS", Fixed("NA")),
@@ -207,7 +207,11 @@ const UNUSED: &[Field<Get>] = &[
     field("SPerBoard", "SOCKETS_PER_BOARD", Fixed("0")),
     field("tres-bind", "TRES_BIND", Fixed("N/A")),
     field("tres-freq", "TRES_FREQ", Fixed("N/A")),
-    field("Wait4Switch", "WAIT4SWITCH", Fixed("0:00")),
+    field(
+        "Wait4Switch",
+        "WAIT4SWITCH",
+        Detail(|_, job| short_form(asked(job).switches.map_or(0, |it| it.wait_seconds.into())).into()),
+    ),
 ];
 
 fn asked(detail: &JobDetail) -> &Resources {

@@ -120,6 +120,7 @@ impl Machine {
 
     fn derive(&mut self, mut record: JobRecord) -> Job {
         self.follow_reservations(&mut record);
+        self.settle_switches(&mut record);
         let known =
             self.state.jobs.get(&record.id).filter(|_| !record.is_pending()).map(|job| job.size.clone());
         let size = known.unwrap_or_else(|| {

@@ -29,6 +29,7 @@ mod shrink;
 mod signals;
 mod steps;
 mod submit;
+mod switches;
 mod timers;
 mod update;
 

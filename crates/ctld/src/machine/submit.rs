@@ -95,6 +95,7 @@ impl Machine {
     ) -> Result<Forecast, Rejection> {
         let (mut job, warnings) = self.new_job(applicant, submission, 1)?;
         job.id = self.state.header.next_job.max(self.state.config.jobs.first_id);
+        self.settle_switches(&mut job);
         let (standing, from) = (self.state.standing(&job), job.begin.unwrap_or(self.now));
         let resources = self.state.queued_resources(&job);
         let predict = |name| self.scheduler.predict(&standing, &resources, name, from, self.now);

@@ -100,7 +100,7 @@ impl Machine {
             return self.alarms(job, run).map(|alarm| alarm.0).min();
         }
         let delays = job.dependency.conditions.iter().filter_map(|condition| self.met_at(condition));
-        let coming = delays.chain(job.begin).filter(|due| *due > self.now);
+        let coming = delays.chain(job.begin).chain(self.switch_wait_ends(job)).filter(|due| *due > self.now);
         let waiting = coming.chain(latest_start(&job.spec)).filter(|_| job.is_pending());
         waiting.chain(job.cleanup.as_ref().and_then(|cleanup| cleanup.give_up_at)).min()
     }

@@ -70,6 +70,7 @@ fn change_resources(resources: &mut Resources, changes: &JobChanges) {
     set_some(&mut resources.memory, changes.memory);
     set(&mut resources.tmp_disk_mb, &changes.tmp_disk_mb);
     set(&mut resources.sharing, &changes.sharing);
+    super::switches::change_switches(resources, changes);
     set(&mut resources.contiguous, &changes.contiguous);
     set_list(&mut resources.gres_per_node, &changes.gres_per_node);
     set_list(&mut resources.gres_per_job, &changes.gres_per_job);

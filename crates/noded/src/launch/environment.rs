@@ -12,6 +12,7 @@ use sluice_model::ids::AttemptId;
 use sluice_model::interactive::RunningJob;
 use sluice_model::resources::Sharing;
 use sluice_model::signal::ExitStatus;
+use sluice_model::topology::Topology;
 
 use super::plan::Environment;
 use crate::gpu::{PORTION_VARIABLES, VISIBILITY_VARIABLES};
@@ -24,6 +25,7 @@ pub const STEP_MARK: &str = "SLUICE_STEP";
 pub struct Site<'a> {
     pub cluster: &'a str,
     pub conf_file: &'a Path,
+    pub topology: &'a Topology,
 }
 
 pub fn step_mark(agent_name: &str, attempt: AttemptId, task: Task) -> String {
@@ -79,8 +81,9 @@ fn describe_run(env: &mut Environment, site: &Site<'_>, grant: &Grant) {
 pub fn for_step(site: &Site<'_>, grant: &Grant, share: &NodeShare) -> Environment {
     let mut env = Environment::default();
     describe_run(&mut env, site, grant);
-    env.set("SLURM_TOPOLOGY_ADDR", &grant.share.node);
-    env.set("SLURM_TOPOLOGY_ADDR_PATTERN", "node");
+    let (address, pattern) = site.topology.address(&grant.share.node);
+    env.set("SLURM_TOPOLOGY_ADDR", address);
+    env.set("SLURM_TOPOLOGY_ADDR_PATTERN", pattern);
     env.set("SLURM_CPUS_ON_NODE", share.cpus);
     env.set_some("SLURM_GPUS_ON_NODE", Some(share.visible_gpus().len()).filter(|count| *count > 0));
     env
@@ -184,7 +187,11 @@ mod tests {
     use crate::fixtures::{grant, launch};
 
     fn site() -> Site<'static> {
-        Site { cluster: "lab", conf_file: Path::new("/etc/slurm/slurm.conf") }
+        Site {
+            cluster: "lab",
+            conf_file: Path::new("/etc/slurm/slurm.conf"),
+            topology: Box::leak(Box::default()),
+        }
     }
 
     #[test]

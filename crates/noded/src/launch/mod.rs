@@ -84,7 +84,11 @@ pub fn plan(
 
 fn job_environment(node: &Node, start: &Start, confined: bool) -> anyhow::Result<Environment> {
     let Start { task, grant, launch, script_end, .. } = start;
-    let site = Site { cluster: &node.config.cluster_name, conf_file: &node.config.file };
+    let site = Site {
+        cluster: &node.config.cluster_name,
+        conf_file: &node.config.file,
+        topology: &node.config.topology,
+    };
     let mut environment = match launch {
         Some(launch) => environment::for_batch(&site, grant, launch),
         None if task.is_hook() => environment::for_hook(&site, grant, *task, script_end.as_ref()),

@@ -61,7 +61,11 @@ impl TaskLayout {
     /// An error is the node's fault.
     pub fn new(node: &Node, grant: &Grant, admitted: &Admitted) -> anyhow::Result<Self> {
         let (permit, share) = (admitted.permit(), admitted.share());
-        let site = Site { cluster: &node.config.cluster_name, conf_file: &node.config.file };
+        let site = Site {
+            cluster: &node.config.cluster_name,
+            conf_file: &node.config.file,
+            topology: &node.config.topology,
+        };
         let mut variables = environment::for_step(&site, grant, &share.share);
         node.gpus
             .portion_variables(&share.share)

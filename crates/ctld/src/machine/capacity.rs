@@ -1,0 +1,80 @@
+//! Tells accounting how large the cluster is and how much of it is down, whenever either changes.
+
+use std::collections::BTreeSet;
+
+use sluice_model::hostlist::sort_key;
+use sluice_model::partition::Partition;
+use sluice_model::report::CapacityRecord;
+use sluice_model::reservation::ReservationFlag::Maintenance;
+use sluice_model::time::Timestamp;
+use sluice_model::tres::Tres;
+use sluice_sched::NodeIndex;
+
+use super::Changes;
+use crate::state::{Node, State};
+
+/// It starts empty after a restart or a rebuild, so the next commit then carries a record.
+#[derive(Default)]
+pub(super) struct Capacity {
+    of_nodes: Vec<Tres>,
+    /// The nodes that are down or draining.
+    withdrawn: BTreeSet<NodeIndex>,
+    /// The nodes that the last record counted as down, and as planned down.
+    told: [BTreeSet<NodeIndex>; 2],
+}
+
+fn is_withdrawn(node: &Node) -> bool {
+    node.record.down.is_some() || node.record.drain || node.record.fail
+}
+
+/// As in Slurm, a node's billing is the highest that any of its partitions gives it.
+fn tres_of(node: &Node, partitions: &[Partition]) -> Tres {
+    let tres = Tres { nodes: 1, ..node.configured() };
+    let has_it = |partition: &&Partition| {
+        partition.nodes.binary_search_by(|name| sort_key(name).cmp(&sort_key(&node.spec.name))).is_ok()
+    };
+    let billing = partitions.iter().filter(has_it).map(|partition| partition.billing(&tres)).max();
+    Tres { billing: billing.unwrap_or(tres.cpus), ..tres }
+}
+
+impl Capacity {
+    /// Adds a record to a batch that is to be stored, if one is due.
+    pub fn note(&mut self, state: &State, changes: &mut Changes, at: Timestamp) {
+        if changes.is_empty() || !state.config.accounting.enabled {
+            return;
+        }
+        let is_resized = self.follow_nodes(state, changes);
+        let is_empty = |index: &NodeIndex| state.nodes[*index].jobs.is_empty();
+        let down: BTreeSet<_> = self.withdrawn.iter().copied().filter(is_empty).collect();
+        let in_maintenance = state.reservations.values().filter(|it| it.has_begun && it.has(Maintenance));
+        let kept = in_maintenance.flat_map(|it| &it.nodes).filter_map(|name| state.node_indexes.get(name).copied());
+        let planned_down = kept.filter(|index| is_empty(index) && !down.contains(index)).collect();
+        let out = [down, planned_down];
+        if is_resized || out != self.told {
+            let sum = |nodes: &mut dyn Iterator<Item = NodeIndex>| {
+                let mut sum = Tres::default();
+                nodes.for_each(|index| sum.add(&self.of_nodes[index]));
+                sum
+            };
+            let [down, planned_down] = out.each_ref().map(|nodes| sum(&mut nodes.iter().copied()));
+            changes.capacity = Some(CapacityRecord { at, configured: sum(&mut (0..self.of_nodes.len())), down, planned_down });
+            self.told = out;
+        }
+    }
+
+    /// Returns whether the resources of any have changed.
+    fn follow_nodes(&mut self, state: &State, changes: &Changes) -> bool {
+        let mut is_resized = self.of_nodes.len() != state.nodes.len();
+        let changed: Vec<_> = match is_resized {
+            true => (0..state.nodes.len()).collect(),
+            false => changes.nodes.iter().filter_map(|name| state.node_indexes.get(name).copied()).collect(),
+        };
+        self.of_nodes.resize(state.nodes.len(), Tres::default());
+        for index in changed {
+            let (node, known) = (&state.nodes[index], &mut self.of_nodes[index]);
+            is_resized |= std::mem::replace(known, tres_of(node, &state.partitions)) != *known;
+            _ = if is_withdrawn(node) { self.withdrawn.insert(index) } else { self.withdrawn.remove(&index) };
+        }
+        is_resized
+    }
+}
