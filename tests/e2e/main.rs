@@ -16,6 +16,7 @@ mod durability;
 mod hosts;
 mod hosts_steps;
 mod mpi;
+mod registry;
 mod sacctmgr;
 mod security;
 mod srun;
@@ -43,6 +44,7 @@ fn main() -> std::process::ExitCode {
         hosts::tests(),
         hosts_steps::tests(),
         mpi::tests(),
+        registry::tests(),
         sacctmgr::tests(),
         security::tests(),
         srun::tests(),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use sluice_config::Config;
 use sluice_model::accounts::{Cluster, Registry};
 use sluice_model::hostlist;
@@ -105,6 +105,11 @@ async fn take(handle: &Handle, registry: Registry) -> Result<Option<u64>> {
         tracing::warn!("accounts and QOS are replaced by those of dbd's new database");
     }
     let version = registry.version;
+    // The next call brings dbd the copy.
+    ensure!(
+        copy.store != registry.store || version >= copy.version,
+        "dbd has gone back to an older registry"
+    );
     if registry != **copy {
         handle.call(move |machine| machine.set_registry(registry.into())).await?;
     }

@@ -15,7 +15,7 @@ const MAX_TEXT_BYTES: usize = 4096;
 /// Commas, bars and quotes would be misread in lists, parsable output and dumps.
 pub fn check_name(what: &str, name: &str) -> Refusable {
     if name.trim().is_empty() || name.len() > MAX_NAME_BYTES {
-        return Err(invalid(format!("the name of a {what} has 1 to {MAX_NAME_BYTES} bytes")));
+        return Err(invalid(format!("{what} names have 1 to {MAX_NAME_BYTES} bytes")));
     }
     match name.chars().find(|letter| letter.is_control() || ",|'\"".contains(*letter)) {
         Some(letter) => Err(invalid(format!("the {what} name {name:?} may not hold {letter:?}"))),

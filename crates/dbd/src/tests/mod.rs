@@ -2,6 +2,7 @@
 
 pub mod build;
 mod ingest;
+mod keeper;
 mod queries;
 mod service;
 
