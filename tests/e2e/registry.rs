@@ -19,7 +19,7 @@ pub fn tests() -> Vec<Test> {
 /// Makes a QOS and an account that may use it, and puts whoever runs the test in that account.
 fn add_team(cluster: &Cluster, name: &str) -> String {
     cluster.run(&format!(
-        "sacctmgr -i add qos {name} && sacctmgr -i add account {name} qos={name} &&
+        "sacctmgr -i add qos {name} && sacctmgr -i add account {name} qos+={name} &&
          sacctmgr -i add user $(id -un) account={name}"
     ));
     cluster.run(&format!("sacctmgr -nP show assoc account={name} user=$(id -un) format=id"))
@@ -49,7 +49,9 @@ fn on_postgres_a_change_outlasts_both_daemons_and_the_server() {
     server.resume();
     let speech = add_team(&cluster, "speech");
     await_charged(&cluster, submit(&cluster, "speech"), &speech);
-    assert_eq!(cluster.run("sacct -nPX -j 1,2 -q 3 -o JobID,QOSRAW"), "2|3");
+    let job = cluster.submit("--hold -q normal --wrap true");
+    cluster.await_output(&format!("sacct -nPX -j {job} -q 1 -o QOSRAW"), "1");
+    assert_eq!(cluster.run(&format!("sacct -nPX -j {job} -q 2,3")), "");
     assert_eq!(server.query("SELECT name FROM registry_qos ORDER BY id"), "normal\nvision\nspeech");
 }
 
