@@ -11,7 +11,7 @@ use sluice_model::node::NodeReason;
 use sluice_model::rejection::{Rejection, RejectionKind};
 use sluice_model::spec::MAX_TEXT_BYTES;
 use sluice_model::time::Timestamp;
-use sluice_sched::NodeIndex;
+use sluice_sched::{Availability, NodeIndex};
 
 use super::Machine;
 use super::admission::check_length;
@@ -60,8 +60,8 @@ impl Machine {
         if node.record != old.record || node.availability() != old.availability() || old.due.is_none() {
             self.scheduler.set_node(index, node.setup(), node.availability());
         }
-        if node.availability() != old.availability() {
-            self.unsettle_reservations();
+        if (node.availability() == Availability::Closed) != (old.availability() == Availability::Closed) {
+            self.unsettle_counted_reservations();
         }
         self.state.nodes[index] = Arc::new(node);
     }

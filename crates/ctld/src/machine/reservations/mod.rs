@@ -1,6 +1,7 @@
 //! Advance reservations: they begin, come round again and end, and the scheduler is kept told.
 
 mod choosing;
+mod conflicts;
 mod editing;
 mod guests;
 mod jobs;
@@ -71,7 +72,13 @@ impl Machine {
         self.scheduler.set_reservations(bookings, self.state.config.reservations.overrun, self.now);
     }
 
-    /// After the nodes, or the configuration, have changed.
+    /// After a node has gone out of service, or come back.
+    pub(super) fn unsettle_counted_reservations(&mut self) {
+        let counted = self.state.reservations.values().filter(|known| choosing::replaces_nodes(known));
+        self.reserved.unsettled.extend(counted.map(|known| known.name.clone()));
+    }
+
+    /// After the configuration may have changed.
     pub(super) fn unsettle_reservations(&mut self) {
         self.reserved.unsettled.extend(self.state.reservations.keys().cloned());
     }

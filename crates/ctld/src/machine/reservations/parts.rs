@@ -6,7 +6,7 @@ use sluice_model::rejection::{Rejection, RejectionKind};
 use sluice_model::reservation::ReservationFlag::NamedNodes;
 use sluice_model::reservation::{Reservation, ReservationChanges, ReservedPart};
 
-use super::choosing::Rivals;
+use super::conflicts::Rivals;
 use crate::machine::Machine;
 use crate::state::Node;
 
