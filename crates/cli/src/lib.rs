@@ -24,9 +24,11 @@ mod session;
 mod show;
 mod signals;
 mod sinfo;
+mod sprio;
 mod squeue;
 mod sreport;
 mod srun;
+mod sshare;
 mod sstat;
 
 /// One of Slurm's commands.
@@ -49,8 +51,10 @@ pub const COMMANDS: &[Command] = &[
     Command { name: "scontrol", main: scontrol::main, options: scontrol::OPTIONS },
     Command { name: "sdiag", main: sdiag::main, options: sdiag::OPTIONS },
     Command { name: "sinfo", main: sinfo::main, options: sinfo::OPTIONS },
+    Command { name: "sprio", main: sprio::main, options: sprio::OPTIONS },
     Command { name: "squeue", main: squeue::main, options: squeue::OPTIONS },
     Command { name: "sreport", main: sreport::main, options: sreport::OPTIONS },
     Command { name: "srun", main: srun::main, options: srun::OPTIONS },
+    Command { name: "sshare", main: sshare::main, options: sshare::OPTIONS },
     Command { name: "sstat", main: sstat::main, options: sstat::OPTIONS },
 ];

@@ -68,7 +68,8 @@ impl Engine {
         let records = storage.load().await?;
         tracing::info!("{} jobs in {}", records.jobs.len(), storage.location());
         let outbox = OutboxMarks { written: records.header.ledger_sequence, deleted: 0 };
-        let machine = Machine::new(config, records, now()).in_zone(jiff::tz::TimeZone::system());
+        let mut machine = Machine::new(config, records, now()).in_zone(jiff::tz::TimeZone::system());
+        machine.note_configuration_read();
         let (sender, messages) = mpsc::channel(QUEUE);
         let (snapshots, roster) = (watch::Sender::new(Arc::new(machine.snapshot())), watch::Sender::new(()));
         let ledger_written = watch::Sender::new(outbox.written);

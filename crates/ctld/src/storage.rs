@@ -7,6 +7,7 @@ use bytes::Bytes;
 use prost::Message;
 use sluice_model::agent::StepOfAttempt;
 use sluice_model::ids::{JobId, StepId, StoreId};
+use sluice_model::usage::Bearer;
 use sluice_rpc::{FromWire, ToWire, pb};
 use sluice_store::{Location, Schema, Store, Table, Transaction, Value};
 use sqlx::{AssertSqlSafe, Row};
@@ -23,6 +24,7 @@ const SCHEMA: Schema = Schema {
         include_str!("../../../migrations/ctld/0002_steps.sql"),
         include_str!("../../../migrations/ctld/0003_reservations.sql"),
         include_str!("../../../migrations/ctld/0004_registry.sql"),
+        include_str!("../../../migrations/ctld/0005_usage.sql"),
     ],
 };
 
@@ -37,6 +39,7 @@ const LATEST_STEPS: Table = table("ctld_latest_steps", &["id"]);
 const ARRAYS: Table = table("ctld_arrays", &["id"]);
 const NODES: Table = table("ctld_nodes", &["name"]);
 const RESERVATIONS: Table = table("ctld_reservations", &["name"]);
+const USAGE: Table = table("ctld_usage", &["id"]);
 const BLOBS: Table = table("ctld_blobs", &["hash"]);
 const RECEIPTS: Table = table("ctld_receipts", &["id"]);
 const REGISTRY: Table = table("ctld_registry", &["id"]);
@@ -70,6 +73,13 @@ fn encode<W: Message>(record: &impl ToWire<W>) -> Value {
 fn step_row(id: &StepOfAttempt) -> i64 {
     let step = if let StepId::Numbered(number) = id.step { number } else { u32::MAX };
     i64::from(id.attempt.job.0) << 32 | i64::from(step)
+}
+
+fn usage_row(bearer: Bearer) -> i64 {
+    match bearer {
+        Bearer::Association(id) => id.0.into(),
+        Bearer::Qos(id) => -i64::from(id.0),
+    }
 }
 
 impl Storage {
@@ -126,6 +136,7 @@ impl Storage {
             nodes: read_all::<_, pb::NodeRecord>(transaction, &NODES).await?,
             reservations: read_all::<_, pb::Reservation>(transaction, &RESERVATIONS).await?,
             registry: read_all::<_, pb::Registry>(transaction, &REGISTRY).await?.pop().map(Arc::new),
+            usage: read_all::<_, pb::UsageRecord>(transaction, &USAGE).await?,
             receipts: read_all::<_, pb::Receipt>(transaction, &RECEIPTS).await?,
         };
         Ok(records
@@ -177,6 +188,10 @@ impl Storage {
             .await?;
         let registry = changes.registry.then(|| (1, Some(encode::<pb::Registry>(&*state.accounts.registry))));
         write_numbered(&mut transaction, &REGISTRY, registry.into_iter().collect()).await?;
+        let usage = changes.usage.iter();
+        let usage = usage
+            .map(|(bearer, record)| (usage_row(*bearer), record.as_ref().map(encode::<pb::UsageRecord>)));
+        write_numbered(&mut transaction, &USAGE, usage.collect()).await?;
         let blobs = changes
             .blobs
             .iter()

@@ -149,6 +149,7 @@ pub struct JobChanges {
     pub switches: Option<u32>,
     pub switch_wait_seconds: Option<u32>,
     pub reservations: Option<Replacement<String>>,
+    pub site_factor: Option<i32>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

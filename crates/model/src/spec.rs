@@ -99,6 +99,8 @@ pub struct JobSpec {
     pub holder: Option<Holder>,
     /// The one it runs in, or until then the first that it names. The controller fills it in.
     pub reservation: Option<ReservationRef>,
+    /// What an administrator adds to its priority.
+    pub site_factor: i32,
 }
 
 word_enum!(LimitKind, "resource limit" {

@@ -18,6 +18,7 @@ mod job;
 mod node;
 mod partition;
 mod reservation;
+mod share;
 mod step;
 #[cfg(test)]
 mod tests;
@@ -35,6 +36,7 @@ pub use self::job::{JobScene, job_states, jobs};
 pub use self::node::{NodeGroup, node_groups, nodes};
 pub use self::partition::partitions;
 pub use self::reservation::reservations;
+pub use self::share::shares;
 pub use self::step::{Process, jobs_on_node, processes, steps, steps_on_node};
 pub(crate) use self::value::{List, Number};
 use self::value::{NO_ITEMS, merged};

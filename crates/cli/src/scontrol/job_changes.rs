@@ -45,6 +45,7 @@ const KEYS: &[(&str, Option<Key>)] = &[
     ("Deadline", Some(Plain(|job, text| set(&mut job.deadline, when(text)?)))),
     ("Dependency", Some(Plain(dependency))),
     ("Nice", Some(Plain(|job, text| set(&mut job.nice, input::nice(text)?)))),
+    ("SiteFactor", Some(Plain(|job, text| set(&mut job.site_factor, text.parse::<i32>()?)))),
     ("Priority", Some(Plain(|job, text| set(&mut job.priority, input::priority(text)?)))),
     ("Requeue", Some(Plain(|job, text| set(&mut job.requeue, input::yes_or_no(text)?)))),
     ("ArrayTaskThrottle", Some(Plain(|job, text| set(&mut job.array_throttle, text.parse::<u32>()?)))),
@@ -77,7 +78,7 @@ const KEYS: &[(&str, Option<Key>)] = &[
     ("BurstBuffer", None), ("Clusters", None), ("ClusterFeatures", None), ("CoreSpec", None),
     ("CpusPerTres", None), ("DelayBoot", None), ("Extra", None), ("Licenses", None), ("MCSLabel", None),
     ("MemPerTres", None), ("Reboot", None), ("ReqCores", None), ("ReqSockets", None),
-    ("ReqThreads", None), ("ResetAccrueTime", None), ("SiteFactor", None),
+    ("ReqThreads", None), ("ResetAccrueTime", None),
     ("ThreadSpec", None), ("TresBind", None), ("TresFreq", None),
     ("TresPerSocket", None),
 ];

@@ -17,7 +17,7 @@ use super::{Counters, lock, microseconds};
 const MAX_USERS: usize = 4096;
 
 /// Each method, with the name and number of the nearest of Slurm's messages, which dashboards know.
-const KINDS: [(&str, &str, u32); 24] = [
+const KINDS: [(&str, &str, u32); 26] = [
     ("Submit", "REQUEST_SUBMIT_BATCH_JOB", 4003),
     ("ListJobs", "REQUEST_JOB_INFO", 2003),
     ("RunStep", "REQUEST_JOB_STEP_CREATE", 5001),
@@ -34,6 +34,8 @@ const KINDS: [(&str, &str, u32); 24] = [
     ("GetScript", "REQUEST_BATCH_SCRIPT", 2051),
     ("ShowConfig", "REQUEST_BUILD_INFO", 2001),
     ("ShowDiagnostics", "REQUEST_STATS_INFO", 2035),
+    ("ListPriorities", "REQUEST_PRIORITY_FACTORS", 2026),
+    ("ListShares", "REQUEST_SHARE_INFO", 2022),
     ("UpdateNodes", "REQUEST_UPDATE_NODE", 3002),
     ("EditPartition", "REQUEST_UPDATE_PARTITION", 3005),
     ("ListReservations", "REQUEST_RESERVATION_INFO", 2024),

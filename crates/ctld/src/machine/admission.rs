@@ -111,6 +111,7 @@ impl Machine {
         let raised = [
             ("make a job's nice value negative", Action::OverrideJob, spec.nice < before.nice.min(0)),
             ("set a job's priority", Action::OverrideJob, spec.priority != before.priority),
+            ("set SiteFactor", Action::Administer, spec.site_factor != before.site_factor),
             ("set AdminComment", Action::Administer, spec.admin_comment != before.admin_comment),
         ];
         match raised.into_iter().find(|(_, action, is_raised)| *is_raised && !self.may(caller, *action)) {

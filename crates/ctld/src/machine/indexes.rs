@@ -76,6 +76,9 @@ impl Machine {
             }
         }
         self.move_holdings(old.as_deref(), &new);
+        if let (Some(run), Some(ending)) = (&new.run, &new.ending) {
+            self.scheduler.stop_charging(new.id, ending.at.max(run.start).min(self.now));
+        }
         self.scheduler.set_running(new.id, self.state.running(&new), self.now);
         self.index_in_reservations(old.as_deref(), &new);
         self.count_in_array(new.id, old.as_deref(), Some(&new));

@@ -57,8 +57,8 @@ impl Machine {
     pub(super) fn billed(&self, allocation: &Allocation, partition: &str) -> Tres {
         let mut tres = Tres::default();
         allocation.shares.iter().for_each(|share| tres.add(&share.tres()));
-        tres.billing =
-            self.state.partition(partition).map_or(tres.cpus, |partition| partition.billing(&tres));
+        let weights = self.state.partition(partition).map_or(&[][..], |partition| &partition.billing_weights);
+        tres.billing = self.state.config.priority.billing.billing(weights, &tres);
         tres
     }
 

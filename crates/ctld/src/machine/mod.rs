@@ -32,6 +32,7 @@ mod submit;
 mod switches;
 mod timers;
 mod update;
+mod usage;
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
@@ -95,6 +96,7 @@ impl Machine {
     /// Moves the clock, and does what has fallen due.
     pub fn advance(&mut self, now: Timestamp) {
         self.now = now;
+        self.reset_usage_if_due();
         self.fire_timers();
         self.give_up_absent_listeners();
     }
@@ -109,6 +111,7 @@ impl Machine {
         self.start_waiting_steps();
         let snapshot = self.snapshot();
         self.tell_holders(&snapshot);
+        self.note_usage_changes();
         let mut changes = std::mem::take(&mut self.changes);
         changes.close_ledger(&snapshot);
         Batch { snapshot, changes, effects: std::mem::take(&mut self.effects) }
@@ -125,6 +128,7 @@ impl Machine {
         let has_work = self.has_more_to_start || self.waiting_steps.has_untried() || self.has_output();
         [
             timer,
+            self.next_usage_reset(),
             self.listeners.next_deadline(),
             self.scheduler.next_wakeup(self.now),
             has_work.then_some(self.now),

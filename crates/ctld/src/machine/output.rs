@@ -8,6 +8,7 @@ use sluice_model::accounting::{AttemptRecord, StepRecord};
 use sluice_model::agent::{Order, StepOfAttempt};
 use sluice_model::allocation::Allocation;
 use sluice_model::ids::{AttemptId, JobId};
+use sluice_model::usage::{Bearer, UsageRecord};
 
 use super::{ListenerId, News};
 use crate::record::{BlobId, Receipt};
@@ -33,6 +34,8 @@ pub struct Changes {
     pub reservations: BTreeSet<String>,
     /// `None` deletes.
     pub blobs: BTreeMap<BlobId, Option<Bytes>>,
+    /// `None` deletes.
+    pub usage: BTreeMap<Bearer, Option<UsageRecord>>,
     pub receipts: Vec<Receipt>,
     /// Receipts up to this number have expired.
     pub expired_receipts: Option<u64>,
@@ -63,6 +66,7 @@ impl Changes {
             && self.arrays.is_empty()
             && self.nodes.is_empty()
             && self.reservations.is_empty()
+            && self.usage.is_empty()
             && self.receipts.is_empty()
     }
 }

@@ -11,6 +11,7 @@ use sluice_model::ids::JobId;
 use sluice_model::node::InitialState;
 use sluice_model::rejection::Rejection;
 use sluice_model::time::Timestamp;
+use sluice_model::usage::UsageRecord;
 use sluice_sched::{NodeIndex, Policy, Scheduler};
 
 use super::holders::needs_holder;
@@ -72,7 +73,7 @@ impl Machine {
             job
         });
         records.steps.iter().for_each(|step| machine.await_listener(Subject::Step(step.lead())));
-        machine.take_in(jobs, records.steps, stored);
+        machine.take_in(jobs, records.steps, records.usage, stored);
         for job in machine.state.jobs.clone().values() {
             if needs_holder(job) {
                 machine.await_listener(Subject::Job(job.id));
@@ -150,9 +151,11 @@ impl Machine {
         &mut self,
         jobs: impl Iterator<Item = JobRecord>,
         steps: Vec<LiveStep>,
+        usage: Vec<UsageRecord>,
         former_nodes: Vec<String>,
     ) {
         self.scheduler.set_accounts(self.state.accounts.clone(), self.now);
+        self.scheduler.restore_usage(usage, self.now);
         (0..self.state.nodes.len()).for_each(|index| self.edit_node(index, |_| {}));
         self.book_reservations();
         self.unsettle_reservations();
@@ -199,6 +202,7 @@ impl Machine {
 
     /// Derives everything afresh, keeping the records, the nodes' connections and the batch so far.
     pub(super) fn rebuild(&mut self, config: Arc<Config>) {
+        let usage = self.hand_over_usage(&config);
         let old = self.state.clone();
         let known = old.nodes.iter().map(|node| (node.spec.name.clone(), Node::clone(node)));
         let mut rebuilt = Self::without_jobs(config, old.header, known.collect(), self.now);
@@ -222,6 +226,7 @@ impl Machine {
         rebuilt.take_in(
             old.jobs.values().map(|job| job.record.clone()),
             old.steps.values().map(|step| step.live.clone()).collect(),
+            usage,
             old.node_indexes.keys().cloned().collect(),
         );
         *self = rebuilt;
@@ -266,6 +271,7 @@ impl Machine {
         }
         self.order_every_node(&Order::Reconfigure);
         self.rebuild(config);
+        self.note_configuration_read();
         Ok(())
     }
 }

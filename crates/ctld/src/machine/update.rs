@@ -34,6 +34,7 @@ fn set_list<T: Clone>(value: &mut Vec<T>, new: &Option<Replacement<T>>) {
 fn change_labels(spec: &mut JobSpec, changes: &JobChanges) {
     set(&mut spec.name, &changes.name);
     set(&mut spec.nice, &changes.nice);
+    set(&mut spec.site_factor, &changes.site_factor);
     set_text(&mut spec.comment, &changes.comment);
     set_text(&mut spec.admin_comment, &changes.admin_comment);
     set_text(&mut spec.mail_user, &changes.mail_user);

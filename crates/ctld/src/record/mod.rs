@@ -17,6 +17,7 @@ use sluice_model::node::{Gpu, InitialState, NodeReason};
 use sluice_model::reservation::Reservation;
 use sluice_model::signal::ExitStatus;
 use sluice_model::time::Timestamp;
+use sluice_model::usage::UsageRecord;
 
 pub use self::job::{Cleanup, Ending, Hold, JobRecord, MissedSignal, Run};
 pub use self::step::{LiveStep, StepStop};
@@ -128,6 +129,8 @@ pub struct Header {
     pub partition_edits: Vec<PartitionEdit>,
     /// The id of the last reservation that was made.
     pub last_reservation: u32,
+    /// Under a `PriorityUsageResetPeriod`, a time since which usage has not been due a reset.
+    pub usage_since: Option<Timestamp>,
 }
 
 /// A store's contents, less its blobs and outbox.
@@ -140,6 +143,7 @@ pub struct Records {
     pub arrays: Vec<ArrayRecord>,
     pub nodes: Vec<NodeRecord>,
     pub reservations: Vec<Reservation>,
+    pub usage: Vec<UsageRecord>,
     pub registry: Option<Arc<Registry>>,
     /// In number order.
     pub receipts: Vec<Receipt>,

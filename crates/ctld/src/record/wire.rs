@@ -50,5 +50,5 @@ wire_message!(NodeRecord <=> pb::NodeRecord {
 });
 wire_oneof!(Answer <=> pb::Answer, pb::answer::Kind { Submitted, Commanded });
 wire_message!(Receipt <=> pb::Receipt { number, user, request, at, answer });
-wire_message!(Header <=> pb::Header { cluster, store, epoch, next_job, ledger_sequence, partition_edits, last_reservation });
+wire_message!(Header <=> pb::Header { cluster, store, epoch, next_job, ledger_sequence, partition_edits, last_reservation, usage_since });
 wire_enum!(Outage <=> pb::Outage { Ordered, Unresponsive, Rebooted });

@@ -150,6 +150,8 @@ impl ClientService {
 #[tonic::async_trait]
 impl Controller for ClientService {
     type ListJobsStream = Stream<pb::JobPage>;
+    type ListPrioritiesStream = Stream<pb::PriorityPage>;
+    type ListSharesStream = Stream<pb::SharePage>;
     type WatchNodesStream = Stream<pb::Roster>;
 
     async fn ping(&self, request: Request<pb::Empty>) -> Answer<pb::Pong> {
@@ -190,6 +192,19 @@ impl Controller for ClientService {
         let snapshot = self.handle.snapshot();
         let sight = self.sight(caller, &query, &snapshot).await;
         Ok(paged(Listing::new(snapshot, query, sight, now()).map_err(rejected)?))
+    }
+
+    async fn list_priorities(&self, request: Request<pb::JobQuery>) -> Answer<Self::ListPrioritiesStream> {
+        let (caller, query): (_, JobQuery) = self.open(request).await?;
+        check_filter(&query.filter)?;
+        let snapshot = self.handle.snapshot();
+        let sight = self.sight(caller, &query, &snapshot).await;
+        Ok(paged(snapshot.priority_pages(query.filter, sight, now())))
+    }
+
+    async fn list_shares(&self, request: Request<pb::ShareQuery>) -> Answer<Self::ListSharesStream> {
+        let (caller, query) = self.open(request).await?;
+        Ok(paged(self.handle.snapshot().share_pages(&caller, &query, now()).into_iter()))
     }
 
     async fn await_job(&self, request: Request<pb::JobNumber>) -> Answer<pb::JobEnding> {

@@ -13,6 +13,7 @@ mod node_view;
 mod preemption;
 mod reservations;
 mod select;
+mod shares;
 mod sight;
 mod step_view;
 
@@ -169,7 +170,7 @@ impl State {
             tasks: job
                 .task_count()
                 .min(job.array.as_ref().and_then(|part| part.throttle).unwrap_or(u32::MAX)),
-            nice: job.spec.nice,
+            nice: job.spec.nice.saturating_sub(job.spec.site_factor),
             fixed_priority: job.spec.priority,
             limit: job.spec.time_limit,
             least_limit: job.spec.time_min,

@@ -2,6 +2,7 @@
 
 mod diagnostics;
 mod link;
+mod priority;
 mod registry;
 mod registry_edit;
 mod report;
@@ -75,7 +76,7 @@ wire_message!(spec::WarningSignal <=> pb::WarningSignal { signal, seconds_before
 wire_message!(spec::JobSpec <=> pb::JobSpec {
     name, partitions, account, qos, wckey, comment, admin_comment, resources, time_limit, time_min,
     deadline, nice, priority, requeue, no_kill, kill_on_invalid_dependency, warning, mail_events, mail_user,
-    work_dir, stdin, stdout, stderr, open_mode, command, submit_line, submit_host, submit_session, holder, reservation,
+    work_dir, stdin, stdout, stderr, open_mode, command, submit_line, submit_host, submit_session, holder, reservation, site_factor,
 });
 wire_enum!(spec::LimitKind <=> pb::LimitKind {
     AddressSpace, Core, Cpu, Data, FileSize, LockedMemory, OpenFiles, Processes, ResidentSet, Stack,
@@ -189,7 +190,7 @@ wire_message!(command::JobChanges <=> pb::JobChanges {
     begin, deadline, dependency, nice, priority, requeue, array_throttle, mail_events, mail_user, work_dir,
     stdin, stdout, stderr, min_nodes, max_nodes, tasks, cpus, tasks_per_node, cpus_per_task,
     min_cpus_per_node, memory, tmp_disk_mb, gres_per_node, gres_per_job, gres_per_task, sharing, contiguous,
-    constraint, prefer, required_nodes, excluded_nodes, switches, switch_wait_seconds, reservations,
+    constraint, prefer, required_nodes, excluded_nodes, switches, switch_wait_seconds, reservations, site_factor,
 });
 wire_message!(command::JobFailure <=> pb::JobFailure { job, rejection });
 wire_message!(command::JobOutcomes <=> pb::JobOutcomes { succeeded, failures });

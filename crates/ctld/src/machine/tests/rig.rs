@@ -115,6 +115,8 @@ impl Rig {
                     state.node_named(&name).map(|node| (*node.record).clone()),
                 )
             });
+            store.records.usage.retain(|known| !changes.usage.contains_key(&known.bearer));
+            store.records.usage.extend(changes.usage.into_values().flatten());
             for name in changes.reservations {
                 store.records.reservations.retain(|known| known.name != name);
                 store
