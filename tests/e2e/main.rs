@@ -17,6 +17,7 @@ mod hosts;
 mod hosts_steps;
 mod mpi;
 mod registry;
+mod reservations;
 mod sacctmgr;
 mod security;
 mod srun;
@@ -45,6 +46,7 @@ fn main() -> std::process::ExitCode {
         hosts_steps::tests(),
         mpi::tests(),
         registry::tests(),
+        reservations::tests(),
         sacctmgr::tests(),
         security::tests(),
         srun::tests(),
