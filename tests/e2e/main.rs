@@ -17,6 +17,7 @@ mod hosts;
 mod hosts_steps;
 mod mpi;
 mod registry;
+mod reports;
 mod reservations;
 mod sacctmgr;
 mod security;
@@ -48,6 +49,7 @@ fn main() -> std::process::ExitCode {
         registry::tests(),
         reservations::tests(),
         sacctmgr::tests(),
+        reports::tests(),
         security::tests(),
         srun::tests(),
         srun_terminal::tests(),
