@@ -249,7 +249,7 @@ fn tracked_gres(global: &Fields) -> Vec<String> {
     const KEY: &str = "AccountingStorageTRES";
     let mut tracked = vec![sluice_model::tres::GPU.to_string()];
     for item in values::items(global.text(KEY).unwrap_or_default()) {
-        if let Some(name) = values::gres_tres(item) {
+        if let Some(name) = values::gres_tres(item).or_else(|| crate::limits::license_tres(item)) {
             tracked.push(name);
         } else if item.contains('/') && !is_any_of(item, BUILT_IN_TRES) {
             global.warn(KEY, format!("{KEY}={} is not supported: it is not recorded", excerpt(item)));

@@ -15,6 +15,7 @@ mod gres;
 mod gres_check;
 mod gres_rules;
 pub mod keys;
+mod limits;
 mod load;
 mod node_names;
 mod nodes;
@@ -36,6 +37,7 @@ mod values;
 
 pub use binding::DefaultBinding;
 pub use gres::{AutoDetect, GpuEnvironment, GpuLine, GresLine, Links, ResourceLine};
+pub use limits::LimitSettings;
 pub use load::Loaded;
 pub use problems::{Place, Problem, Problems, Severity};
 pub use reservations::ReservationSettings;

@@ -164,6 +164,7 @@ fn build(files: Files, source: &Source, report: &Report) -> Result<Loaded, Probl
 
     let daemons = daemons::Inputs { global: &global, toml: &toml, source };
     let (agent, controller) = (daemons.agent(), daemons.controller());
+    let accounting = daemons.accounting();
     let mut config = Config {
         file: source.file.clone(),
         fingerprint,
@@ -171,11 +172,12 @@ fn build(files: Files, source: &Source, report: &Report) -> Result<Loaded, Probl
         slurm_user: daemons.slurm_user(),
         reservations: crate::reservations::read(&global),
         private: global.value("PrivateData", crate::privacy::kinds),
+        limits: crate::limits::read(&global, &toml, accounting.enabled),
         keys: daemons.keys(),
         steps: crate::steps::read(&global, agent.kill_wait, controller.node_timeout),
         binding,
         controller,
-        accounting: daemons.accounting(),
+        accounting,
         cgroup: cgroup::read(files.cgroup, &agent, &global, report),
         agent,
         jobs: policy::jobs(&global),

@@ -81,6 +81,13 @@ fn apply(partition: &mut Partition, fields: &Fields, names: &NodeNames) {
     fields.set("RootOnly", &mut partition.root_only, yes_or_no);
     fields.set("DisableRootJobs", &mut partition.disable_root_jobs, |text| yes_or_no(text).map(Some));
     fields.set("AllowGroups", &mut partition.allow_groups, |text| unless_all(text, groups));
+    fields.set("AllowAccounts", &mut partition.allow_accounts, |text| unless_all(text, lower_case));
+    fields.set("DenyAccounts", &mut partition.deny_accounts, lower_case);
+    fields.set("AllowQos", &mut partition.allow_qos, |text| unless_all(text, lower_case));
+    fields.set("DenyQos", &mut partition.deny_qos, lower_case);
+    fields.set("QOS", &mut partition.qos, |text| {
+        (!is_any_of(text, &["", "N/A"])).then(|| values::name(&text.to_lowercase())).transpose()
+    });
     fields.set("AllocNodes", &mut partition.alloc_nodes, |text| {
         unless_all(text, |list| names.budget.expand(list))
     });
@@ -124,9 +131,13 @@ fn unless_all(text: &str, parse: impl Fn(&str) -> Parsed<Vec<String>>) -> Parsed
     if text.eq_ignore_ascii_case("all") { Ok(Vec::new()) } else { parse(text) }
 }
 
+fn lower_case(text: &str) -> Parsed<Vec<String>> {
+    groups(&text.to_lowercase())
+}
+
 fn groups(text: &str) -> Parsed<Vec<String>> {
     if text.len() > 64 * MAX_GROUPS || values::items(text).count() > MAX_GROUPS {
-        return Err(format!("the list has more than {MAX_GROUPS} groups or {} bytes", 64 * MAX_GROUPS));
+        return Err(format!("the list has more than {MAX_GROUPS} names or {} bytes", 64 * MAX_GROUPS));
     }
     Ok(values::items(text).map(Into::into).collect())
 }

@@ -46,6 +46,7 @@ pub struct Config {
     /// The folder that `sluice init` fills.
     pub keys: PathBuf,
     pub controller: ControllerSettings,
+    pub limits: crate::LimitSettings,
     pub accounting: AccountingSettings,
     pub agent: AgentSettings,
     pub binding: crate::DefaultBinding,
@@ -129,7 +130,7 @@ pub struct AccountingSettings {
     pub endpoint: Endpoint,
     /// As for the controller.
     pub store_url: Option<String>,
-    /// The `gres/...` names in `AccountingStorageTRES`. Only these are shown in TRES lists, with
+    /// The `gres/...` and `license/...` names in `AccountingStorageTRES`. Only these are shown in TRES lists, with
     /// `gres/gpu` always among them.
     pub tracked_gres: Vec<String>,
 }

@@ -86,6 +86,8 @@ fn derived(key: &str, config: &Config, global: &Fields) -> Option<String> {
     let path = |path: Option<&Path>| path.map_or_else(|| NULL.into(), |path| path.display().to_string());
     let yes_or_no = |is_on: bool| if is_on { "yes" } else { "no" }.to_string();
     Some(match key {
+        "AccountingStorageEnforce" => crate::limits::shown(config.limits.enforcement),
+        "TrackWCKey" => yes_or_no(config.limits.track_wckeys),
         "AccountingStoragePort" => accounting.endpoint.port.to_string(),
         "AccountingStorageTRES" => {
             format!("{},{}", BUILT_IN_TRES.join(","), accounting.tracked_gres.join(","))

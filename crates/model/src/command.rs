@@ -4,6 +4,7 @@ use crate::constraint::Constraint;
 use crate::dependency::Dependency;
 use crate::gres::Gres;
 use crate::ids::{JobId, JobRef, RequestId};
+use crate::licenses::Licenses;
 use crate::rejection::Rejection;
 use crate::resources::{Memory, Sharing};
 use crate::signal::{ExitStatus, Signal, SignalScope};
@@ -150,6 +151,8 @@ pub struct JobChanges {
     pub switch_wait_seconds: Option<u32>,
     pub reservations: Option<Replacement<String>>,
     pub site_factor: Option<i32>,
+    /// One list, or none.
+    pub licenses: Option<Replacement<Licenses>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -183,6 +183,7 @@ pub fn of_identity(job: &RunningJob) -> Variables {
     variables.set("SLURM_JOB_PARTITION", &job.partition);
     variables.set_some("SLURM_JOB_ACCOUNT", job.spec.account.as_ref());
     variables.set_some("SLURM_JOB_RESERVATION", job.spec.reservation.as_ref().map(|own| &own.name));
+    variables.set_some("SLURM_JOB_LICENSES", job.spec.resources.licenses.as_ref());
     variables.set_some("SLURM_JOB_QOS", job.spec.qos.as_ref());
     variables
 }

@@ -66,6 +66,13 @@ pub struct Partition {
     /// Empty takes the cluster's.
     pub preempt_mode: Vec<PreemptMode>,
     pub oversubscription: Option<Oversubscription>,
+    /// These two include the accounts beneath. A list that allows, unless it is empty, overrides one that denies.
+    pub allow_accounts: Vec<String>,
+    pub deny_accounts: Vec<String>,
+    pub allow_qos: Vec<String>,
+    pub deny_qos: Vec<String>,
+    /// Its limits bind every job in the partition.
+    pub qos: Option<String>,
 }
 
 impl Partition {
@@ -97,6 +104,11 @@ impl Partition {
             default_cpus_per_gpu: None,
             default_memory_per_gpu_mb: None,
             billing_weights: Vec::new(),
+            allow_accounts: Vec::new(),
+            deny_accounts: Vec::new(),
+            allow_qos: Vec::new(),
+            deny_qos: Vec::new(),
+            qos: None,
             grace_seconds: 0,
             preempt_mode: Vec::new(),
             oversubscription: None,

@@ -25,6 +25,13 @@ word_enum!(
     ReqNodeNotAvail = "ReqNodeNotAvail",
     NodesUnavailable =
         "Nodes required for job are DOWN, DRAINED or reserved for jobs in higher priority partitions",
+    InvalidAccount = "InvalidAccount",
+    InvalidQos = "InvalidQOS",
+    QosNotAllowed = "QOSNotAllowed",
+    QosUsageThreshold = "QOSUsageThreshold",
+    Licenses = "Licenses",
+    /// Slurm has a name for each limit and TRES, which the view of the job carries.
+    Limit = "Limit",
     Prolog = "Prolog",
     NonZeroExitCode = "NonZeroExitCode",
     RaisedSignal = "RaisedSignal",

@@ -2,6 +2,7 @@
 
 use crate::constraint::Constraint;
 use crate::gres::{Gres, GresFlag};
+use crate::licenses::Licenses;
 use crate::topology::Switches;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -92,4 +93,10 @@ pub struct Resources {
     pub reservation_is_optional: bool,
     /// `--signal=R:`: it may run into a reservation whose `MaxStartDelay` is at least this.
     pub yields_after_seconds: Option<u32>,
+    pub licenses: Option<Box<Licenses>>,
+    /// The controller sets these two where the job's QOS lifts the partition's `MinNodes` or `MaxNodes`.
+    pub waives_min_nodes: bool,
+    pub waives_max_nodes: bool,
+    /// It asked for zero GPUs, so no default applies.
+    pub declines_gpus: bool,
 }

@@ -10,6 +10,7 @@ use crate::ids::{JobId, JobRef, Uid};
 use crate::index_set::IndexSet;
 use crate::job::HetPart;
 use crate::job::{ArrayPart, JobState, Owner};
+use crate::licenses::License;
 use crate::node::{Gpu, NodeBaseState, NodeFlag, NodeReason, NodeSpec};
 use crate::partition::Partition;
 use crate::preemption::CoreSharing;
@@ -34,6 +35,7 @@ pub struct JobFilter {
     pub wckeys: Vec<String>,
     pub nodes: Vec<String>,
     pub reservations: Vec<String>,
+    pub licenses: Vec<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -116,6 +118,10 @@ pub struct JobDetail {
     pub preemptible_from: Option<Timestamp>,
     pub preempted_at: Option<Timestamp>,
     pub core_sharing: CoreSharing,
+    /// Those that it was given.
+    pub licenses: Vec<License>,
+    /// When it began to gain priority with age.
+    pub accruing_since: Option<Timestamp>,
 }
 
 /// Part of the answer to a [`JobQuery`]. Jobs come in id order.

@@ -8,6 +8,7 @@ use sluice_model::constraint::Constraint;
 use sluice_model::gres::Gres;
 use sluice_model::ids::{AssociationId, Gid, JobId, QosId, RequestId, StepId, StoreId, Uid};
 use sluice_model::index_set::IndexSet;
+use sluice_model::licenses::Licenses;
 use sluice_model::signal::Signal;
 use sluice_model::spec::MailEvent;
 use sluice_model::time::{TimeLimit, Timestamp};
@@ -174,8 +175,8 @@ wire_number!(
     TimeLimit(u32),
     Signal(u32)
 );
-wire_text!(Constraint, StepId);
-wire_list!(String => TextList, Constraint => TextList, Gres => GresList, MailEvent => MailEventList);
+wire_text!(Constraint, Licenses, StepId);
+wire_list!(String => TextList, Constraint => TextList, Licenses => TextList, Gres => GresList, MailEvent => MailEventList);
 
 wire_as!(JobDetail => Box<pb::JobDetail>, |detail| Box::new(detail.to_wire()), |wire| JobDetail::from_wire(*wire););
 

@@ -11,6 +11,7 @@ use sluice_model::tres::Tres;
 
 use crate::calendar::Barrier;
 use crate::demand::Size;
+use crate::limits::{BelowThreshold, Findings, Ledger, LicenseShortage, LimitRefusal};
 use crate::obstacle::Obstacle;
 use crate::priority::{Priorities, Rank, Standing};
 use crate::queue::{ShapeKey, least_limit};
@@ -34,6 +35,10 @@ pub enum Wait<'a> {
         first: JobId,
     },
     Obstacle(&'a Obstacle),
+    /// A limit of its QOS or association.
+    Limit(LimitRefusal),
+    UsageThreshold(BelowThreshold),
+    Licenses(LicenseShortage),
     /// Its limit would take it into a reservation.
     Reserved(&'a Barrier),
 }
@@ -51,6 +56,8 @@ pub struct Outlook {
     pub(crate) barriers: Arc<HashMap<ShapeKey, Barrier>>,
     /// When the scheduler last looked at the queue.
     pub(crate) as_of: Timestamp,
+    pub(crate) ledger: Ledger,
+    pub(crate) findings: Findings,
     pub(crate) planned: Arc<HashMap<JobId, PlannedStart>>,
 }
 
@@ -84,6 +91,9 @@ impl Outlook {
             && let Some(obstacle) = self.obstacles.get(&(resources.clone(), index))
         {
             return Some(Wait::Obstacle(obstacle));
+        }
+        if let Some(wait) = self.hold(job, resources, size, index) {
+            return Some(wait);
         }
         if !self.barriers.is_empty()
             && let Some(barrier) = self.barriers.get(&(resources.clone(), index))

@@ -29,6 +29,7 @@ pub struct Policy {
     pub one_task_per_core: bool,
     pub max_tasks_per_node: u32,
     pub gres: GresPolicy,
+    pub limits: crate::limits::LimitPolicy,
     pub preemption: PreemptionPolicy,
     /// These four apply where a partition has none of its own.
     pub default_memory: Option<Memory>,

@@ -143,7 +143,9 @@ impl Priorities {
 
     pub fn limit(&self, job: &Standing, partition: PartitionIndex) -> TimeLimit {
         let facts = &self.partitions[partition];
-        job.limit.unwrap_or(facts.default_limit).min(facts.max_limit)
+        // A job that needs longer than its partition allows is queued only if its QOS lets it.
+        let most = job.least_limit.or(job.limit).map_or(facts.max_limit, |least| least.max(facts.max_limit));
+        job.limit.unwrap_or(facts.default_limit).min(most)
     }
 
     pub fn rank(&self, job: &Standing, size: &Size, partition: PartitionIndex) -> Rank {

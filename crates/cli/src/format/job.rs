@@ -63,8 +63,21 @@ fn shortened(mut list: String, room: usize) -> String {
 pub fn reason(job: &JobView) -> Value<'_> {
     match job.reason_suffix.as_str() {
         "" => job.reason.name().into(),
+        words if matches!(job.reason, Reason::Limit | Reason::QosNotAllowed | Reason::PartitionConfig) => {
+            words.into()
+        }
         suffix => format!("{}{suffix}", job.reason).into(),
     }
+}
+
+/// As they were asked for.
+pub fn licenses(resources: &Resources) -> String {
+    resources.licenses.as_ref().map(ToString::to_string).unwrap_or_default()
+}
+
+/// `nim:2;scratch:1`
+pub fn licenses_given(detail: &JobDetail) -> String {
+    detail.licenses.iter().map(|one| format!("{}:{}", one.name, one.count)).collect::<Vec<_>>().join(";")
 }
 
 /// When it ended or will; `None` for a job without a limit.

@@ -102,6 +102,8 @@ fn detail() -> JobDetail {
         preemptible_from: None,
         preempted_at: None,
         core_sharing: Default::default(),
+        licenses: Vec::new(),
+        accruing_since: Some(TIME),
     }
 }
 

@@ -87,7 +87,7 @@ fn identity(entry: &HistoryEntry) -> impl Serialize {
         block: "",
         container: "",
         extra: "",
-        licenses: "",
+        licenses: crate::format::job::licenses(&spec.resources),
         mcs: object! { label: "" },
         original_sluid: "",
         qosreq: "",

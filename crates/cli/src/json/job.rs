@@ -126,7 +126,13 @@ fn identity(job: &JobView, detail: &JobDetail, scene: &JobScene<'_>) -> impl Ser
 
 fn standing(job: &JobView, detail: &JobDetail) -> impl Serialize {
     let (spec, asked) = (&detail.spec, &detail.spec.resources);
-    let description = if job.reason_suffix.is_empty() { "".into() } else { text::reason(job) };
+    let is_limit = job.reason == sluice_model::reason::Reason::Limit;
+    let name = match job.state {
+        JobState::ReservationDeleted => "ReservationDeleted",
+        _ if is_limit => &job.reason_suffix,
+        _ => job.reason.name(),
+    };
+    let description = if job.reason_suffix.is_empty() || is_limit { "".into() } else { text::reason(job) };
     object! {
         dependency: Text(&detail.dependency),
         derived_exit_code: exit_code(detail.derived_exit),
@@ -148,7 +154,7 @@ fn standing(job: &JobView, detail: &JobDetail) -> impl Serialize {
             (asked.gres_flags.contains(&GresFlag::DisableBinding), "GRES_BINDING_DISABLED"),
             (job.state == JobState::Running, "JOB_WAS_RUNNING"),
             (asked.memory.is_some_and(|memory| memory.per != MemoryUnit::Gpu), "EXACT_MEMORY_REQUESTED"),
-            (spec.wckey.is_none(), "USING_DEFAULT_WCKEY"),
+            (spec.wckey.as_ref().is_none_or(|key| key.starts_with('*')), "USING_DEFAULT_WCKEY"),
             (text::is_waiting(job) && detail.eligible.is_none(), "DEPENDENT"),
         ]),
         hold: text::is_waiting(job) && job.priority == 0,
@@ -159,14 +165,14 @@ fn standing(job: &JobView, detail: &JobDetail) -> impl Serialize {
         requeue: spec.requeue == Some(true),
         restart_cnt: detail.restarts,
         state_description: Text(description),
-        state_reason: if job.state == JobState::ReservationDeleted { "ReservationDeleted" } else { job.reason.name() },
+        state_reason: name,
         resv_name: crate::format::reservation::of_job(detail),
     }
 }
 
 fn times(job: &JobView, detail: &JobDetail) -> impl Serialize {
     object! {
-        accrue_time: Number::time(detail.eligible),
+        accrue_time: Number::time(detail.accruing_since),
         deadline: Number::time(detail.spec.deadline),
         eligible_time: Number::time(detail.eligible),
         end_time: Number::time(text::end(job)),
@@ -229,6 +235,8 @@ fn given(job: &JobView, detail: &JobDetail, scene: &JobScene<'_>) -> impl Serial
     let shares = &detail.allocation.shares;
     let has_gres = shares.iter().any(|share| !share.gres.is_empty());
     object! {
+        licenses: text::licenses(&detail.spec.resources),
+        licenses_allocated: text::licenses_given(detail),
         batch_host: text::batch_host(detail).unwrap_or_default(),
         billable_tres: Number { set: !shares.is_empty(), infinite: false, number: detail.allocated.billing as f64 },
         cpus: Number::of(job.cpu_count),
@@ -284,8 +292,6 @@ fn unused() -> impl Serialize {
         federation_siblings_active: "",
         federation_siblings_viable: "",
         job_size_str: NO_ITEMS,
-        licenses: "",
-        licenses_allocated: "",
         max_cpus: Number::ZERO,
         mcs_label: "",
         memory_update_delay: 0,

@@ -96,7 +96,21 @@ impl<B: Serialize> Document<B> {
     }
 }
 
-pub fn licenses(now: Timestamp) -> Document<impl Serialize> {
-    Document::new(object! { licenses: NO_ITEMS, last_update: Number::time(Some(now)) })
-        .warning_if(true, "Zero licenses to dump")
+pub fn licenses(views: &[sluice_model::licenses::LicenseView], now: Timestamp) -> Document<impl Serialize> {
+    let licenses = views.iter().map(|view| {
+        object! {
+            LicenseName: &view.name,
+            Total: view.total,
+            Used: view.used,
+            Free: view.total.saturating_sub(view.used),
+            Remote: false,
+            Reserved: view.reserved,
+            LastConsumed: 0,
+            LastDeficit: 0,
+            LastUpdate: 0,
+            Nodes: "",
+        }
+    });
+    Document::new(object! { licenses: List(licenses), last_update: Number::time(Some(now)) })
+        .warning_if(views.is_empty(), "Zero licenses to dump")
 }

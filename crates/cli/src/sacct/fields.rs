@@ -88,7 +88,7 @@ pub const FIELDS: &[Field] = &[
     field("JobIDRaw", 12, |line| Some(line.raw_id())).left(),
     field("JobName", 10, |line| shown(line.step.map_or(&line.record().spec.name, |step| &step.name))),
     field("Layout", 9, |line| line.step.map(format::step::distribution)),
-    field("Licenses", 10, blank),
+    field("Licenses", 10, |line| Some(line.job()?.spec.resources.licenses.as_ref()?.to_string())),
     field("MaxDiskRead", 12, |line| usage::one(line, DiskRead, Most)),
     field("MaxDiskReadNode", 15, |line| usage::one(line, DiskRead, MostNode)),
     field("MaxDiskReadTask", 15, |line| usage::one(line, DiskRead, MostTask)),

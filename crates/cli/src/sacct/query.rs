@@ -37,6 +37,7 @@ pub fn read(options: &Options, context: &Context<'_>) -> Result<HistoryQuery> {
         qos: names("qos"),
         wckeys: names("wckeys"),
         reservations: Vec::new(),
+        licenses: Vec::new(),
         nodes: gather(options, "nodelist", hostlist::expand)?,
     };
     let (from, until) = window(options, &filter, context.now)?;

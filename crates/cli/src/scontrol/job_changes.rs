@@ -71,12 +71,13 @@ const KEYS: &[(&str, Option<Key>)] = &[
     ("Contiguous", Some(Plain(|job, text| set(&mut job.contiguous, input::yes_or_no(text)?)))),
     ("Switches", Some(Plain(switches))),
     ("wait-for-switch", Some(Plain(|job, text| set(&mut job.switch_wait_seconds, text.parse::<u32>()?)))),
+    ("Licenses", Some(Plain(licenses))),
     ("Features", Some(Plain(|job, text| replace(&mut job.constraint, features(text)?)))),
     ("Prefer", Some(Plain(|job, text| replace(&mut job.prefer, features(text)?)))),
     ("ReqNodeList|NodeList", Some(Plain(|job, text| replace(&mut job.required_nodes, input::hosts(text)?)))),
     ("ExcNodeList", Some(Plain(|job, text| replace(&mut job.excluded_nodes, input::hosts(text)?)))),
     ("BurstBuffer", None), ("Clusters", None), ("ClusterFeatures", None), ("CoreSpec", None),
-    ("CpusPerTres", None), ("DelayBoot", None), ("Extra", None), ("Licenses", None), ("MCSLabel", None),
+    ("CpusPerTres", None), ("DelayBoot", None), ("Extra", None), ("MCSLabel", None),
     ("MemPerTres", None), ("Reboot", None), ("ReqCores", None), ("ReqSockets", None),
     ("ReqThreads", None), ("ResetAccrueTime", None),
     ("ThreadSpec", None), ("TresBind", None), ("TresFreq", None),
@@ -142,6 +143,10 @@ fn when(text: &str) -> Result<Timestamp> {
 fn dependency(job: &mut JobChanges, text: &str) -> Result<()> {
     job.dependency = Some(text.parse()?);
     Ok(())
+}
+
+fn licenses(job: &mut JobChanges, text: &str) -> Result<()> {
+    replace(&mut job.licenses, Vec::from_iter((!text.is_empty()).then(|| text.parse()).transpose()?))
 }
 
 fn node_count(job: &mut JobChanges, text: &str) -> Result<()> {
@@ -215,7 +220,7 @@ mod tests {
             "job=1",
             "job=1 Time=5",
             "job=1 Nice+=1",
-            "job=1 Licenses=a",
+            "job=1 Extra=a",
         ] {
             assert!(changes(bad).is_err(), "{bad}");
         }

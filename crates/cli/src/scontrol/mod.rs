@@ -4,6 +4,7 @@ mod daemons;
 mod job_changes;
 mod jobs;
 mod keyword;
+mod limits;
 mod local;
 mod records;
 mod reservation_changes;

@@ -32,9 +32,10 @@ const ENTITIES: &[(&str, Option<Shower>)] = &[
     ("hostlist", Some(|_, list| show_host_list(list, false))),
     ("hostlistsorted", Some(|_, list| show_host_list(list, true))),
     ("reservations|reservationname", Some(show_reservations)),
-    ("licenses", Some(show_licenses)),
+    ("licenses", Some(super::limits::show_licenses)),
+    ("assoc_mgr|cache", Some(|control, _| super::limits::show_limits(control, &[]))),
     ("topology|topo", Some(|control, _| topology::show(control, &[]))),
-    ("aliases", None), ("assoc_mgr", None), ("bbstat", None), ("burstbuffer", None), ("daemons", None),
+    ("aliases", None), ("bbstat", None), ("burstbuffer", None), ("daemons", None),
     ("dwstat", None), ("federation", None), ("slurmd", None), ("topoconf", None),
 ];
 
@@ -46,6 +47,9 @@ pub fn show(control: &mut Control, words: &[String]) -> Result<()> {
     let mut names = attached.into_iter().chain(words[1..].iter().map(String::as_str));
     if "topology".starts_with(&entity.to_ascii_lowercase()) {
         return topology::show(control, &names.collect::<Vec<_>>());
+    }
+    if ["assoc_mgr", "cache"].iter().any(|name| name.starts_with(&entity.to_ascii_lowercase())) {
+        return super::limits::show_limits(control, &names.collect::<Vec<_>>());
     }
     let name = names.next();
     ensure!(names.next().is_none(), "too many arguments for keyword: show");
@@ -80,13 +84,6 @@ fn show_reservations(control: &mut Control, name: Option<&str>) -> Result<()> {
         true => control.printer()?.print(json::reservations(&views, format::now())),
         false if views.is_empty() => show_none(control, "Reservation", name, NO_RESERVATIONS),
         false => print_all(views.iter().map(|view| show::reservation(view, control.style))),
-    }
-}
-
-fn show_licenses(control: &mut Control, name: Option<&str>) -> Result<()> {
-    match control.json {
-        true => control.printer()?.print(json::licenses(format::now())),
-        false => show_none(control, "License", name, "No licenses configured in Slurm."),
     }
 }
 

@@ -79,7 +79,14 @@ fn times(record: &mut Record, job: &JobView, detail: &JobDetail) {
     record.put("TimeMin", detail.spec.time_min.map_or(Value::NOT_APPLICABLE, Value::shown));
     let eligible = time_or(detail.eligible, "Unknown");
     record.line().put("SubmitTime", timestamp(job.submitted)).put("EligibleTime", &eligible);
-    record.line().put("AccrueTime", eligible);
+    record.line().put(
+        "AccrueTime",
+        if detail.accruing_since == detail.eligible {
+            eligible
+        } else {
+            Value::time(detail.accruing_since).or("Unknown".into())
+        },
+    );
     record.line().put_some("ResizeTime", detail.resized.map(timestamp));
     record.line().put("StartTime", time_or(job.start, "Unknown"));
     record
@@ -156,9 +163,9 @@ fn requirements(record: &mut Record, _: &JobView, detail: &JobDetail) {
     record.line().put_any("Reservation", crate::format::reservation::of_job(detail));
     record.line().put("OverSubscribe", detail.core_sharing.name()).put("Exclusive", text::exclusive(detail));
     record.put("Contiguous", Value::from(resources.contiguous));
-    for unused in ["Licenses", "LicensesAlloc", "Network"] {
-        record.put(unused, Value::NULL);
-    }
+    record.put("Licenses", Value::from(text::licenses(resources)).or(Value::NULL));
+    record.put("LicensesAlloc", Value::from(text::licenses_given(detail)).or(Value::NULL));
+    record.put("Network", Value::NULL);
 }
 
 fn script(record: &mut Record, job: &JobView, detail: &JobDetail) {

@@ -2,6 +2,7 @@
 //! line that ends it.
 
 mod job;
+mod license;
 mod node;
 mod partition;
 mod reservation;
@@ -10,6 +11,7 @@ mod step;
 use std::fmt::{Display, Write};
 
 pub use job::job;
+pub use license::license;
 pub use node::node;
 pub use partition::partition;
 pub use reservation::reservation;

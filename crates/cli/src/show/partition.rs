@@ -16,9 +16,19 @@ pub fn partition(view: &PartitionView, style: Style) -> String {
     let mut record = Record::new(style);
     record.put("PartitionName", &partition.name);
     record.line().put("AllowGroups", all_if_empty(joined(&partition.allow_groups)));
-    record.put("AllowAccounts", "ALL").put("AllowQos", "ALL");
+    for ([allow, deny], allowed, denied) in [
+        (["AllowAccounts", "DenyAccounts"], &partition.allow_accounts, &partition.deny_accounts),
+        (["AllowQos", "DenyQos"], &partition.allow_qos, &partition.deny_qos),
+    ] {
+        match allowed.is_empty() && !denied.is_empty() {
+            true => record.put(deny, joined(denied)),
+            false => record.put(allow, all_if_empty(joined(allowed))),
+        };
+    }
     record.line().put("AllocNodes", all_if_empty(hostlist::fold(&partition.alloc_nodes)));
-    record.put("Default", yes_or_no(partition.is_default)).put("QoS", "N/A");
+    record
+        .put("Default", yes_or_no(partition.is_default))
+        .put("QoS", partition.qos.as_deref().unwrap_or("N/A"));
     record.line().put("DefaultTime", partition.default_time.map_or(NONE, Value::shown));
     record.put("DisableRootJobs", yes_or_no(partition.disable_root_jobs == Some(true)));
     record

@@ -107,7 +107,7 @@ const TIMES: &[Field<Get>] = &[
     field("SubmitTime", "SUBMIT_TIME", Job(|row| Value::time(Some(row.job.submitted)))).letter('V'),
     field("PreemptTime", "PREEMPT_TIME", Detail(|_, job| Value::time(job.preempted_at))),
     field("EligibleTime", "ELIGIBLE_TIME", Detail(|_, job| Value::time(job.eligible))),
-    field("AccrueTime", "ACCRUE_TIME", Detail(|_, job| Value::time(job.eligible))),
+    field("AccrueTime", "ACCRUE_TIME", Detail(|_, job| Value::time(job.accruing_since))),
     field("LastSchedEval", "LAST_SCHED_EVAL", Job(|row| Value::time(Some(text::last_considered(row.job))))),
     field("StartTime", "START_TIME", Job(start)).letter('S'),
     field("EndTime", "END_TIME", Job(end)).letter('e'),
@@ -188,8 +188,17 @@ const UNUSED: &[Field<Get>] = &[
     field("CoreSpec", "CORE_SPEC", Fixed("N/A")).letter('X'),
     field("CronJob", "CRON_JOB", Fixed("No")),
     field("DelayBoot", "DELAY_BOOT", Fixed("0:00")),
-    field("Licenses", "LICENSES", NULL).letter('W'),
-    field("LicensesAlloc", "LICENSES_ALLOC", NULL),
+    field(
+        "Licenses",
+        "LICENSES",
+        Detail(|_, job| Value::from(text::licenses(&job.spec.resources)).or(Value::NULL)),
+    )
+    .letter('W'),
+    field(
+        "LicensesAlloc",
+        "LICENSES_ALLOC",
+        Detail(|_, job| Value::from(text::licenses_given(job)).or(Value::NULL)),
+    ),
     field("MCSLabel", "MCSLABEL", NULL),
     field("Network", "NETWORK", NULL),
     field("NTPerBoard", "NTASKS_PER_BOARD", Fixed("0")),
@@ -256,7 +265,7 @@ fn nodes_or_reason(row: Row<'_>) -> Value<'_> {
     use JobState::{Deadline, Failed, OutOfMemory, Timeout};
     let job = row.job;
     if text::is_waiting(job) || matches!(job.state, Failed | Timeout | OutOfMemory | Deadline) {
-        ["(", job.reason.name(), &job.reason_suffix, ")"].concat().into()
+        format!("({})", text::reason(job)).into()
     } else {
         job.node_list.as_str().into()
     }

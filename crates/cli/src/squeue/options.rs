@@ -43,7 +43,7 @@ pub const OPTIONS: &[OptionSpec] = &[
         .short('a')
         .env(&["SQUEUE_ALL"]),
     OptionSpec::flag("hide", "Leave those partitions out (the default)"),
-    OptionSpec::value("licenses", "NAMES", "Jobs that use these licences: none, as Sluice has no licences")
+    OptionSpec::value("licenses", "NAMES", "Jobs that use these licences")
         .short('L')
         .env(&["SQUEUE_LICENSES"]),
     OptionSpec::value("reservation", "NAME", "Jobs in this reservation").short('R'),

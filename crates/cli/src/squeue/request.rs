@@ -159,6 +159,7 @@ fn filter(options: &Options, jobs: Vec<JobRef>) -> Result<JobFilter> {
         names: names("name"),
         accounts: names("account"),
         qos: names("qos"),
+        licenses: names("licenses"),
         reservations: names("reservation"),
         nodes: options.read("nodelist", hostlist::expand)?.unwrap_or_default(),
         ..JobFilter::default()
@@ -176,7 +177,7 @@ fn matches_nothing(options: &Options, filter: &JobFilter) -> bool {
     filter.states.is_empty()
         || (options.has("user") && filter.users.is_empty())
         || (options.has("reservation") && filter.reservations.is_empty())
-        || options.has("licenses")
+        || (options.has("licenses") && filter.licenses.is_empty())
 }
 
 /// The lists of `-j` and `-s`. Each is attached to its option, or is the operand after a bare one. An empty

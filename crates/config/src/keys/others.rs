@@ -3,7 +3,7 @@
 use super::reasons::*;
 use super::{Key, alias, extension, honoured, not_needed, unsupported};
 
-const ANY_ACCOUNT: &str = "jobs of every account and QOS may use the partition";
+const NEEDS_ASSOCIATIONS: &str = "as in Slurm, it acts only with AccountingStorageEnforce=associations";
 const ALL_CPUS: &str = "the partition's jobs may use all of a node's CPUs";
 const OWN_CGROUP: &str = "jobs' cgroups go beneath the one that noded was started in";
 
@@ -59,9 +59,9 @@ pub const DOWN_NODES: &[Key] =
 pub const PARTITION: &[Key] = &[
     honoured("PartitionName"),
     honoured("AllocNodes"),
-    unsupported("AllowAccounts", ANY_ACCOUNT).or("ALL"),
+    honoured("AllowAccounts").note(NEEDS_ASSOCIATIONS).or("ALL"),
     honoured("AllowGroups"),
-    unsupported("AllowQos", ANY_ACCOUNT).or("ALL"),
+    honoured("AllowQos").or("ALL"),
     unsupported("Alternate", "a partition that takes no jobs refuses them"),
     unsupported("CpuBind", "the nodes' CpuBind or TaskPluginParam applies"),
     honoured("Default"),
@@ -70,8 +70,8 @@ pub const PARTITION: &[Key] = &[
     honoured("DefMemPerCPU"),
     honoured("DefMemPerGPU"),
     honoured("DefMemPerNode"),
-    unsupported("DenyAccounts", ANY_ACCOUNT),
-    unsupported("DenyQos", ANY_ACCOUNT),
+    honoured("DenyAccounts").note(NEEDS_ASSOCIATIONS),
+    honoured("DenyQos"),
     honoured("DisableRootJobs"),
     honoured("Exclusive").one_of(EXCLUSIVE),
     unsupported("ExclusiveTopo", "jobs may share a block"),
@@ -96,7 +96,7 @@ pub const PARTITION: &[Key] = &[
     honoured("Priority").note("sets both `PriorityJobFactor` and `PriorityTier`"),
     honoured("PriorityJobFactor"),
     honoured("PriorityTier"),
-    unsupported("QOS", ACCOUNTS).off(&["N/A"]),
+    honoured("QOS"),
     honoured("ReqResv"),
     unsupported("ResumeTimeout", POWER),
     honoured("RootOnly"),
@@ -217,6 +217,8 @@ pub const SLUICE_TOML: &[Key] = &[
     )
     .or("limits"),
     extension("gang.gpu_partitions", "the partitions whose jobs take turns on GPUs as well as cores"),
+    extension("default_gpus.partitions", "the GPUs of a job that asks for none, as `\"training=1, dev=2\"`"),
+    extension("default_gpus.qos", "the same by QOS, which goes before the partition"),
     extension("gpu.nvml_library", "the NVML library to load"),
     extension("gpu.driver_root", "the folder that holds the NVIDIA driver's `dev/` and `proc/driver/`")
         .or("/"),

@@ -11,7 +11,6 @@ pub const LOGS: &str = "each daemon has one log, in one format";
 pub const REMOVED: &str = "Slurm has dropped it too";
 
 // What happens instead of something unsupported.
-pub const ACCOUNTS: &str = "accounts and QOS are recorded as given, and limit nothing";
 pub const BURST_BUFFERS: &str = "there are no burst buffers";
 pub const COMPLETION_LOG: &str = "ended jobs are recorded only in the accounting database";
 pub const FEDERATION: &str = "a cluster stands alone";
@@ -19,7 +18,7 @@ pub const FREQUENCY: &str = "clock frequencies are left as they are";
 pub const GATHERING: &str = "energy, network, file system and profile data are not gathered";
 pub const HEALTH_CHECK: &str = "no health check is run";
 pub const HTTP: &str = "the daemons serve no HTTP";
-pub const LICENCES: &str = "licences are not counted";
+pub const LICENCES: &str = "only the licences in slurm.conf are counted";
 pub const NAMESPACES: &str = "jobs share the node's namespaces, /tmp included";
 pub const PLACEMENT: &str = "the usual placement applies";
 pub const PLANNING: &str = "the first bf_max_job_test waiting jobs all get a planned start";

@@ -12,6 +12,21 @@ const FLAT: &str = "placement treats the network as flat";
 pub const ACCOUNTING_TYPES: &[Key] =
     &[honoured("accounting_storage/slurmdbd"), honoured("accounting_storage/none")];
 
+pub const ENFORCEMENT: &[Key] = &[
+    honoured("all"),
+    honoured("associations"),
+    honoured("limits"),
+    honoured("nojobs"),
+    honoured("none"),
+    honoured("nosteps"),
+    honoured("qos"),
+    honoured("safe"),
+    honoured("wckeys"),
+    alias("0", "none"),
+    alias("1", "associations"),
+    alias("2", "limits"),
+];
+
 pub const STORE_FLAGS: &[Key] = &[
     not_needed("job_comment", "comments are always recorded"),
     unsupported("job_env", "scripts, environments and extra fields are not recorded"),
@@ -159,11 +174,11 @@ pub const SCHEDULER: &[Key] = &[
     not_needed("no_env_cache", TUNING),
     not_needed("reduce_completing_frag", TUNING),
     unsupported("time_min_as_soft_limit", "--time-min is only a lower bound"),
-    unsupported("allow_zero_lic", LICENCES),
-    unsupported("bf_licenses", LICENCES),
+    honoured("allow_zero_lic"),
+    honoured("bf_licenses"),
     not_needed("bf_allow_magnetic_slot", "jobs are always planned in magnetic reservations too"),
-    unsupported("assoc_limit_stop", ACCOUNTS),
-    unsupported("assoc_limit_continue", ACCOUNTS),
+    honoured("assoc_limit_stop"),
+    not_needed("assoc_limit_continue", "a job that a limit holds keeps no other from starting"),
     unsupported("bb_array_stage_cnt", BURST_BUFFERS),
     unsupported("bf_busy_nodes", PLACEMENT),
     unsupported("Ignore_NUMA", PLACEMENT),

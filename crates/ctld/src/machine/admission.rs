@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use sluice_config::EnforcePartitionLimits;
 use sluice_model::access::{Action, Caller};
+use sluice_model::accounts::QosFlag;
 use sluice_model::ids::Uid;
 use sluice_model::job::Owner;
 use sluice_model::partition::{Partition, PartitionState};
@@ -17,8 +18,6 @@ use sluice_sched::Obstacle;
 
 use super::Machine;
 
-/// The one QOS there is.
-pub(super) const NORMAL_QOS: &str = "normal";
 const MAX_PARTITIONS: usize = 256;
 const MAX_GRES_TERMS: usize = 32;
 
@@ -123,13 +122,15 @@ impl Machine {
     }
 
     /// Checks that a job can run, dropping those of its partitions that it can never use. `closed` names
-    /// the partitions that its owner's groups may not use. Returns warnings.
+    /// the partitions that its owner's groups may not use, and `before` is the job as it was, if it is
+    /// being changed. Returns warnings.
     pub(super) fn admit(
         &mut self,
         spec: &mut JobSpec,
         owner: &Owner,
         closed: &[String],
         is_held: bool,
+        before: Option<&JobSpec>,
     ) -> Result<Vec<String>, Rejection> {
         if spec.partitions.is_empty() {
             spec.partitions.extend(self.partition_of_reservation(spec));
@@ -138,20 +139,23 @@ impl Machine {
             let default = self.state.partitions.iter().find(|partition| partition.is_default);
             spec.partitions.push(default.ok_or(RejectionKind::NoDefaultPartition)?.name.clone());
         }
+        if let Some(name) = spec.partitions.iter().find(|name| self.state.partition(name).is_none()) {
+            return Err(RejectionKind::InvalidPartition.because(format!("no partition is named {name}")));
+        }
+        let mut warnings = self.entitle(spec, owner, before)?;
         self.admit_to_reservations(spec, owner)?;
         self.check_node_lists(&mut spec.resources)?;
         self.check_features(&spec.resources)?;
         let enforcement = self.state.config.jobs.enforce_partition_limits;
         let partitions = self.state.partitions.clone();
         let (mut kept, mut limits, mut refusal) = (Vec::new(), Vec::new(), None);
-        for name in &spec.partitions {
-            let partition = partitions.iter().find(|partition| partition.name == *name);
-            let partition = partition.ok_or_else(|| {
-                RejectionKind::InvalidPartition.because(format!("no partition is named {name}"))
-            })?;
+        for partition in
+            spec.partitions.iter().filter_map(|name| partitions.iter().find(|one| one.name == *name))
+        {
+            let name = &partition.name;
             match self
-                .check_access(partition, spec, owner, closed)
-                .map_or_else(Fit::Never, |()| self.fit(spec, partition, is_held))
+                .check_access(partition, spec, owner)
+                .map_or_else(Fit::Never, |()| self.fit(spec, partition, closed, is_held))
             {
                 _ if kept.contains(name) => continue,
                 Fit::Never(why) | Fit::BeyondLimits(why) if enforcement == EnforcePartitionLimits::All => {
@@ -173,10 +177,10 @@ impl Machine {
         spec.partitions = kept;
         match limits.into_iter().next().filter(|_| must_wait) {
             Some(why) if enforcement == EnforcePartitionLimits::Any => Err(why),
-            limit => Ok(limit
-                .map(|why| format!("the job cannot start as it is: {}", why.detail))
-                .into_iter()
-                .collect()),
+            limit => {
+                warnings.extend(limit.map(|why| format!("the job cannot start as it is: {}", why.detail)));
+                Ok(warnings)
+            }
         }
     }
 
@@ -213,23 +217,12 @@ impl Machine {
         }
     }
 
-    fn check_access(
-        &self,
-        partition: &Partition,
-        spec: &JobSpec,
-        owner: &Owner,
-        closed: &[String],
-    ) -> Result<(), Rejection> {
+    fn check_access(&self, partition: &Partition, spec: &JobSpec, owner: &Owner) -> Result<(), Rejection> {
         let name = &partition.name;
         let is_root = owner.uid == Uid::ROOT;
         let short = |host: &'_ str| host.split('.').next().map(str::to_owned);
         let (kind, why) = if matches!(partition.state, PartitionState::Drain | PartitionState::Inactive) {
             (RejectionKind::PartitionUnavailable, format!("partition {name} is {}", partition.state))
-        } else if closed.contains(name) {
-            (
-                RejectionKind::GroupNotPermitted,
-                format!("partition {name} is for {}", partition.allow_groups.join(", ")),
-            )
         } else if partition.requires_reservation && spec.resources.reservations.is_empty() {
             (RejectionKind::AccessDenied, format!("partition {name} is only for jobs in a reservation"))
         } else if partition.root_only && !is_root {
@@ -249,7 +242,7 @@ impl Machine {
         Err(kind.because(why))
     }
 
-    fn fit(&mut self, spec: &JobSpec, partition: &Partition, is_held: bool) -> Fit {
+    fn fit(&mut self, spec: &JobSpec, partition: &Partition, closed: &[String], is_held: bool) -> Fit {
         let obstacle =
             self.scheduler.assess(&spec.resources, &partition.name).and_then(|assessed| assessed.obstacle);
         // As in Slurm, a held job may ask for more than any node has, since it can be changed before its release.
@@ -260,6 +253,10 @@ impl Machine {
         {
             Some((why, true)) => Fit::BeyondLimits(why),
             Some((why, false)) => Fit::Never(why),
+            None if let Some(bar) = self.state.partition_bar(spec, closed, partition) => {
+                Fit::BeyondLimits(bar.rejection())
+            }
+            None if self.state.qos_has(spec, QosFlag::PartitionTimeLimit) => Fit::Fits,
             None => match spec.time_min.or(spec.time_limit).filter(|least| *least > partition.max_time) {
                 Some(least) => Fit::BeyondLimits(RejectionKind::InvalidTimeLimit.because(format!(
                     "in partition {}, a job may run for {}, and this one asks for {least}",

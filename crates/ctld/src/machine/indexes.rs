@@ -80,6 +80,7 @@ impl Machine {
             self.scheduler.stop_charging(new.id, ending.at.max(run.start).min(self.now));
         }
         self.scheduler.set_running(new.id, self.state.running(&new), self.now);
+        self.count_for_limits(&new);
         self.index_in_reservations(old.as_deref(), &new);
         self.count_in_array(new.id, old.as_deref(), Some(&new));
         if new.is_pending() && new.gate.is_none() {
@@ -122,6 +123,9 @@ impl Machine {
     }
 
     fn derive(&mut self, mut record: JobRecord) -> Job {
+        if record.is_pending() {
+            self.apply_terms(&mut record);
+        }
         self.follow_reservations(&mut record);
         self.settle_switches(&mut record);
         let known =
@@ -141,6 +145,7 @@ impl Machine {
             let is_free = record.hold.is_none() && record.dependency.is_empty();
             let since = record.eligible.unwrap_or(self.now);
             record.eligible = is_free.then(|| record.begin.map_or(since, |begin| begin.max(since)));
+            self.settle_accrual(&mut record);
             record.waited_for = gate.filter(|gate| *gate != Reason::None).unwrap_or(record.waited_for);
         }
         Job { due: self.next_due(&record), record, size, gate }

@@ -8,6 +8,7 @@ use sluice_model::allocation::{Allocation, NodeShare};
 use sluice_model::ids::{AttemptId, JobId, StepId};
 use sluice_model::index_set::IndexSet;
 use sluice_model::job::{ArrayTasks, JobState};
+use sluice_model::licenses::License;
 use sluice_model::signal::ExitStatus;
 use sluice_model::spec::MailEvent;
 use sluice_model::time::{TimeLimit, Timestamp};
@@ -54,8 +55,9 @@ impl Machine {
         Some(job)
     }
 
-    pub(super) fn billed(&self, allocation: &Allocation, partition: &str) -> Tres {
+    pub(super) fn billed(&self, allocation: &Allocation, licenses: &[License], partition: &str) -> Tres {
         let mut tres = Tres::default();
+        licenses.iter().for_each(|license| license.add_to(&mut tres));
         allocation.shares.iter().for_each(|share| tres.add(&share.tres()));
         let weights = self.state.partition(partition).map_or(&[][..], |partition| &partition.billing_weights);
         tres.billing = self.state.config.priority.billing.billing(weights, &tres);
@@ -64,7 +66,7 @@ impl Machine {
 
     fn new_run(&self, job: &JobRecord, start: Start) -> Run {
         let config = &self.state.config;
-        let allocated = self.billed(&start.allocation, &start.partition);
+        let allocated = self.billed(&start.allocation, &start.licenses, &start.partition);
         let node_count = start.allocation.shares.len() as u32;
         let prolog_nodes = match config.agent.prolog.is_empty() {
             false if config.agent.prolog_flags.alloc => node_count,

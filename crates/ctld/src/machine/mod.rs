@@ -11,9 +11,11 @@ mod commands;
 mod components;
 mod dependencies;
 mod ending;
+mod entitlement;
 mod holders;
 mod indexes;
 mod launch;
+mod limits;
 mod listeners;
 mod mail;
 mod nodes;
@@ -98,6 +100,7 @@ impl Machine {
         self.now = now;
         self.reset_usage_if_due();
         self.fire_timers();
+        self.enforce_limits();
         self.give_up_absent_listeners();
     }
 
@@ -189,6 +192,8 @@ impl Machine {
         loop {
             if let Some(id) = self.unsettled.pop_front() {
                 self.review(id);
+            } else if let Some(id) = self.scheduler.next_to_accrue() {
+                self.edit_job(id, |_| {});
             } else if let Some(id) = self.stirred.pop_first() {
                 self.review_steps(id);
             } else if !self.settle_a_reservation() {

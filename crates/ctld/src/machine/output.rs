@@ -49,7 +49,11 @@ pub struct Changes {
 impl Changes {
     pub(super) fn close_ledger(&mut self, snapshot: &Snapshot) {
         let state = &snapshot.state;
-        if !state.config.accounting.enabled {
+        let enforcement = state.config.limits.enforcement;
+        if enforcement.no_steps {
+            self.steps.clear();
+        }
+        if !state.config.accounting.enabled || enforcement.no_jobs {
             (self.attempts, self.steps) = Default::default();
             return;
         }

@@ -57,7 +57,12 @@ impl Machine {
     pub fn edit_partition(&mut self, caller: &Caller, edit: PartitionEdit) -> Result<(), Rejection> {
         self.check(caller, Action::Administer)?;
         check_length("a partition's name", &edit.name)?;
-        apply(&mut self.state.partitions.to_vec(), &edit, &self.state.config)?;
+        let mut edited = self.state.partitions.to_vec();
+        apply(&mut edited, &edit, &self.state.config)?;
+        edited
+            .iter()
+            .filter(|one| one.name == edit.name)
+            .try_for_each(|one| self.check_partition_qos(one))?;
         let mut users = self
             .state
             .jobs

@@ -32,6 +32,7 @@ impl Machine {
         let optional = [
             ("SLURM_JOB_ACCOUNT", spec.account.clone()),
             ("SLURM_JOB_COMMENT", spec.comment.clone()),
+            ("SLURM_JOB_LICENSES", spec.resources.licenses.as_ref().map(ToString::to_string)),
             ("SLURM_JOB_QOS", spec.qos.clone()),
             ("SLURM_JOB_RESERVATION", spec.reservation.as_ref().map(|own| own.name.clone())),
             ("SLURM_WCKEY", spec.wckey.clone()),

@@ -36,6 +36,13 @@ fn policy(config: &Config) -> Policy {
         one_task_per_core: scheduling.one_task_per_core,
         max_tasks_per_node: jobs.max_tasks_per_node,
         gres: config.gres.clone(),
+        limits: sluice_sched::limits::LimitPolicy {
+            enforcement: config.limits.enforcement,
+            stop_at_limit: config.limits.stop_at_limit,
+            licenses: config.limits.licenses.clone(),
+            plan_licenses: config.limits.plan_licenses,
+            review_period: config.priority.calculation_period.max(std::time::Duration::from_secs(1)),
+        },
         preemption: config.preemption.clone(),
         default_memory: jobs.default_memory,
         max_memory: jobs.max_memory,
@@ -119,6 +126,7 @@ impl Machine {
                 header,
                 partitions: partitions.into(),
                 accounts: Arc::default(),
+                rules: Arc::default(),
                 reservations: Default::default(),
                 jobs: Default::default(),
                 steps: Default::default(),
@@ -155,6 +163,7 @@ impl Machine {
         former_nodes: Vec<String>,
     ) {
         self.scheduler.set_accounts(self.state.accounts.clone(), self.now);
+        self.state.rules = self.scheduler.books().rules.clone();
         self.scheduler.restore_usage(usage, self.now);
         (0..self.state.nodes.len()).for_each(|index| self.edit_node(index, |_| {}));
         self.book_reservations();
@@ -239,6 +248,7 @@ impl Machine {
         self.changes.registry = true;
         self.state.accounts = Accounts::new(registry, &self.state.header.cluster).into();
         self.scheduler.set_accounts(self.state.accounts.clone(), self.now);
+        self.state.rules = self.scheduler.books().rules.clone();
         for job in self.state.jobs_affected_since(&old) {
             self.put_job(job.record.clone());
         }

@@ -58,7 +58,8 @@ impl Machine {
         let (node_list, allocated) = (old.granted().node_list(), old.allocated.clone());
         let mut run = Run { in_prolog: old.in_prolog.intersection(&kept), nodes: kept, ..old.clone() };
         run.earlier_sizes.push(EarlierSize { until: self.now, suspended_ms, node_list, allocated });
-        run.allocated = self.billed(&run.granted(), &run.partition);
+        let licenses: Vec<_> = sluice_model::licenses::License::all_in(&run.allocated).collect();
+        run.allocated = self.billed(&run.granted(), &licenses, &run.partition);
         let job = JobRecord { run: Some(run.into()), ..job.clone() };
         self.put_job(job.clone());
         self.grant_all(&job);

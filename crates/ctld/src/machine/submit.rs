@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use sluice_model::access::{Action, Caller};
 use sluice_model::command::{Forecast, Submitted};
-use sluice_model::ids::{JobId, RequestId, Uid};
+use sluice_model::ids::{JobId, RequestId};
 use sluice_model::job::{ArrayPart, ArrayTasks, HetPart, Owner};
 use sluice_model::rejection::{Rejection, RejectionKind};
 use sluice_model::spec::{ArraySpec, JobSpec, Submission};
 
-use super::admission::{NORMAL_QOS, check_form};
+use super::admission::check_form;
+use super::entitlement::closed_among;
 use super::timers::latest_start;
 use super::{Machine, components};
 use crate::record::{Answer, ArrayRecord, Blob, Hold, JobRecord};
@@ -56,6 +57,7 @@ impl Machine {
             jobs.push(JobRecord { script: script.id, context: context.id, ..job });
             warnings.extend(own_warnings);
         }
+        self.check_submit_limits(&jobs, array.as_ref().map_or(1, |array| array.indexes.len()), None)?;
         warnings.extend(self.admit_together(&jobs)?);
         let leader = self.draw_job_ids(size);
         [script, context].into_iter().for_each(|blob| self.put_blob(blob.id, blob.bytes));
@@ -93,7 +95,9 @@ impl Machine {
         applicant: &Applicant,
         submission: Submission,
     ) -> Result<Forecast, Rejection> {
+        let tasks = submission.array.as_ref().map_or(1, |array| array.indexes.len());
         let (mut job, warnings) = self.new_job(applicant, submission, 1)?;
+        self.check_submit_limits(std::slice::from_ref(&job), tasks, None)?;
         job.id = self.state.header.next_job.max(self.state.config.jobs.first_id);
         self.settle_switches(&mut job);
         let (standing, from) = (self.state.standing(&job), job.begin.unwrap_or(self.now));
@@ -144,21 +148,15 @@ impl Machine {
             return Err(RejectionKind::InvalidArray.because("only batch jobs make arrays"));
         }
         self.check_room(submission.array.as_ref(), components)?;
-        let mut warnings = self.admit(&mut spec, owner, closed, is_held)?;
+        let mut warnings = self.admit(&mut spec, owner, closed, is_held, None)?;
 
         if is_refused_priority {
             warnings.push("only an administrator may set a priority; the job has its usual one".into());
         }
         let config = &self.state.config;
         spec.requeue.get_or_insert(config.jobs.requeue_by_default);
-        if let Some(qos) = spec.qos.take().filter(|qos| !qos.eq_ignore_ascii_case(NORMAL_QOS)) {
-            warnings.push(format!("there is no QOS named {qos}; the job has the QOS {NORMAL_QOS}"));
-        }
-        if config.accounting.enabled {
-            spec.qos = Some(NORMAL_QOS.into());
-            spec.account = spec.account.or_else(|| (owner.uid == Uid::ROOT).then(|| "root".into()));
-        }
-        let job = JobRecord {
+        let mut job = JobRecord {
+            closed_partitions: closed_among(&spec, closed),
             created: self.now,
             owner: owner.clone(),
             spec: spec.into(),
@@ -168,6 +166,7 @@ impl Machine {
             dependency: self.admit_dependency(submission.dependency, None)?,
             ..JobRecord::default()
         };
+        self.deny_on_limit(&mut job)?;
         Ok((job, warnings))
     }
 

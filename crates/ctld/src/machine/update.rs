@@ -10,8 +10,9 @@ use sluice_model::spec::JobSpec;
 use sluice_model::time::TimeLimit;
 
 use super::Machine;
-use super::admission::{NORMAL_QOS, check_form};
-use crate::record::{Hold, JobRecord};
+use super::admission::check_form;
+use super::entitlement::closed_among;
+use crate::record::Hold;
 use crate::state::Job;
 
 fn set<T: Clone>(value: &mut T, new: &Option<T>) {
@@ -46,6 +47,7 @@ fn change_labels(spec: &mut JobSpec, changes: &JobChanges) {
 /// What may change only while it waits.
 fn change_request(spec: &mut JobSpec, changes: &JobChanges) {
     set_text(&mut spec.account, &changes.account);
+    set_text(&mut spec.qos, &changes.qos);
     set_text(&mut spec.wckey, &changes.wckey);
     set_list(&mut spec.partitions, &changes.partitions);
     set_some(&mut spec.time_min, changes.time_min);
@@ -79,6 +81,10 @@ fn change_resources(resources: &mut Resources, changes: &JobChanges) {
     set_list(&mut resources.reservations, &changes.reservations);
     set_list(&mut resources.required_nodes, &changes.required_nodes);
     set_list(&mut resources.excluded_nodes, &changes.excluded_nodes);
+    set(
+        &mut resources.licenses,
+        &changes.licenses.as_ref().map(|new| new.items.first().cloned().map(Box::new)),
+    );
     for (constraint, new) in
         [(&mut resources.constraint, &changes.constraint), (&mut resources.prefer, &changes.prefer)]
     {
@@ -98,18 +104,18 @@ impl Machine {
         if job.ending.is_some() {
             return Err(RejectionKind::AlreadyFinished.into());
         }
-        if let Some(qos) =
-            changes.qos.as_ref().filter(|qos| !qos.is_empty() && !qos.eq_ignore_ascii_case(NORMAL_QOS))
-        {
-            return Err(RejectionKind::InvalidQos.because(format!("there is no QOS named {qos}")));
-        }
         let mut record = job.record.clone();
         let mut spec = JobSpec::clone(&job.spec);
         let kept = self.kept_nodes(job, changes)?;
         // A job that shrinks still asks for its first size, should it be requeued.
-        let unsized_changes =
-            kept.as_ref().map(|_| JobChanges { min_nodes: None, required_nodes: None, ..changes.clone() });
-        change_request(&mut spec, unsized_changes.as_ref().unwrap_or(changes));
+        let mut asked = changes.clone();
+        if kept.is_some() {
+            (asked.min_nodes, asked.required_nodes) = (None, None);
+        }
+        if !job.is_pending() {
+            asked.licenses = None;
+        }
+        change_request(&mut spec, &asked);
         if !job.is_pending() && (spec != *job.spec || changes.begin.is_some() || changes.dependency.is_some())
         {
             return Err(RejectionKind::JobNotPending.into());
@@ -134,8 +140,15 @@ impl Machine {
                 RejectionKind::AccessDenied.because("only the job's owner or root may change its files")
             );
         }
-        if spec.resources != job.spec.resources || spec.partitions != job.spec.partitions {
-            self.admit(&mut spec, &job.owner, closed, job.hold.is_some())?;
+        let names = |spec: &JobSpec| [&spec.account, &spec.qos, &spec.wckey].map(Clone::clone);
+        if spec.resources != job.spec.resources
+            || spec.partitions != job.spec.partitions
+            || names(&spec) != names(&job.spec)
+        {
+            self.admit(&mut spec, &job.owner, closed, job.hold.is_some(), Some(&job.spec))?;
+            if spec.partitions != job.spec.partitions {
+                record.closed_partitions = closed_among(&spec, closed);
+            }
         }
         if let Some(priority) = changes.priority {
             self.check_hold(caller, job)?;
@@ -155,7 +168,9 @@ impl Machine {
         if changes.array_throttle.is_some() && array.is_none() {
             return Err(RejectionKind::InvalidArray.because("the job is not an array"));
         }
-        self.put_job(JobRecord { spec: spec.into(), ..record });
+        record.spec = spec.into();
+        self.check_changed_limits(caller, job, &mut record, changes)?;
+        self.put_job(record);
         if let Some((job, kept)) = self.job(job.id).zip(kept) {
             self.shrink(&job, kept);
         }
@@ -203,7 +218,10 @@ impl Machine {
                 .filter_map(|name| self.state.partition(name))
                 .map(|partition| partition.max_time)
                 .max();
-            if let Some(most) = most.filter(|most| limit > *most) {
+            if let Some(most) = most.filter(|most| {
+                limit > *most
+                    && !self.state.qos_has(&job.spec, sluice_model::accounts::QosFlag::PartitionTimeLimit)
+            }) {
                 return Err(invalid(&format!("the partition allows {most}")));
             }
         }

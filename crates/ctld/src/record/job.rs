@@ -186,6 +186,10 @@ pub struct JobRecord {
     pub earmark: Option<Arc<Earmark>>,
     /// The state that the attempt before this one ended in.
     pub last_state: Option<JobState>,
+    /// Those of its partitions that its owner's groups may not use.
+    pub closed_partitions: Vec<String>,
+    /// Where a limit kept it from gaining age: until when, or `NEVER` while it still does.
+    pub accrues_from: Option<Timestamp>,
 }
 
 impl JobRecord {

@@ -257,6 +257,16 @@ impl Controller for ClientService {
         answer(Ok(self.handle.snapshot().state.config.topology.clone()))
     }
 
+    async fn show_licenses(&self, request: Request<pb::Empty>) -> Answer<pb::LicensesView> {
+        sluice_rpc::caller(&request)?;
+        answer(Ok(self.handle.snapshot().licenses_view(now())))
+    }
+
+    async fn show_limits(&self, request: Request<pb::Empty>) -> Answer<pb::LimitsView> {
+        let (caller, snapshot) = (self.caller(&request).await?, self.handle.snapshot());
+        answer(Ok(snapshot.limits_view(&caller, now())))
+    }
+
     async fn show_config(&self, request: Request<pb::Empty>) -> Answer<pb::ConfigView> {
         sluice_rpc::caller(&request)?;
         let snapshot = self.handle.snapshot();
@@ -297,7 +307,13 @@ impl Controller for ClientService {
 
     async fn edit_partition(&self, request: Request<pb::PartitionEdit>) -> Answer<pb::Empty> {
         let (caller, edit): (_, PartitionEdit) = self.open(request).await?;
-        done(self.handle.call(move |machine| machine.edit_partition(&caller, edit)).await.flatten())
+        let witness = caller.witness.clone();
+        self.handle
+            .call(move |machine| machine.edit_partition(&caller, edit))
+            .await
+            .flatten()
+            .map_err(rejected)?;
+        done(self.review_groups(witness).await)
     }
 
     async fn list_reservations(&self, request: Request<pb::Empty>) -> Answer<pb::ReservationList> {

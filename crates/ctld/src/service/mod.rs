@@ -2,6 +2,7 @@
 
 pub mod agents;
 pub mod clients;
+mod groups;
 mod reconfigure;
 mod reservations;
 pub mod steps;

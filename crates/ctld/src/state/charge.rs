@@ -1,6 +1,7 @@
 //! Whose limits and usage a job counts under.
 
-use sluice_model::accounts::{Charge, NORMAL_QOS};
+use sluice_model::accounts::{Association, Charge, NORMAL_QOS, QosFlag};
+use sluice_model::spec::JobSpec;
 use sluice_sched::Running;
 
 use super::State;
@@ -8,11 +9,31 @@ use crate::record::JobRecord;
 
 impl State {
     pub fn charge(&self, job: &JobRecord) -> Charge {
-        let (spec, partition) = (&job.spec, job.partitions().first().map(String::as_str));
-        let association =
-            spec.account.as_ref().and_then(|name| self.accounts.find(&job.owner.user, name, partition));
-        let qos = self.accounts.qos_named(spec.qos.as_deref().unwrap_or(NORMAL_QOS));
+        self.charge_of(&job.owner.user, &job.spec)
+    }
+
+    /// Where QOS are not enforced, one that does not exist is no way around the limits of the default.
+    pub fn charge_of(&self, user: &str, spec: &JobSpec) -> Charge {
+        let association = self.association(user, spec);
+        let named = spec.qos.as_ref().and_then(|name| self.accounts.qos_named(name));
+        let qos = named.or_else(|| self.accounts.qos_named(self.default_qos(association)));
         Charge { association: association.map(|found| found.id), qos: qos.map(|found| found.id) }
+    }
+
+    pub fn association(&self, user: &str, spec: &JobSpec) -> Option<&Association> {
+        self.accounts.find(user, spec.account.as_ref()?, spec.partitions.first().map(String::as_str))
+    }
+
+    /// The association's default, or else its only QOS, or else `normal`.
+    pub fn default_qos(&self, association: Option<&Association>) -> &str {
+        let only = |id| Some(self.accounts.allowed_qos(id)).filter(|allowed| allowed.len() == 1)?.pop_first();
+        association
+            .and_then(|own| self.accounts.default_qos(own.id).or_else(|| only(own.id)))
+            .unwrap_or(NORMAL_QOS)
+    }
+
+    pub fn qos_has(&self, spec: &JobSpec, flag: QosFlag) -> bool {
+        spec.qos.as_ref().and_then(|name| self.accounts.qos_named(name)).is_some_and(|qos| qos.has(flag))
     }
 
     /// What the scheduler should know of a job that is running or suspended.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use sluice_model::hostlist;
 use sluice_model::index_set::IndexSet;
 use sluice_model::job::{ArrayPart, ArrayTasks};
+use sluice_model::licenses::License;
 use sluice_model::reason::Reason;
 use sluice_model::signal::Signal;
 use sluice_model::time::Timestamp;
@@ -41,7 +42,7 @@ impl Snapshot {
             (None, None, Some(Reason::ReservationDeleted)) if let Some(lost) = &job.spec.reservation => {
                 return (Reason::Reservation, format!(" {} was deleted", lost.name));
             }
-            (None, None, Some(gate)) => gate,
+            (None, None, Some(gate)) => return (gate, self.state.gate_description(job, gate)),
             // It waits for a fellow component, whose hold is not its own.
             (None, None, None)
                 if job.het.is_some()
@@ -62,6 +63,7 @@ impl Snapshot {
         let badness = |wait: &Wait<'_>| match wait {
             Wait::Resources => 0,
             Wait::Priority { .. } => 1,
+            Wait::Limit(_) | Wait::UsageThreshold(_) | Wait::Licenses(_) => 2,
             Wait::Obstacle(_) | Wait::Reserved(_) => 2,
         };
         match self.state.open_partitions(job).filter_map(wait).min_by_key(badness) {
@@ -70,6 +72,9 @@ impl Snapshot {
             }
             Some(Wait::Obstacle(obstacle)) => (obstacle.reason(), String::new()),
             Some(Wait::Reserved(barrier)) => (Reason::ReqNodeNotAvail, barrier.reason_suffix().into()),
+            Some(Wait::Limit(refusal)) => (Reason::Limit, refusal.reason()),
+            Some(Wait::UsageThreshold(_)) => (Reason::QosUsageThreshold, String::new()),
+            Some(Wait::Licenses(_)) => (Reason::Licenses, String::new()),
             Some(Wait::Priority { .. }) => (Reason::Priority, String::new()),
             Some(Wait::Resources) | None => (Reason::Resources, String::new()),
         }
@@ -143,6 +148,8 @@ impl Snapshot {
             spec: job.spec.clone(),
             dependency: job.dependency.clone(),
             eligible: job.eligible,
+            accruing_since: self.state.standing(job).accruing_since,
+            licenses: run.map(|run| License::all_in(&run.allocated).collect()).unwrap_or_default(),
             suspended_at: run.and_then(|run| run.suspended_at),
             seconds_before_suspend: run.and_then(|run| Some(run.seconds_by(run.suspended_at?))).unwrap_or(0),
             restarts: job.restarts,

@@ -4,9 +4,11 @@
 
 mod affected;
 mod allocations;
+mod bars;
 mod charge;
 mod job_view;
 mod ledger;
+mod limits;
 mod listing;
 mod node;
 mod node_view;
@@ -23,7 +25,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sluice_config::Config;
-use sluice_model::accounts::Accounts;
+use sluice_model::accounts::{Accounts, QosFlag};
 use sluice_model::agent::StepOfAttempt;
 use sluice_model::command::JobEnding;
 use sluice_model::ids::JobId;
@@ -35,6 +37,7 @@ use sluice_model::time::{TimeLimit, Timestamp};
 use sluice_sched::{Expectation, NodeIndex, Outlook, Size, Standing};
 
 pub use self::allocations::{Voucher, check_key};
+pub use self::bars::Bar;
 pub use self::listing::Listing;
 pub use self::node::Node;
 pub use self::select::{Selected, distinct, matcher};
@@ -95,6 +98,8 @@ pub struct State {
     pub partitions: Arc<[Partition]>,
     /// The last that dbd sent.
     pub accounts: Arc<Accounts>,
+    /// The limits among them that are enforced.
+    pub rules: Arc<sluice_sched::limits::Rules>,
     pub reservations: imbl::OrdMap<String, Arc<Reservation>>,
     pub jobs: imbl::OrdMap<JobId, Arc<Job>>,
     pub steps: imbl::OrdMap<StepOfAttempt, Arc<Step>>,
@@ -127,7 +132,7 @@ impl State {
         job.run
             .as_ref()
             .map(|run| run.limit)
-            .or(job.spec.time_limit)
+            .or_else(|| self.own_time_limit(job))
             .or_else(default)
             .unwrap_or(TimeLimit::UNLIMITED)
     }
@@ -139,6 +144,8 @@ impl State {
         match partition.state {
             Down => Some(Reason::PartitionDown),
             Inactive => Some(Reason::PartitionInactive),
+            Up | Drain if let Some(bar) = self.bar(job, partition) => Some(bar.reason()),
+            Up | Drain if self.qos_has(&job.spec, QosFlag::PartitionTimeLimit) => None,
             Up | Drain => {
                 let least = job.spec.time_min.or(job.spec.time_limit);
                 least.is_some_and(|least| least > partition.max_time).then_some(Reason::PartitionTimeLimit)
@@ -165,14 +172,14 @@ impl State {
             accruing_since: if self.config.priority.accrue_always {
                 Some(deferred(job.submitted))
             } else {
-                job.eligible.map(deferred)
+                job.eligible.max(job.accrues_from).filter(|since| *since != Timestamp::NEVER).map(deferred)
             },
             tasks: job
                 .task_count()
                 .min(job.array.as_ref().and_then(|part| part.throttle).unwrap_or(u32::MAX)),
             nice: job.spec.nice.saturating_sub(job.spec.site_factor),
             fixed_priority: job.spec.priority,
-            limit: job.spec.time_limit,
+            limit: self.own_time_limit(job),
             least_limit: job.spec.time_min,
             expectation,
         }

@@ -100,7 +100,14 @@ pub fn matcher(filter: &JobFilter) -> impl Fn(&JobRecord) -> bool + '_ {
             && allows(&filter.names, Some(&spec.name))
             && allows(&filter.accounts, spec.account.as_deref())
             && allows(&filter.qos, spec.qos.as_deref())
-            && allows(&filter.wckeys, spec.wckey.as_deref())
+            && allows(&filter.wckeys, spec.wckey.as_deref().map(|key| key.trim_start_matches('*')))
+            && (filter.licenses.is_empty()
+                || spec
+                    .resources
+                    .licenses
+                    .iter()
+                    .flat_map(|asked| &asked.terms)
+                    .any(|one| filter.licenses.contains(&one.name)))
             && (filter.reservations.is_empty()
                 || (spec.resources.reservations.iter())
                     .chain(spec.reservation.iter().filter(|_| job.run.is_some()).map(|own| &own.name))

@@ -1,6 +1,7 @@
 //! Which field of the model goes in which field of the protocol. The compiler checks that none is missed.
 
 mod diagnostics;
+mod limits;
 mod link;
 mod priority;
 mod registry;
@@ -44,6 +45,7 @@ wire_enum!(rejection::RejectionKind <=> pb::RejectionKind {
     BatchOnly, NoScript, InvalidTaskCount, TooManyThreads, InsufficientGres, TooManyPorts, InvalidReservation,
     ReservationDenied, ReservationInUse, ReservationOverlap, ReservationExists, ReservationEmpty,
     ReservationStarted, NotSkippable, CoreReservation, NodesBusy, InvalidTime, InvalidGroup, NotSupported,
+    InvalidAccount, PartitionAssociation, InvalidWcKey, InvalidLicenses, AccountingPolicy,
 });
 wire_message!(rejection::Rejection <=> pb::Rejection { kind, detail });
 
@@ -63,7 +65,7 @@ wire_message!(resources::Resources <=> pb::Resources {
     min_cpus_per_node, min_sockets, min_cores_per_socket, threads_per_core, memory, tmp_disk_mb,
     gres_per_node, gres_per_job, gres_per_task, sharing, overcommit, contiguous, spread, use_min_nodes,
     constraint, prefer, required_nodes, excluded_nodes, tasks_per_socket, gres_per_socket, gres_flags,
-    required_tasks, switches, segment_size, spread_segments, consolidate_segments, reservations, reservation_is_optional, yields_after_seconds,
+    required_tasks, switches, segment_size, spread_segments, consolidate_segments, reservations, reservation_is_optional, yields_after_seconds, licenses, waives_min_nodes, waives_max_nodes, declines_gpus,
 });
 
 wire_enum!(spec::MailEvent <=> pb::MailEvent {
@@ -112,6 +114,7 @@ wire_enum!(reason::Reason <=> pb::Reason {
     PartitionNodeLimit, PartitionTimeLimit, PartitionConfig, BadConstraints, ReqNodeNotAvail,
     NodesUnavailable, Prolog, NonZeroExitCode, RaisedSignal, JobLaunchFailure, TimeLimit, Deadline, NodeDown,
     OutOfMemory, InactiveLimit, Reservation, ReservationDeleted,
+    InvalidAccount, InvalidQos, QosNotAllowed, QosUsageThreshold, Licenses, Limit,
 });
 
 wire_message!(node::Hardware <=> pb::Hardware {
@@ -141,11 +144,11 @@ wire_message!(partition::Partition <=> pb::Partition {
     name, nodes, is_default, state, hidden, root_only, disable_root_jobs, allow_groups, alloc_nodes,
     max_time, default_time, over_time_limit, min_nodes, max_nodes, whole_nodes, exclusive_user,
     least_loaded, priority_job_factor, priority_tier, default_memory, max_memory, default_cpus_per_gpu,
-    default_memory_per_gpu_mb, billing_weights, requires_reservation, grace_seconds, preempt_mode, oversubscription,
+    default_memory_per_gpu_mb, billing_weights, requires_reservation, grace_seconds, preempt_mode, oversubscription, allow_accounts, deny_accounts, allow_qos, deny_qos, qos,
 });
 
 wire_message!(view::JobFilter <=> pb::JobFilter {
-    jobs, users, except_users, states, partitions, names, accounts, qos, wckeys, nodes, reservations,
+    jobs, users, except_users, states, partitions, names, accounts, qos, wckeys, nodes, reservations, licenses,
 });
 wire_message!(view::JobQuery <=> pb::JobQuery { filter, all_partitions, detail });
 wire_message!(view::JobView <=> pb::JobView {
@@ -155,7 +158,7 @@ wire_message!(view::JobView <=> pb::JobView {
 wire_message!(view::JobDetail <=> pb::JobDetail {
     owner, spec, dependency, eligible, suspended_at, seconds_before_suspend, restarts, exit, tasks, memory,
     whole_nodes, requested, allocated, allocation, planned_nodes, system_comment, derived_exit, resized,
-    attempt_state, failed_node, preemptible_from, preempted_at, core_sharing,
+    attempt_state, failed_node, preemptible_from, preempted_at, core_sharing, licenses, accruing_since,
 });
 wire_message!(view::JobPage <=> pb::JobPage { jobs });
 wire_message!(view::NodeView <=> pb::NodeView {
@@ -190,7 +193,7 @@ wire_message!(command::JobChanges <=> pb::JobChanges {
     begin, deadline, dependency, nice, priority, requeue, array_throttle, mail_events, mail_user, work_dir,
     stdin, stdout, stderr, min_nodes, max_nodes, tasks, cpus, tasks_per_node, cpus_per_task,
     min_cpus_per_node, memory, tmp_disk_mb, gres_per_node, gres_per_job, gres_per_task, sharing, contiguous,
-    constraint, prefer, required_nodes, excluded_nodes, switches, switch_wait_seconds, reservations, site_factor,
+    constraint, prefer, required_nodes, excluded_nodes, switches, switch_wait_seconds, reservations, site_factor, licenses,
 });
 wire_message!(command::JobFailure <=> pb::JobFailure { job, rejection });
 wire_message!(command::JobOutcomes <=> pb::JobOutcomes { succeeded, failures });

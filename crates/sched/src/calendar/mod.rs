@@ -39,7 +39,7 @@ impl Booking {
         self.windows.get(self.windows.partition_point(|window| window.end <= time)).cloned()
     }
 
-    fn meets(&self, span: &Range<Timestamp>) -> bool {
+    pub(crate) fn meets(&self, span: &Range<Timestamp>) -> bool {
         self.window_from(span.start).is_some_and(|window| window.start < span.end)
     }
 }

@@ -225,8 +225,11 @@ impl Counts {
             return Err(bad_gres("--gpus does not match the node count: each node has at least one GPU"));
         }
         self.asked_nodes = implied.unwrap_or(min);
-        self.min_nodes = self.asked_nodes.max(partition.min_nodes);
-        self.max_nodes = max.min(most_for_gpus).min(partition.max_nodes.unwrap_or(u32::MAX));
+        self.min_nodes =
+            self.asked_nodes.max(if resources.waives_min_nodes { 0 } else { partition.min_nodes });
+        self.max_nodes = max
+            .min(most_for_gpus)
+            .min(partition.max_nodes.filter(|_| !resources.waives_max_nodes).unwrap_or(u32::MAX));
         let takes_more = range_given || (resources.spread && self.tasks.is_some());
         self.wanted_nodes = if takes_more { self.max_nodes } else { self.min_nodes };
         Ok(())

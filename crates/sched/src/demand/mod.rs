@@ -98,6 +98,8 @@ impl Demand {
             partition,
             cluster,
         );
+        let licenses = resources.licenses.iter().flat_map(|wanted| wanted.choices().take(1)).flatten();
+        licenses.for_each(|license| license.add_to(&mut size.tres));
         size.tres.billing =
             policy.priority.billing.billing(&cluster.partitions[partition].billing_weights, &size.tres);
         let checked = match fewest_nodes {

@@ -5,6 +5,7 @@
 //! cluster an event costs one test for each class; the rest of the plan is made when there is time.
 
 mod expecting;
+mod limited;
 mod planning;
 mod recall;
 mod together;
@@ -19,6 +20,7 @@ use sluice_model::time::{TimeLimit, Timestamp};
 pub use self::together::never_fit;
 use crate::cluster::{Cluster, NodeSet, PartitionIndex};
 use crate::demand::{Demand, Pool};
+use crate::limits::Books;
 use crate::node::NodeIndex;
 use crate::offer::Offer;
 use crate::outlook::PlannedStart;
@@ -40,6 +42,8 @@ pub struct World<'a> {
     pub priorities: &'a Priorities,
     pub accounts: &'a Accounts,
     pub running: &'a RunningJobs,
+    pub books: &'a Books,
+    pub usage: &'a crate::usage::Usage,
     pub gpu_jobs_may_start: bool,
 }
 
@@ -89,6 +93,7 @@ pub struct Pass {
     partitions_planned: BTreeSet<PartitionIndex>,
     /// Starts that were found beyond the window, since anything was last kept free.
     guesses: HashMap<(ShapeId, TimeLimit), PlannedStart>,
+    pub limited: limited::Limited,
     /// Steps of the timeline and nodes looked at, which the scheduler limits in each slice.
     pub work: usize,
 }
@@ -154,9 +159,14 @@ impl Pass {
     pub fn next_start(&mut self, world: World<'_>, budget: usize) -> Option<Vec<Decision>> {
         while let Some(&(rank, class)) = self.next.first().filter(|_| self.work < budget) {
             let decisions = match world.queue.heterogeneous.get(&rank.job) {
-                Some(&het) if together::has_turn(het, rank, world) => self.try_start_together(het, world),
+                Some(&het) if together::has_turn(het, rank, world) => {
+                    self.try_start_together(het, world).filter(|all| self.may_start_together(all, world))
+                }
                 Some(_) => None,
-                None => self.try_start(rank.job, class, world).map(|decision| vec![decision]),
+                None => self
+                    .try_start(rank.job, class, world)
+                    .and_then(|decision| self.within_limits(decision, world))
+                    .map(|decision| vec![decision]),
             };
             if decisions.is_some() {
                 return decisions;
@@ -192,7 +202,11 @@ impl Pass {
 
     fn any_hope(&mut self, world: World<'_>) -> bool {
         while let Some(&class) = self.hopeful.last() {
-            let shortest = self.next_of.get(&class).and_then(|_| self.shortest_gap(class, world));
+            let shortest = self
+                .next_of
+                .get(&class)
+                .and_then(|_| self.shortest_gap(class, world))
+                .filter(|_| !self.is_all_held(class, world));
             if shortest.is_some_and(|limit| self.place_now(class, None, limit, world).is_some()) {
                 return true;
             }
@@ -204,7 +218,7 @@ impl Pass {
     fn try_start(&mut self, job: JobId, class: ClassId, world: World<'_>) -> Option<Decision> {
         let standing = &world.queue.jobs[&job].standing;
         let partition = world.queue.classes[&class].partition;
-        let full = world.priorities.limit(standing, partition);
+        let full = self.allowed_limit(job, class, world)?;
         if let Some(parts) = self.place_now(class, Some(standing.user), full, world) {
             let parts = self.on_time(job, class, full, world).unwrap_or(parts);
             return Some(Decision { job, class, parts, limit: full });

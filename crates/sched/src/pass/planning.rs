@@ -19,6 +19,9 @@ impl Pass {
     pub(super) fn pass_over(&mut self, rank: Rank, id: ClassId, world: World<'_>) {
         let class = &world.queue.classes[&id];
         let het = world.queue.heterogeneous.get(&rank.job).copied();
+        if self.pass_over_held(rank, id, world) {
+            return;
+        }
         self.note_patience(rank.job, world);
         match &class.demand {
             _ if het.is_some_and(|het| !together::has_turn(het, rank, world)) => {}
@@ -74,6 +77,8 @@ impl Pass {
         let last = self.last_planned.get(&(class, job.user)).filter(|(limit, _)| *limit <= job.limit);
         let mut from = last.map_or(world.now, |(_, start)| world.now.max(*start));
         for _ in 0..tasks {
+            let Some((licensed, licenses)) = self.licenses_from(class, world) else { return };
+            from = from.max(licensed);
             let standing = &world.queue.jobs[&id].standing;
             let earlier = earlier.next();
             let held = self.held_plan(id, earlier.as_ref(), from, job, world);
@@ -104,6 +109,7 @@ impl Pass {
                 let part = Part { amount: whole.unwrap_or(part.amount), ..part.clone() };
                 self.timeline.reserve(&part, world.cluster, &span(plan.start, job.limit));
             }
+            self.keep_licenses(licenses, plan.start, job.limit);
             from = plan.start;
             self.plans.entry(id).or_default().push(plan);
         }

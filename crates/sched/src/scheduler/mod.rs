@@ -11,11 +11,14 @@ macro_rules! world {
             priorities: &$scheduler.priorities,
             accounts: &$scheduler.accounts,
             running: &$scheduler.running,
+            books: &$scheduler.books,
+            usage: &$scheduler.tally.usage,
             gpu_jobs_may_start: $scheduler.gpu_jobs_may_start,
         }
     };
 }
 
+mod limits;
 mod network;
 mod questions;
 mod rehearsal;
@@ -30,6 +33,7 @@ use sluice_model::accounts::Accounts;
 use sluice_model::allocation::Allocation;
 use sluice_model::ids::{AttemptId, JobId};
 use sluice_model::job::HetPart;
+use sluice_model::licenses::License;
 use sluice_model::partition::Partition;
 use sluice_model::reservation::Reservation;
 use sluice_model::resources::Resources;
@@ -38,6 +42,7 @@ use sluice_model::time::{TimeLimit, Timestamp};
 pub use self::questions::Assessment;
 use crate::cluster::Cluster;
 use crate::demand::Size;
+use crate::limits::Books;
 use crate::node::{Availability, Holding, Node, NodeIndex, NodeSetup};
 use crate::outlook::PlannedStart;
 use crate::pass::{Decision, Pass, Plans, World};
@@ -61,6 +66,7 @@ pub struct Start {
     pub partition: String,
     pub size: Arc<Size>,
     pub allocation: Allocation,
+    pub licenses: Vec<License>,
     pub limit: TimeLimit,
     pub priority: u32,
     pub reservation: Option<Arc<Reservation>>,
@@ -73,6 +79,11 @@ pub struct Scheduler {
     priorities: Arc<Priorities>,
     accounts: Arc<Accounts>,
     running: RunningJobs,
+    books: Books,
+    /// A job has started since the plans were held against the limits.
+    limits_are_tighter: bool,
+    /// When fair-share is next held against `UsageThreshold`.
+    thresholds_due: Option<Timestamp>,
     tally: Tally,
     /// `None` once it is spoilt; the next is begun when it is needed.
     pass: Option<Pass>,
@@ -98,6 +109,9 @@ impl Scheduler {
     pub fn new(policy: Policy, nodes: Vec<NodeSetup>, partitions: Vec<Partition>, now: Timestamp) -> Self {
         let cluster = Cluster::new(nodes, partitions);
         Self {
+            books: Books::new(&policy.limits.licenses),
+            limits_are_tighter: false,
+            thresholds_due: None,
             priorities: Priorities::new(&policy.priority, &cluster, now).into(),
             tally: Tally::new(&policy.priority),
             policy,
@@ -175,6 +189,7 @@ impl Scheduler {
     pub fn set_accounts(&mut self, accounts: Arc<Accounts>, now: Timestamp) {
         self.charge_under(accounts.clone(), now);
         self.accounts = accounts;
+        self.compile_limits(now);
         self.totals_are_stale = true;
         self.spoil_pass();
     }
@@ -184,11 +199,13 @@ impl Scheduler {
         if self.running.get(&job) == running.as_ref() {
             return;
         }
+        let was_running = self.running.contains_key(&job);
         self.tally.set_running(job, running.as_ref(), &self.cluster.partitions, now);
         let _old = match running {
             Some(running) => self.running.insert(job, running),
             None => self.running.remove(&job),
         };
+        self.count_running(job, was_running, now);
     }
 
     fn shape_of(&mut self, resources: &Arc<Resources>, partition: &str) -> Option<Arc<Shape>> {
@@ -218,8 +235,10 @@ impl Scheduler {
         resources: &Arc<Resources>,
         partitions: impl Iterator<Item = &'a str>,
     ) {
-        let classes: Box<[_]> =
-            partitions.filter_map(|name| self.class_of(&standing, resources, name)).collect();
+        let class = |name| {
+            self.class_of(&standing, resources, name).filter(|class| self.is_within_wall(&standing, *class))
+        };
+        let classes: Box<[_]> = partitions.filter_map(class).collect();
         if self
             .queue
             .jobs
@@ -285,6 +304,7 @@ impl Scheduler {
     /// before it changes anything else.
     pub fn next_start(&mut self, now: Timestamp) -> Option<Start> {
         if self.starting.is_empty() {
+            self.review_limits(now);
             let (pass, world) = self.current_pass(now);
             let Some(decisions) = pass.next_start(world, SLICE) else {
                 pass.work = 0;
@@ -294,6 +314,7 @@ impl Scheduler {
         }
         let decision = self.starting.pop()?;
         let (pass, world) = self.current_pass(now);
+        let licenses = pass.licenses_for(&decision, world);
         pass.note_start(&decision, world);
         let start = describe(
             &world.queue.jobs[&decision.job].standing,
@@ -304,7 +325,7 @@ impl Scheduler {
             world,
         );
         self.dequeue(decision.job);
-        Some(start)
+        Some(Start { licenses, ..start })
     }
 
     /// Does a slice of the planning that no start depends on. True if expected starts have changed.
@@ -338,7 +359,10 @@ impl Scheduler {
         }
         let planning = (!self.planned_is_current).then_some(self.next_planning);
         let aging = self.priorities.next_calculation().filter(|_| !self.queue.jobs.is_empty());
-        [planning, aging, self.renewal()].into_iter().flatten().min()
+        [planning, aging, self.renewal(), self.limit_review(), self.books.next_audit()]
+            .into_iter()
+            .flatten()
+            .min()
     }
 }
 
@@ -362,6 +386,7 @@ fn describe(
         partition: world.cluster.partitions[class.partition].name.clone(),
         size: class.size.clone(),
         allocation: Allocation { shares: shares.collect() },
+        licenses: Vec::new(),
         limit,
         priority: world.priorities.priority(job, &class.size, class.partition),
     }

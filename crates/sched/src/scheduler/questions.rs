@@ -95,6 +95,8 @@ impl Scheduler {
             });
             match class.resources.reservations.first().filter(|_| class.size.is_reserved) {
                 _ if !is_ahead => {}
+                None if heads[class.partition].is_some() => {}
+                _ if self.stands_aside(*rank, *id) => {}
                 Some(name) => _ = reserved_heads.entry(name.clone()).or_insert(*rank),
                 None => _ = heads[class.partition].get_or_insert(*rank),
             }
@@ -107,6 +109,8 @@ impl Scheduler {
             reserved_heads,
             barriers: self.queue.barriers.clone(),
             as_of: self.as_of,
+            ledger: self.books.ledger().clone(),
+            findings: self.pass.as_ref().map(|pass| pass.limited.findings(&self.queue)).unwrap_or_default(),
             planned: self.planned.clone(),
         }
     }

@@ -11,6 +11,7 @@ impl Scheduler {
         if bookings.is_empty() && self.cluster.calendar.is_empty() {
             return;
         }
+        self.books.set_bookings(&bookings);
         self.cluster.calendar = Calendar::new(bookings, overrun, &self.cluster, now);
         self.demands_are_stale = true;
         self.spoil_pass();

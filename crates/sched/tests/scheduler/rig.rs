@@ -28,6 +28,7 @@ pub fn policy() -> Policy {
         packs: true,
         learns_run_times: false,
         one_task_per_core: false,
+        limits: Default::default(),
         max_tasks_per_node: 512,
         gres: GresPolicy {
             names: ["shard", "mps", "scratch", "nic"].map(Into::into).into(),

@@ -38,6 +38,8 @@ pub fn read(options: &Options, resources: &mut Resources) -> Result<()> {
         if let Some(Gres { name, .. }) = mixed {
             bail!("--{}{} names {name} both with a type and without", given.spec.long, given.origin);
         }
+        resources.declines_gpus |= given.text().eq_ignore_ascii_case("none")
+            || wanted.iter().any(|gres| gres.name == GPU && gres.count == 0);
         // Where two options name the same resource, the later one decides.
         list.retain(|earlier| wanted.iter().all(|gres| gres.name != earlier.name));
         list.extend(wanted.into_iter().filter(|gres| gres.count > 0));

@@ -64,6 +64,8 @@ pub fn read(options: &Options, warnings: &mut Vec<String>) -> Result<Resources> 
     if let Some(given) = options.last("profile").filter(|given| !given.text().eq_ignore_ascii_case("none")) {
         bail!("--profile={}{} is not supported by Sluice", given.text(), given.origin);
     }
+    let licenses = options.last("licenses").filter(|given| !given.text().is_empty());
+    let licenses = licenses.map(|given| given.read(str::parse).map(Box::new)).transpose();
     let nodes = options.read("nodes", input::node_range)?;
     let mut resources = Resources {
         min_nodes: nodes.map(|(least, _)| least),
@@ -85,6 +87,7 @@ pub fn read(options: &Options, warnings: &mut Vec<String>) -> Result<Resources> 
         use_min_nodes: options.has("use-min-nodes"),
         constraint: features("constraint")?,
         prefer: features("prefer")?,
+        licenses: licenses.map_err(refused(RejectionKind::InvalidLicenses))?,
         reservations: options.value("reservation").map(input::names).unwrap_or_default(),
         ..Resources::default()
     };

@@ -3,6 +3,7 @@
 mod allocations;
 mod components;
 mod jobs;
+mod limits;
 mod nodes;
 mod random;
 mod reservations;
