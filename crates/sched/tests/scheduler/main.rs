@@ -1,6 +1,7 @@
 //! The scheduler, driven through its public face on a pretend clock.
 
 mod backfill;
+mod fair_share;
 mod locality;
 mod packing;
 mod placement;
