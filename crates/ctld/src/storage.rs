@@ -304,6 +304,9 @@ fn ledger_entries(changes: &Changes, last: u64) -> Vec<pb::LedgerEntry> {
         let mut wire: pb::AttemptRecord = record.to_wire();
         add(wire.encoded_len(), &mut |entry| entry.attempts.push(std::mem::take(&mut wire)));
     }
+    if let Some(record) = &changes.capacity {
+        add(0, &mut |entry| entry.capacities.push(record.to_wire()));
+    }
     for record in &changes.steps {
         let mut wire: pb::StepRecord = record.to_wire();
         add(wire.encoded_len(), &mut |entry| entry.steps.push(std::mem::take(&mut wire)));

@@ -47,7 +47,8 @@ impl Capacity {
         let is_empty = |index: &NodeIndex| state.nodes[*index].jobs.is_empty();
         let down: BTreeSet<_> = self.withdrawn.iter().copied().filter(is_empty).collect();
         let in_maintenance = state.reservations.values().filter(|it| it.has_begun && it.has(Maintenance));
-        let kept = in_maintenance.flat_map(|it| &it.nodes).filter_map(|name| state.node_indexes.get(name).copied());
+        let kept =
+            in_maintenance.flat_map(|it| &it.nodes).filter_map(|name| state.node_indexes.get(name).copied());
         let planned_down = kept.filter(|index| is_empty(index) && !down.contains(index)).collect();
         let out = [down, planned_down];
         if is_resized || out != self.told {
@@ -57,7 +58,12 @@ impl Capacity {
                 sum
             };
             let [down, planned_down] = out.each_ref().map(|nodes| sum(&mut nodes.iter().copied()));
-            changes.capacity = Some(CapacityRecord { at, configured: sum(&mut (0..self.of_nodes.len())), down, planned_down });
+            changes.capacity = Some(CapacityRecord {
+                at,
+                configured: sum(&mut (0..self.of_nodes.len())),
+                down,
+                planned_down,
+            });
             self.told = out;
         }
     }

@@ -7,6 +7,7 @@
 mod admission;
 mod agents;
 mod arrays;
+mod capacity;
 mod commands;
 mod components;
 mod dependencies;
@@ -46,6 +47,7 @@ use sluice_model::rejection::Rejection;
 use sluice_model::time::Timestamp;
 use sluice_sched::{RunTimes, Scheduler};
 
+use self::capacity::Capacity;
 use self::listeners::Listeners;
 pub use self::listeners::{ListenerId, News, Parting};
 pub use self::output::{Batch, Changes, Effect, Hook, HookKind, Mail};
@@ -67,6 +69,7 @@ pub struct Machine {
     scheduler: Scheduler,
     run_times: RunTimes,
     receipts: Receipts,
+    capacity: Capacity,
     reserved: ReservationIndexes,
     timers: BTreeSet<(Timestamp, Timer)>,
     /// Pairs of a job or array, and a pending job that depends on it.
@@ -117,6 +120,7 @@ impl Machine {
         self.note_usage_changes();
         let mut changes = std::mem::take(&mut self.changes);
         changes.close_ledger(&snapshot);
+        self.capacity.note(&self.state, &mut changes, self.now);
         Batch { snapshot, changes, effects: std::mem::take(&mut self.effects) }
     }
 

@@ -8,6 +8,7 @@ use sluice_model::accounting::{AttemptRecord, StepRecord};
 use sluice_model::agent::{Order, StepOfAttempt};
 use sluice_model::allocation::Allocation;
 use sluice_model::ids::{AttemptId, JobId};
+use sluice_model::report::CapacityRecord;
 use sluice_model::usage::{Bearer, UsageRecord};
 
 use super::{ListenerId, News};
@@ -42,6 +43,7 @@ pub struct Changes {
     /// For accounting.
     pub attempts: Vec<AttemptRecord>,
     pub steps: Vec<StepRecord>,
+    pub capacity: Option<CapacityRecord>,
     /// Jobs whose present attempt joins `attempts` when the batch ends, once however often it changed.
     pub(super) accounted_jobs: BTreeSet<JobId>,
 }

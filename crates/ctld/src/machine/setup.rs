@@ -116,7 +116,8 @@ impl Machine {
         let setups = nodes.iter().map(|node| node.setup()).collect();
         Self {
             now,
-            scheduler: Scheduler::new(policy(&config), setups, partitions.clone(), now),
+            scheduler: Scheduler::new(policy(&config), setups, partitions.clone(), now)
+                .with_topology(&config.topology),
             state: State {
                 node_indexes: Arc::new(
                     nodes.iter().zip(0..).map(|(node, index)| (node.spec.name.clone(), index)).collect(),
@@ -134,6 +135,7 @@ impl Machine {
                 nodes,
             },
             run_times: Default::default(),
+            capacity: Default::default(),
             receipts: Default::default(),
             reserved: Default::default(),
             timers: Default::default(),

@@ -7,6 +7,7 @@ use sluice_model::gres::{GPU, MPS, SHARD};
 use sluice_model::ids::{AttemptId, JobId};
 use sluice_model::node::{Gpu, NodeSpec};
 use sluice_model::time::Timestamp;
+use sluice_model::tres::Tres;
 use sluice_model::view::AgentView;
 use sluice_sched::{Availability, NodeSetup};
 
@@ -100,6 +101,16 @@ impl Node {
             return self.record.gpus.clone();
         }
         self.spec.configured_gpus()
+    }
+
+    /// What jobs can have of it, billed by its CPUs.
+    pub fn configured(&self) -> Tres {
+        let hardware = self.spec.hardware;
+        let cores = hardware.cores().saturating_sub(self.spec.reserved_cores.len());
+        let cpus = (cores * hardware.threads_per_core).into();
+        let mut configured = Tres { cpus, memory_mb: hardware.memory_mb, billing: cpus, ..Tres::default() };
+        self.spec.gres_with(&self.gpus()).iter().for_each(|gres| configured.add_gres(gres));
+        configured
     }
 
     pub fn setup(&self) -> NodeSetup {

@@ -79,11 +79,7 @@ impl Snapshot {
 
         let (record, setup) = (&node.record, node.setup());
         let gres = node.spec.gres_with(&setup.gpus);
-        let hardware = setup.hardware;
-        let cpus =
-            (hardware.cores().saturating_sub(setup.reserved_cores.len()) * hardware.threads_per_core).into();
-        let mut configured = Tres { cpus, memory_mb: hardware.memory_mb, billing: cpus, ..Tres::default() };
-        gres.iter().for_each(|gres| configured.add_gres(gres));
+        let configured = node.configured();
         let flags = [
             (NodeFlag::Completing, completing),
             (NodeFlag::Drain, record.drain),
