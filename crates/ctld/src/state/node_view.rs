@@ -99,7 +99,7 @@ impl Snapshot {
                 _ if record.down.is_some() => NodeBaseState::Down,
                 0 if record.incarnation.is_none() => NodeBaseState::Unknown,
                 0 => NodeBaseState::Idle,
-                used if used < cpus => NodeBaseState::Mixed,
+                used if used < configured.cpus => NodeBaseState::Mixed,
                 _ => NodeBaseState::Allocated,
             },
             flags: flags.into_iter().filter_map(|(flag, is_set)| is_set.then_some(flag)).collect(),
