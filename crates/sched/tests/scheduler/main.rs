@@ -11,3 +11,4 @@ mod reservations;
 mod rig;
 mod sharing;
 mod together;
+mod topology;
