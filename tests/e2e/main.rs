@@ -13,6 +13,7 @@ mod conformance;
 mod controller;
 mod diagnostics;
 mod durability;
+mod fair_share;
 mod hosts;
 mod hosts_steps;
 mod mpi;
@@ -43,6 +44,7 @@ fn main() -> std::process::ExitCode {
         controller::tests(),
         diagnostics::tests(),
         durability::tests(),
+        fair_share::tests(),
         hosts::tests(),
         hosts_steps::tests(),
         mpi::tests(),

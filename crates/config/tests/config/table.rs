@@ -27,6 +27,7 @@ const VALUES: &[&str] = &[
     "sqlite:///x",
     "lz4",
     "first-fit",
+    "DAILY",
 ];
 
 /// Words that only restate what holds without them.
@@ -38,6 +39,7 @@ const DEFAULTS: &[&str] = &[
     "CR_GPU",
     "CR_Memory",
     "DOWN",
+    "FAIR_TREE",
     "IDLE",
     "jobacct_gather/none",
     "mpi/none",

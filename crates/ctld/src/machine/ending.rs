@@ -265,10 +265,10 @@ impl Machine {
             self.set_note(id, &format!("node {node} failed"));
             if job.spec.no_kill && run.nodes.len() > 1 && (position > 0 || !job.has_script()) {
                 self.abandon(node, attempt, TerminationCause::NodeFailure);
-                self.edit_run(id, |run| {
-                    (run.nodes, run.in_prolog) =
-                        (run.nodes.difference(&lost), run.in_prolog.difference(&lost))
-                });
+                if let Some(old) = self.job(id).and_then(|job| job.run.clone()) {
+                    let narrowed = self.narrowed(&old, old.nodes.difference(&lost));
+                    self.edit_run(id, |run| *run = narrowed);
+                }
                 self.running_attempt(attempt).inspect(|job| self.launch_script_if_ready(job));
                 return;
             }

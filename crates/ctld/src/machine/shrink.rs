@@ -47,12 +47,8 @@ impl Machine {
         Ok(Some(kept))
     }
 
-    /// The nodes that it leaves take other work once they have killed its processes and run its epilog.
-    pub(super) fn shrink(&mut self, job: &JobRecord, kept: IndexSet) {
-        let Some(old) = job.running().filter(|run| run.nodes != kept) else { return };
-        for (_, share) in job.shares().filter(|(position, _)| !kept.contains(*position)) {
-            self.abandon(&share.node, job.attempt(), TerminationCause::Superseded);
-        }
+    /// The run on fewer nodes. From now on it is charged and accounted for those alone.
+    pub(super) fn narrowed(&self, old: &Run, kept: IndexSet) -> Run {
         let suspended_ms =
             old.suspended_ms + old.suspended_at.map_or(0, |since| self.now.since(since).as_millis() as u64);
         let (node_list, allocated) = (old.granted().node_list(), old.allocated.clone());
@@ -60,6 +56,16 @@ impl Machine {
         run.earlier_sizes.push(EarlierSize { until: self.now, suspended_ms, node_list, allocated });
         let licenses: Vec<_> = sluice_model::licenses::License::all_in(&run.allocated).collect();
         run.allocated = self.billed(&run.granted(), &licenses, &run.partition);
+        run
+    }
+
+    /// The nodes that it leaves take other work once they have killed its processes and run its epilog.
+    pub(super) fn shrink(&mut self, job: &JobRecord, kept: IndexSet) {
+        let Some(old) = job.running().filter(|run| run.nodes != kept) else { return };
+        for (_, share) in job.shares().filter(|(position, _)| !kept.contains(*position)) {
+            self.abandon(&share.node, job.attempt(), TerminationCause::Superseded);
+        }
+        let run = self.narrowed(old, kept);
         let job = JobRecord { run: Some(run.into()), ..job.clone() };
         self.put_job(job.clone());
         self.grant_all(&job);

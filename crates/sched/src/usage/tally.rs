@@ -43,8 +43,9 @@ pub struct Tally {
 }
 
 /// Whom a job's usage is counted for, besides the accounts above its association.
-fn bearers(charge: Charge, _partition: Option<&Partition>, _accounts: &Accounts) -> Vec<Bearer> {
-    let qos = charge.qos.into_iter();
+fn bearers(charge: Charge, partition: Option<&Partition>, accounts: &Accounts) -> Vec<Bearer> {
+    let of_partition = partition.and_then(|partition| Some(accounts.qos_named(partition.qos.as_ref()?)?.id));
+    let qos = charge.qos.into_iter().chain(of_partition.filter(|id| charge.qos != Some(*id)));
     charge.association.map(Bearer::Association).into_iter().chain(qos.map(Bearer::Qos)).collect()
 }
 

@@ -38,7 +38,9 @@ impl Site {
         let registry = Registry { associations: vec![root], qos, ..Registry::default() };
         let mut site = Self { rig, policy: priority, registry };
         for (word, id) in tree.split_whitespace().zip(2..) {
-            let [above, name, shares] = word.split(['/', ':', '=']).collect::<Vec<_>>()[..] else { panic!("{word}") };
+            let [above, name, shares] = word.split(['/', ':', '=']).collect::<Vec<_>>()[..] else {
+                panic!("{word}")
+            };
             let user = word.contains(':').then(|| name.to_owned());
             site.registry.associations.push(Association {
                 id: AssociationId(id),
@@ -210,7 +212,9 @@ fn fair_tree_ranks_ties_and_parents_as_slurm_does() {
 #[test]
 fn the_users_of_tied_accounts_are_ranked_together() {
     let mut site = Site::new("root/a=1 root/b=1 a:a1=1 a:a2=1 b:b1=1 b:b2=1", |_| {});
-    [("a1", 10), ("a2", 90), ("b1", 40), ("b2", 60)].into_iter().for_each(|(user, cpus)| site.spend(user, cpus, 1));
+    [("a1", 10), ("a2", 90), ("b1", 40), ("b2", 60)]
+        .into_iter()
+        .for_each(|(user, cpus)| site.spend(user, cpus, 1));
     assert_eq!(site.factors("a1 b1 b2 a2"), "1.000 0.750 0.500 0.250");
 }
 
@@ -223,7 +227,8 @@ fn the_older_algorithms_blend_in_the_parents_usage() {
         (FairShareRule::DepthOblivious, 1, "0.062 1.000 1.000"),
     ];
     for (rule, dampening, expected) in cases {
-        let mut site = Site::new(TWO_TEAMS, |policy| (policy.fair_share, policy.dampening) = (rule, dampening));
+        let mut site =
+            Site::new(TWO_TEAMS, |policy| (policy.fair_share, policy.dampening) = (rule, dampening));
         site.spend("ann", 1, 100);
         assert_eq!(site.factors("ann al bob"), expected, "{rule:?}");
     }

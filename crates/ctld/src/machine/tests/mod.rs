@@ -12,3 +12,4 @@ mod srun;
 mod step_limits;
 mod step_storm;
 mod steps;
+mod usage;
