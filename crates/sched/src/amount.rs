@@ -28,6 +28,14 @@ impl Amount {
         }
     }
 
+    pub fn plus(&self, other: &Self) -> Self {
+        Self {
+            cores: self.cores.saturating_add(other.cores),
+            memory_mb: self.memory_mb.saturating_add(other.memory_mb),
+            gpus: std::array::from_fn(|kind| self.gpus[kind].saturating_add(other.gpus[kind])),
+        }
+    }
+
     /// Stops at zero: a resumed job, or a node that shrank, can leave more held than there is.
     pub fn less(&self, other: &Self) -> Self {
         Self {

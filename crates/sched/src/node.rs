@@ -68,6 +68,8 @@ pub struct Node {
     /// Those that no job has, whole or in part.
     pub free_gpus: IndexSet,
     pub holdings: Vec<Holding>,
+    /// Whether some core or whole GPU is in two of them.
+    pub is_oversubscribed: bool,
 }
 
 impl Node {
@@ -89,6 +91,7 @@ impl Node {
             free_cores: IndexSet::default(),
             free_gpus: IndexSet::default(),
             holdings: Vec::new(),
+            is_oversubscribed: false,
         };
         node.recount();
         node.total = node.free;
@@ -97,12 +100,16 @@ impl Node {
         node
     }
 
-    /// Works out what is free from the holdings, which may overlap once a suspended job resumes.
+    /// Works out what is free from the holdings, which may overlap.
     pub fn recount(&mut self) {
         let (setup, holdings) = (&self.setup, || self.holdings.iter());
-        self.free_cores = self.usable_cores().difference(&united(holdings().map(|holding| &holding.cores)));
+        let cores = united(holdings().map(|holding| &holding.cores));
+        let gpus = united(holdings().map(|holding| &holding.gpus));
+        let held: u32 = holdings().map(|holding| holding.cores.len() + holding.gpus.len()).sum();
+        self.is_oversubscribed = held > cores.len() + gpus.len();
+        self.free_cores = self.usable_cores().difference(&cores);
         self.free_gpus = IndexSet::below(setup.gpus.len() as u32)
-            .difference(&united(holdings().map(|holding| &holding.gpus)))
+            .difference(&gpus)
             .difference(&shared_gpus(holdings().flat_map(|holding| &holding.portions)).collect());
         let held_memory: u64 = self.holdings.iter().map(|holding| holding.memory_mb).sum();
         let memory_mb = setup.hardware.memory_mb.saturating_sub(setup.reserved_memory_mb + held_memory);

@@ -13,6 +13,7 @@ use crate::calendar::Barrier;
 use crate::demand::Size;
 use crate::limits::{BelowThreshold, Findings, Ledger, LicenseShortage, LimitRefusal};
 use crate::obstacle::Obstacle;
+use crate::preemption::Preempting;
 use crate::priority::{Priorities, Rank, Standing};
 use crate::queue::{ShapeKey, least_limit};
 use crate::usage::Usage;
@@ -35,6 +36,7 @@ pub enum Wait<'a> {
         first: JobId,
     },
     Obstacle(&'a Obstacle),
+    Preempting(&'a Preempting),
     /// A limit of its QOS or association.
     Limit(LimitRefusal),
     UsageThreshold(BelowThreshold),
@@ -59,6 +61,7 @@ pub struct Outlook {
     pub(crate) ledger: Ledger,
     pub(crate) findings: Findings,
     pub(crate) planned: Arc<HashMap<JobId, PlannedStart>>,
+    pub(crate) preempting: Arc<HashMap<JobId, Preempting>>,
 }
 
 impl Outlook {
@@ -87,6 +90,9 @@ impl Outlook {
         partition: &str,
     ) -> Option<Wait<'_>> {
         let index = self.partition(partition)?;
+        if let Some(preempting) = self.preempting.get(&job.job) {
+            return Some(Wait::Preempting(preempting));
+        }
         if !self.obstacles.is_empty()
             && let Some(obstacle) = self.obstacles.get(&(resources.clone(), index))
         {
@@ -113,6 +119,6 @@ impl Outlook {
     }
 
     pub fn planned(&self, job: JobId) -> Option<&PlannedStart> {
-        self.planned.get(&job)
+        self.preempting.get(&job).map(|preempting| &preempting.planned).or(self.planned.get(&job))
     }
 }

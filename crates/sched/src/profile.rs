@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sluice_model::allocation::NodeShare;
+use sluice_model::index_set::IndexSet;
 use sluice_model::time::Timestamp;
 
 use crate::amount::Amount;
@@ -89,11 +90,18 @@ impl Profile {
         endings.sort_by_key(|(until, _)| Reverse(*until));
         let mut steps: Vec<Step> = Vec::with_capacity(endings.len() + 1);
         let mut step = Step { from: now, free: node.total, shared: 0 };
+        let (mut cores, mut gpus) = (IndexSet::default(), IndexSet::default());
         for (until, holding) in endings {
             if steps.last().is_none_or(|last| last.from != until) {
                 steps.push(Step { from: until, ..step });
             }
-            let amount = node.amount(&holding.cores, &holding.gpus, holding.memory_mb);
+            let mut amount = node.amount(&holding.cores, &holding.gpus, holding.memory_mb);
+            if node.is_oversubscribed {
+                // What several have is free when the last of them ends.
+                let own = (holding.cores.difference(&cores), holding.gpus.difference(&gpus));
+                amount = node.amount(&own.0, &own.1, holding.memory_mb);
+                (cores, gpus) = (cores.union(&own.0), gpus.union(&own.1));
+            }
             step.take(node, &amount, shared_gpus(&holding.portions));
         }
         steps.push(step);

@@ -2,9 +2,10 @@
 
 use std::cell::Cell;
 use std::cmp::Reverse;
+use std::collections::HashMap;
 use std::ops::Range;
 
-use sluice_model::ids::Uid;
+use sluice_model::ids::{JobId, Uid};
 use sluice_model::time::{TimeLimit, Timestamp};
 
 use crate::calendar::Permit;
@@ -35,6 +36,8 @@ struct Opening {
 #[derive(Default)]
 pub struct Timeline {
     profiles: Profiles,
+    /// Whose each reserved part is, since a preemptor need not respect every plan.
+    kept: HashMap<NodeIndex, Vec<(JobId, Part, Range<Timestamp>)>>,
 }
 
 impl Timeline {
@@ -66,6 +69,10 @@ impl Timeline {
     /// Looks at these nodes, as [`Self::earliest`] would.
     pub fn look_at(&mut self, parts: &[Part], cluster: &Cluster, now: Timestamp) {
         parts.iter().for_each(|part| _ = self.profiles.of(part.node, &cluster.nodes[part.node], now));
+    }
+
+    pub fn kept_on(&self, node: NodeIndex) -> &[(JobId, Part, Range<Timestamp>)] {
+        self.kept.get(&node).map_or(&[], Vec::as_slice)
     }
 
     pub fn first_planned(&self, node: NodeIndex) -> Timestamp {
@@ -101,7 +108,8 @@ impl Timeline {
     }
 
     /// Keeps part of a node, which [`Self::earliest`] has looked at, for a planned job.
-    pub fn reserve(&mut self, part: &Part, cluster: &Cluster, span: &Range<Timestamp>) {
+    pub fn reserve(&mut self, job: JobId, part: &Part, cluster: &Cluster, span: &Range<Timestamp>) {
+        self.kept.entry(part.node).or_default().push((job, part.clone(), span.clone()));
         if let Some(profile) = self.profiles.get_mut(part.node) {
             profile.reserve(&cluster.nodes[part.node], part, span);
         }

@@ -6,6 +6,7 @@ mod files;
 mod gpus;
 mod nodes;
 mod partitions;
+mod preemption;
 mod sites;
 mod table;
 mod topology;

@@ -57,7 +57,7 @@ impl Machine {
     pub(super) fn is_throttled(&self, job: &JobRecord) -> bool {
         let limited =
             job.array.as_ref().and_then(|part| Some((self.state.arrays.get(&part.array)?, part.throttle?)));
-        limited.is_some_and(|(array, throttle)| array.active >= throttle)
+        job.earmark.is_none() && limited.is_some_and(|(array, throttle)| array.active >= throttle)
     }
 
     pub(super) fn set_throttle(&mut self, array: JobId, throttle: Option<u32>) {
@@ -72,7 +72,8 @@ impl Machine {
         let Some(array) = self.state.arrays.get_mut(&part.array).map(Arc::make_mut) else { return };
         let is_full = |array: &Array| part.throttle.is_some_and(|throttle| array.active >= throttle);
         let was_full = is_full(array);
-        let active = |job: Option<&Job>| u32::from(job.is_some_and(|job| job.is_active()));
+        let active =
+            |job: Option<&Job>| u32::from(job.is_some_and(|job| job.is_active() || job.earmark.is_some()));
         array.active = array.active + active(new) - active(old);
         if new.is_some_and(|job| job.is_pending()) {
             array.pending.insert(id)

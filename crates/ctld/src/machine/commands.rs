@@ -281,22 +281,16 @@ impl Machine {
 
     fn suspend(&mut self, caller: &Caller, job: &JobRecord) -> Result<(), Rejection> {
         self.check(caller, Action::Coordinate(job.spec.account.as_deref()))?;
-        if job.require_running()?.suspended_at.is_none() {
-            let now = self.now;
-            self.edit_run(job.id, |run| run.suspended_at = Some(now));
-            self.order_all(job, &Order::Suspend(job.attempt()));
-        }
+        job.require_running()?;
+        self.stop_processes(job.id, false);
         Ok(())
     }
 
     /// As in Slurm, the job takes its cores back even if another has them by now.
     fn resume(&mut self, caller: &Caller, job: &JobRecord) -> Result<(), Rejection> {
         self.check(caller, Action::Coordinate(job.spec.account.as_deref()))?;
-        let since = job.require_running()?.suspended_at.ok_or(RejectionKind::JobNotSuspended)?;
-        // Never zero, which is how a node that was away is known to need telling.
-        let length = (self.now.since(since).as_millis() as u64).max(1);
-        self.edit_run(job.id, |run| (run.suspended_at, run.suspended_ms) = (None, run.suspended_ms + length));
-        self.order_all(job, &Order::Resume(job.attempt()));
+        job.require_running()?.suspended_at.ok_or(RejectionKind::JobNotSuspended)?;
+        self.continue_processes(job.id);
         Ok(())
     }
 }

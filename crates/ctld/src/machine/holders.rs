@@ -55,7 +55,7 @@ impl Machine {
             self.edit_job(job.id, |job| job.ending.iter_mut().for_each(|ending| ending.exit = exit));
         } else if job.is_pending() || release.interrupted {
             self.cancel_allocation(&job, exit);
-        } else {
+        } else if !self.end_evicted(job.id, exit, TerminationCause::Finished) {
             let derived = job.running().and_then(|run| run.derived_exit);
             let is_srun_of_one_step = job.spec.holder == Some(Holder::Srun);
             if is_srun_of_one_step && derived == Some(ExitStatus::OUT_OF_MEMORY) {

@@ -93,6 +93,8 @@ impl Machine {
         } else {
             self.scheduler.dequeue(new.id);
         }
+        self.scheduler.set_earmark(new.id, new.earmark.as_ref());
+        self.note_in_gang(old.as_deref(), &new);
         let limit = self.state.config.scheduling.max_gpu_launches;
         self.scheduler.let_gpu_jobs_start(limit.is_none_or(|limit| self.gpu_launches < limit));
         (old, new)
@@ -148,6 +150,7 @@ impl Machine {
             self.settle_accrual(&mut record);
             record.waited_for = gate.filter(|gate| *gate != Reason::None).unwrap_or(record.waited_for);
         }
+        self.check_earmark(&mut record, gate.is_some());
         Job { due: self.next_due(&record), record, size, gate }
     }
 
@@ -196,7 +199,9 @@ impl Machine {
 
     /// Brings the scheduler and the nodes into line with what the job holds.
     fn move_holdings(&mut self, old: Option<&Job>, new: &Job) {
-        let terms = |job: &Job| job.running().map(|run| (run.limit_end(), run.suspended_at.is_some()));
+        let terms = |job: &Job| {
+            job.running().map(|run| (run.expected_end(), run.suspended_at.is_some() && !run.awaits_turn))
+        };
         let mut unchanged = IndexSet::default();
         if let Some((old, (attempt, allocation, nodes))) = old.and_then(|old| Some((old, old.occupation()?)))
         {
@@ -227,7 +232,7 @@ impl Machine {
                 attempt,
                 user: new.owner.uid,
                 exclusive_user: new.run.as_ref().is_some_and(|run| run.exclusive_user),
-                // A suspended job lends out its cores, but its memory and GPUs stay full of its data.
+                // An administrator's suspension frees the cores, but memory and GPUs stay full of its data.
                 cores: if suspended { IndexSet::default() } else { share.cores.clone() },
                 gpus: share.gpus.clone(),
                 counted: share.counted().cloned().collect(),

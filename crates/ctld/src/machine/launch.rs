@@ -37,6 +37,7 @@ impl Machine {
         if let Some(reservation) = &start.reservation {
             Arc::make_mut(&mut job.spec).reservation = Some(reservation.reference());
         }
+        self.suspend_victims(&job, &start.allocation);
         let run = self.new_run(&job, start);
         let mut steps = Vec::new();
         if job.has_script() {

@@ -13,6 +13,7 @@ mod components;
 mod dependencies;
 mod ending;
 mod entitlement;
+mod gang;
 mod holders;
 mod indexes;
 mod launch;
@@ -22,6 +23,7 @@ mod mail;
 mod nodes;
 mod output;
 mod partitions;
+mod preemption;
 mod receipts;
 mod rehearsal;
 mod reservations;
@@ -89,6 +91,7 @@ pub struct Machine {
     /// Allocations that have changed, or whose holder has just called.
     news_due: BTreeSet<JobId>,
     listeners: Listeners,
+    gang: gang::Gang,
     waiting_steps: WaitingSteps,
     step_indexes: StepIndexes,
     /// The last batch stopped starting jobs before it had to.
@@ -111,8 +114,9 @@ impl Machine {
     pub fn finish_batch(&mut self) -> Batch {
         self.has_more_to_start = (0..STARTS_PER_BATCH).all(|_| {
             self.settle();
-            self.scheduler.next_start(self.now).map(|start| self.start(start)).is_some()
+            self.scheduler.next_start(self.now).map(|start| self.start(start)).is_some() || self.make_room()
         });
+        self.take_turns();
         self.settle();
         self.start_waiting_steps();
         let snapshot = self.snapshot();
@@ -137,6 +141,7 @@ impl Machine {
             timer,
             self.next_usage_reset(),
             self.listeners.next_deadline(),
+            self.next_slice(),
             self.scheduler.next_wakeup(self.now),
             has_work.then_some(self.now),
         ]

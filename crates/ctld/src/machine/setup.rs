@@ -148,6 +148,7 @@ impl Machine {
             stirred: Default::default(),
             news_due: Default::default(),
             listeners: Default::default(),
+            gang: Default::default(),
             waiting_steps: Default::default(),
             step_indexes: Default::default(),
             has_more_to_start: false,

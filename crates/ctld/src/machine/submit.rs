@@ -113,16 +113,10 @@ impl Machine {
                     RejectionKind::NodeConfigUnavailable.because(why)
                 },
             )?;
+        let (start, victims) = self.sooner_by_making_room(&job, &start).unwrap_or((start, Vec::new()));
         let (cpus, node_list) =
             (start.allocation.shares.iter().map(|share| share.cpus).sum(), start.allocation.node_list());
-        Ok(Forecast {
-            job: job.id,
-            start: start.at,
-            cpus,
-            node_list,
-            partition: start.partition,
-            victims: Vec::new(),
-        })
+        Ok(Forecast { job: job.id, start: start.at, cpus, node_list, partition: start.partition, victims })
     }
 
     fn new_job(

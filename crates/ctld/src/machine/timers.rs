@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use sluice_model::agent::StepOfAttempt;
+use sluice_model::agent::{StepOfAttempt, TerminationCause};
 use sluice_model::ids::JobId;
 use sluice_model::job::JobState;
 use sluice_model::reason::Reason;
-use sluice_model::signal::SignalScope;
+use sluice_model::signal::{ExitStatus, SignalScope};
 use sluice_model::spec::{JobSpec, MailEvent};
 use sluice_model::time::{TimeLimit, Timestamp};
 use sluice_sched::NodeIndex;
@@ -35,6 +35,7 @@ enum Alarm {
     Warning,
     Mail(MailEvent),
     Limit,
+    EndOfGrace,
 }
 
 /// The last moment at which a job could start and still end by its deadline.
@@ -88,7 +89,7 @@ impl Machine {
                 }))
                 .chain([(over_time.end(run.limit_end()).max(heard_out), Alarm::Limit)])
         });
-        by_limit.chain(cutoff)
+        by_limit.chain(cutoff).chain(run.eviction.map(|eviction| (eviction.until, Alarm::EndOfGrace)))
     }
 
     /// When [`Self::review`] next has something to do for a job.
@@ -150,21 +151,25 @@ impl Machine {
         }
     }
 
+    /// Sends the job's `--signal`, which it gets once.
+    pub(super) fn send_warning(&mut self, job: &JobRecord) {
+        if let Some(warning) = job.spec.warning {
+            let scope = if warning.batch_shell { SignalScope::BatchShell } else { SignalScope::Steps };
+            self.signal(job, warning.signal, scope);
+        }
+        self.edit_run(job.id, |run| run.was_warned = true);
+    }
+
     fn sound(&mut self, job: &JobRecord, alarm: Alarm) {
         match alarm {
-            Alarm::Warning => {
-                if let Some(warning) = job.spec.warning {
-                    let scope =
-                        if warning.batch_shell { SignalScope::BatchShell } else { SignalScope::Steps };
-                    self.signal(job, warning.signal, scope);
-                }
-                self.edit_run(job.id, |run| run.was_warned = true);
-            }
+            Alarm::Warning => self.send_warning(job),
+            Alarm::EndOfGrace | Alarm::Limit
+                if self.end_evicted(job.id, ExitStatus::SUCCESS, TerminationCause::Preempted) => {}
             Alarm::Mail(event) => {
                 self.mail(job, event);
                 self.edit_run(job.id, |run| run.time_mails_sent.push(event));
             }
-            Alarm::Limit => {
+            Alarm::EndOfGrace | Alarm::Limit => {
                 self.mail(job, MailEvent::TimeLimit);
                 self.end(job.id, Ending::new(JobState::Timeout, Reason::TimeLimit, self.now));
             }

@@ -112,6 +112,11 @@ impl Run {
         self.cutoff.map_or(end, |cutoff| cutoff.min(end))
     }
 
+    /// Its limit, or the end of its grace time.
+    pub fn expected_end(&self) -> Timestamp {
+        self.eviction.map_or(self.limit_end(), |eviction| eviction.until.min(self.limit_end()))
+    }
+
     /// How long it has run by `time`, without suspensions.
     pub fn seconds_by(&self, time: Timestamp) -> u64 {
         self.suspended_at

@@ -61,7 +61,7 @@ impl Snapshot {
         let resources = self.state.queued_resources(job);
         let wait = |name| self.outlook.wait(&standing, &resources, &job.size, name);
         let badness = |wait: &Wait<'_>| match wait {
-            Wait::Resources => 0,
+            Wait::Resources | Wait::Preempting(_) => 0,
             Wait::Priority { .. } => 1,
             Wait::Limit(_) | Wait::UsageThreshold(_) | Wait::Licenses(_) => 2,
             Wait::Obstacle(_) | Wait::Reserved(_) => 2,
@@ -76,7 +76,7 @@ impl Snapshot {
             Some(Wait::UsageThreshold(_)) => (Reason::QosUsageThreshold, String::new()),
             Some(Wait::Licenses(_)) => (Reason::Licenses, String::new()),
             Some(Wait::Priority { .. }) => (Reason::Priority, String::new()),
-            Some(Wait::Resources) | None => (Reason::Resources, String::new()),
+            Some(Wait::Resources | Wait::Preempting(_)) | None => (Reason::Resources, String::new()),
         }
     }
 
@@ -86,7 +86,7 @@ impl Snapshot {
             Some(run) => {
                 return (
                     Some(run.start),
-                    ended.or(Some(run.limit_end()).filter(|end| *end != Timestamp::NEVER)),
+                    ended.or(Some(run.expected_end()).filter(|end| *end != Timestamp::NEVER)),
                 );
             }
             None if ended.is_some() => return (ended, ended),

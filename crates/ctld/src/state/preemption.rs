@@ -1,11 +1,10 @@
 //! What clients are shown of preemption and shared cores.
 
-use std::time::Duration;
-
 use sluice_model::partition::Partition;
 use sluice_model::preemption::CoreSharing;
 use sluice_model::resources::Sharing;
 use sluice_model::time::Timestamp;
+use sluice_sched::{PreemptionRules, Terms};
 
 use super::State;
 use crate::record::JobRecord;
@@ -30,8 +29,15 @@ impl State {
         }
     }
 
+    /// What a job that has started can expect as a victim.
+    pub fn preemption_terms(&self, job: &JobRecord) -> Option<Terms> {
+        let (policy, accounts) = (&self.config.preemption, &*self.accounts);
+        let rules = PreemptionRules { policy, accounts, partitions: &self.partitions };
+        Some(rules.terms(self.partition(&job.run.as_ref()?.partition)?, self.charge(job).qos))
+    }
+
     pub(super) fn preemptible_from(&self, job: &JobRecord) -> Option<Timestamp> {
         let run = job.run.as_ref().filter(|_| self.config.preemption.by.is_some())?;
-        Some(run.start + self.config.preemption.exempt_time.max(Duration::ZERO))
+        Some(run.start + self.preemption_terms(job)?.exempt)
     }
 }

@@ -225,6 +225,11 @@ impl Books {
         old.is_some()
     }
 
+    /// Each job that holds licences, with those and its request.
+    pub fn leases(&self) -> impl Iterator<Item = (JobId, &[License], &Resources)> {
+        self.leases.iter().map(|(id, lease)| (*id, &lease.licenses[..], &*lease.resources))
+    }
+
     pub fn set_bookings(&mut self, bookings: &[Booking]) {
         self.ledger.bookings =
             bookings.iter().filter(|one| !one.reservation.licenses.is_empty()).cloned().collect();

@@ -149,7 +149,7 @@ impl Pass {
         self.licenses_in(world.books, class, decision.limit, world).unwrap_or_default().to_vec()
     }
 
-    fn refusal(&self, id: ClassId, limit: TimeLimit, world: World<'_>) -> Option<LimitRefusal> {
+    pub(super) fn refusal(&self, id: ClassId, limit: TimeLimit, world: World<'_>) -> Option<LimitRefusal> {
         let placed = self.limited.once_placed.get(&id).filter(|(seen, _)| limit >= *seen);
         placed.map(|(_, refusal)| refusal.clone()).or_else(|| world.refusal(&world.queue.classes[&id], limit))
     }
@@ -198,7 +198,7 @@ impl Pass {
         Some(if self.is_held(id, longest, world) { least } else { longest })
     }
 
-    fn refusal_on(
+    pub(super) fn refusal_on(
         &self,
         id: ClassId,
         parts: &[Part],
@@ -211,7 +211,7 @@ impl Pass {
         world.gauge().refusal(&Request { tres: &tres, nodes: Some(&nodes), ..world.request(class, limit) })
     }
 
-    fn note_refusal(&mut self, class: ClassId, limit: TimeLimit, refusal: LimitRefusal) {
+    pub(super) fn note_refusal(&mut self, class: ClassId, limit: TimeLimit, refusal: LimitRefusal) {
         self.limited.once_placed.insert(class, (limit, refusal));
         self.limited.has_held_a_job = true;
     }
@@ -299,7 +299,7 @@ impl Pass {
         true
     }
 
-    pub(super) fn may_start_together(&mut self, decisions: &[Decision], world: World<'_>) -> bool {
+    pub fn may_start_together(&mut self, decisions: &[Decision], world: World<'_>) -> bool {
         let components: Vec<_> =
             decisions.iter().map(|one| (one.job, one.class, one.limit, Some(&one.parts[..]))).collect();
         self.fit_together(&components, world)

@@ -6,9 +6,11 @@
 
 mod expecting;
 mod limited;
+mod making_room;
 mod planning;
 mod recall;
 mod together;
+mod ways;
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Bound;
@@ -17,7 +19,9 @@ use sluice_model::accounts::Accounts;
 use sluice_model::ids::{JobId, Uid};
 use sluice_model::time::{TimeLimit, Timestamp};
 
+use self::making_room::RoomMaking;
 pub use self::together::never_fit;
+pub use self::ways::{Claimant, Way};
 use crate::cluster::{Cluster, NodeSet, PartitionIndex};
 use crate::demand::{Demand, Pool};
 use crate::limits::Books;
@@ -27,6 +31,7 @@ use crate::outlook::PlannedStart;
 use crate::packing;
 use crate::placement::{Part, place};
 use crate::policy::Policy;
+use crate::preemption::{Census, Earmarks};
 use crate::priority::{Priorities, Rank};
 use crate::queue::{ClassId, Queue, ShapeId, least_limit};
 use crate::running::RunningJobs;
@@ -42,6 +47,8 @@ pub struct World<'a> {
     pub priorities: &'a Priorities,
     pub accounts: &'a Accounts,
     pub running: &'a RunningJobs,
+    pub census: &'a Census,
+    pub earmarks: &'a Earmarks,
     pub books: &'a Books,
     pub usage: &'a crate::usage::Usage,
     pub gpu_jobs_may_start: bool,
@@ -87,6 +94,7 @@ pub struct Pass {
     /// The jobs ahead that were given a plan or a fence, and the last of them.
     claimants: BTreeSet<JobId>,
     last_claim: Option<Rank>,
+    pub room: RoomMaking,
     /// With learned run times: whether a job ahead has waited too long.
     passed_an_overdue_job: bool,
     /// Those in which something is kept free for a job.
@@ -160,15 +168,12 @@ impl Pass {
         while let Some(&(rank, class)) = self.next.first().filter(|_| self.work < budget) {
             let decisions = match world.queue.heterogeneous.get(&rank.job) {
                 Some(&het) if together::has_turn(het, rank, world) => {
-                    self.try_start_together(het, world).filter(|all| self.may_start_together(all, world))
+                    self.start_or_make_room_together(het, world)
                 }
                 Some(_) => None,
-                None => self
-                    .try_start(rank.job, class, world)
-                    .and_then(|decision| self.within_limits(decision, world))
-                    .map(|decision| vec![decision]),
+                None => self.start_or_make_room(rank.job, class, world).map(|decision| vec![decision]),
             };
-            if decisions.is_some() {
+            if decisions.is_some() || self.room.found.is_some() {
                 return decisions;
             }
             if !self.any_hope(world) {
@@ -207,7 +212,9 @@ impl Pass {
                 .get(&class)
                 .and_then(|_| self.shortest_gap(class, world))
                 .filter(|_| !self.is_all_held(class, world));
-            if shortest.is_some_and(|limit| self.place_now(class, None, limit, world).is_some()) {
+            if shortest.is_some_and(|limit| self.place_now(class, None, limit, world).is_some())
+                || self.may_make_room(class, world)
+            {
                 return true;
             }
             self.hopeful.pop();

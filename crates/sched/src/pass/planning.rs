@@ -24,6 +24,7 @@ impl Pass {
         }
         self.note_patience(rank.job, world);
         match &class.demand {
+            _ if world.earmarks.has(rank.job) => {}
             _ if het.is_some_and(|het| !together::has_turn(het, rank, world)) => {}
             // It waits for a reservation to pass, and not for the jobs behind it.
             Ok(Demand { barrier: Some(barrier), .. })
@@ -107,7 +108,7 @@ impl Pass {
                 // Others may not join a job that keeps its nodes for its user, so it is planned on all of them.
                 let whole = job.demand.counts.exclusive_user.then_some(world.cluster.nodes[part.node].total);
                 let part = Part { amount: whole.unwrap_or(part.amount), ..part.clone() };
-                self.timeline.reserve(&part, world.cluster, &span(plan.start, job.limit));
+                self.timeline.reserve(id, &part, world.cluster, &span(plan.start, job.limit));
             }
             self.keep_licenses(licenses, plan.start, job.limit);
             from = plan.start;

@@ -167,7 +167,9 @@ impl Pass {
         for Decision { job, parts, limit, .. } in decisions {
             self.planned.insert(job, PlannedStart { start, nodes: node_list(&parts, world.cluster) });
             if start <= world.now + world.policy.backfill_window {
-                parts.iter().for_each(|part| self.timeline.reserve(part, world.cluster, &span(start, limit)));
+                parts
+                    .iter()
+                    .for_each(|part| self.timeline.reserve(job, part, world.cluster, &span(start, limit)));
             }
         }
     }

@@ -11,6 +11,8 @@ macro_rules! world {
             priorities: &$scheduler.priorities,
             accounts: &$scheduler.accounts,
             running: &$scheduler.running,
+            census: &$scheduler.census,
+            earmarks: &$scheduler.earmarks,
             books: &$scheduler.books,
             usage: &$scheduler.tally.usage,
             gpu_jobs_may_start: $scheduler.gpu_jobs_may_start,
@@ -20,6 +22,7 @@ macro_rules! world {
 
 mod limits;
 mod network;
+mod preempting;
 mod questions;
 mod rehearsal;
 mod reservations;
@@ -48,6 +51,7 @@ use crate::outlook::PlannedStart;
 use crate::pass::{Decision, Pass, Plans, World};
 use crate::placement::Part;
 use crate::policy::Policy;
+use crate::preemption::{Census, Earmarks};
 use crate::priority::{Priorities, Standing};
 use crate::queue::{ClassId, Entry, Queue, Shape};
 use crate::running::{Running, RunningJobs};
@@ -79,6 +83,8 @@ pub struct Scheduler {
     priorities: Arc<Priorities>,
     accounts: Arc<Accounts>,
     running: RunningJobs,
+    census: Census,
+    earmarks: Earmarks,
     books: Books,
     /// A job has started since the plans were held against the limits.
     limits_are_tighter: bool,
@@ -119,6 +125,8 @@ impl Scheduler {
             queue: Queue::default(),
             accounts: Arc::default(),
             running: RunningJobs::new(),
+            census: Census::new(),
+            earmarks: Earmarks::default(),
             pass: None,
             plans: Plans::new(),
             starting: Vec::new(),
@@ -134,6 +142,7 @@ impl Scheduler {
     }
 
     fn spoil_pass(&mut self) {
+        self.earmarks.are_stirred = true;
         if let Some(pass) = self.pass.take() {
             self.plans = pass.plans;
         }
@@ -190,6 +199,7 @@ impl Scheduler {
         self.charge_under(accounts.clone(), now);
         self.accounts = accounts;
         self.compile_limits(now);
+        self.count_earmarks();
         self.totals_are_stale = true;
         self.spoil_pass();
     }
@@ -199,6 +209,7 @@ impl Scheduler {
         if self.running.get(&job) == running.as_ref() {
             return;
         }
+        self.count_in_census(job, running.as_ref());
         let was_running = self.running.contains_key(&job);
         self.tally.set_running(job, running.as_ref(), &self.cluster.partitions, now);
         let _old = match running {
@@ -279,7 +290,7 @@ impl Scheduler {
         self.as_of = now;
         self.refresh_classes();
         self.refresh_priorities(now);
-        if self.renewal().is_some_and(|due| due <= now) {
+        if self.renewal().into_iter().chain(self.recheck()).any(|due| due <= now) {
             self.spoil_pass();
         }
         let pass = self.pass.get_or_insert_with(|| {
@@ -303,6 +314,9 @@ impl Scheduler {
     /// The components of a heterogeneous job come one after another, and the caller must take them all
     /// before it changes anything else.
     pub fn next_start(&mut self, now: Timestamp) -> Option<Start> {
+        if self.starting.is_empty() {
+            self.starting = self.start_on_earmark(now).into_iter().flatten().rev().collect();
+        }
         if self.starting.is_empty() {
             self.review_limits(now);
             let (pass, world) = self.current_pass(now);
@@ -359,7 +373,7 @@ impl Scheduler {
         }
         let planning = (!self.planned_is_current).then_some(self.next_planning);
         let aging = self.priorities.next_calculation().filter(|_| !self.queue.jobs.is_empty());
-        [planning, aging, self.renewal(), self.limit_review(), self.books.next_audit()]
+        [planning, aging, self.renewal(), self.recheck(), self.limit_review(), self.books.next_audit()]
             .into_iter()
             .flatten()
             .min()

@@ -112,6 +112,7 @@ impl Scheduler {
             ledger: self.books.ledger().clone(),
             findings: self.pass.as_ref().map(|pass| pass.limited.findings(&self.queue)).unwrap_or_default(),
             planned: self.planned.clone(),
+            preempting: self.earmarks.shown.clone(),
         }
     }
 }

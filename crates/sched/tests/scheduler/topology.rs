@@ -164,7 +164,10 @@ fn random_workload(seed: u64) {
             rig.end(job);
             rig.pass(Duration::from_secs(1));
         }
-        assert!(!rig.running.is_empty() || checked.len() == rig.jobs.len(), "seed {seed}: a job waits for nothing");
+        assert!(
+            !rig.running.is_empty() || checked.len() == rig.jobs.len(),
+            "seed {seed}: a job waits for nothing"
+        );
         let mut held = BTreeSet::new();
         for (&job, start) in &rig.running {
             for share in &start.allocation.shares {
@@ -176,11 +179,18 @@ fn random_workload(seed: u64) {
             let keeps_its_rule = match (asked.switches, asked.segment_size) {
                 (Some(switches), _) => spanned(width).len() as u32 <= switches.count,
                 (_, Some(size)) => spanned(width).iter().all(|block| {
-                    (numbers.iter().filter(|it| (*it - 1) / width == *block).count() as u32).is_multiple_of(size)
+                    (numbers.iter().filter(|it| (*it - 1) / width == *block).count() as u32)
+                        .is_multiple_of(size)
                 }),
-                _ => is_tree || [width, 2 * width].iter().all(|size| count > *size || spanned(*size).len() == 1),
+                _ => {
+                    is_tree
+                        || [width, 2 * width].iter().all(|size| count > *size || spanned(*size).len() == 1)
+                }
             };
-            assert!(keeps_its_rule && Some(count) == asked.min_nodes, "seed {seed}: {numbers:?} for {asked:?}");
+            assert!(
+                keeps_its_rule && Some(count) == asked.min_nodes,
+                "seed {seed}: {numbers:?} for {asked:?}"
+            );
             checked.insert(job);
         }
     }
