@@ -31,10 +31,15 @@ pub fn billing_weights(partition: &Partition) -> String {
     joined(partition.billing_weights.iter().map(billing_weight))
 }
 
-/// Memory's weight is shown for a gigabyte, as it is usually written.
+/// As it is usually written, with memory's weight for a gigabyte.
 fn billing_weight(term: &TresWeight) -> String {
     match term.name.as_str() {
-        "mem" => format!("mem={}G", term.weight * 1024.0),
-        name => format!("{name}={}", term.weight),
+        "cpu" => format!("CPU={}", term.weight),
+        "mem" => format!("Mem={}G", term.weight * 1024.0),
+        "node" => format!("Node={}", term.weight),
+        name => {
+            let name = name.replacen("gres/", "GRES/", 1).replacen("license/", "License/", 1);
+            format!("{name}={}", term.weight)
+        }
     }
 }

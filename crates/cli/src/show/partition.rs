@@ -95,7 +95,7 @@ PartitionName=dev
    JobDefaults=DefCpuPerGPU=2
    DefMemPerCPU=100 MaxMemPerNode=UNLIMITED
    TRES=cpu=32
-   TRESBillingWeights=mem=0.25G
+   TRESBillingWeights=Mem=0.25G
 
 ";
         assert_eq!(partition(&view, Style::default()), expected);
