@@ -17,6 +17,7 @@ mod fair_share;
 mod hosts;
 mod hosts_steps;
 mod mpi;
+mod preemption;
 mod registry;
 mod reports;
 mod reservations;
@@ -52,6 +53,7 @@ fn main() -> std::process::ExitCode {
         reservations::tests(),
         sacctmgr::tests(),
         reports::tests(),
+        preemption::tests(),
         security::tests(),
         srun::tests(),
         srun_terminal::tests(),

@@ -129,6 +129,7 @@ impl Machine {
 
             waited_for: Reason::None,
             last_exit: job.ending.as_ref().map(|ending| ending.exit).unwrap_or_default(),
+            last_state: job.ending.as_ref().map(|ending| ending.state),
             run: None,
             ending: None,
             ..job
@@ -192,6 +193,9 @@ impl Machine {
             }
             StepOutcome::JobFault(why) => self.set_note(job.id, why),
             _ => {}
+        }
+        if self.end_evicted(job.id, exit, TerminationCause::Finished) {
+            return;
         }
         let sequel = self.sequel_of_exit(&job, exit);
         let state = if matches!(sequel, Sequel::Ends) { state } else { JobState::Requeued };

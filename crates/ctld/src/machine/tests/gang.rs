@@ -11,7 +11,8 @@ use super::preemption::ask;
 use super::rig::{ROOT, Rig, attempt, caller};
 
 const NODE: &str = "NodeName=n1 CPUs=4 RealMemory=4000 Gres=gpu:2";
-const SLICES: &str = "PreemptMode=GANG\nSchedulerTimeSlice=10\nPartitionName=p Nodes=n1 OverSubscribe=FORCE:3";
+const SLICES: &str =
+    "PreemptMode=GANG\nSchedulerTimeSlice=10\nPartitionName=p Nodes=n1 OverSubscribe=FORCE:3";
 const SUSPENDS: &str = "PreemptType=preempt/partition_prio\nPreemptMode=SUSPEND,GANG
     PartitionName=high Nodes=n1 PriorityTier=9\nPartitionName=p Nodes=n1 OverSubscribe=FORCE:1";
 

@@ -2,9 +2,12 @@
 
 mod allocations;
 mod components;
+mod gang;
 mod jobs;
 mod limits;
 mod nodes;
+mod preemption;
+mod preemption_storm;
 mod random;
 mod reservations;
 mod rig;

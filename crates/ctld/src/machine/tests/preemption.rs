@@ -289,10 +289,13 @@ fn a_waiting_job_that_could_be_preempted_holds_no_preemptor_back() {
 fn licences_are_reclaimed_only_if_that_is_set() {
     for (setting, victims) in [("", &[][..]), ("PreemptParameters=reclaim_licenses", &[2])] {
         let mut rig = by_partition("REQUEUE", 30, &format!("Licenses=nim:3\n{setting}"));
-        for (partition, node, licenses) in [("low", "n1", "nim:1"), ("low", "n1", "nim:2"), ("high", "n2", "nim:2")] {
+        for (partition, node, licenses) in
+            [("low", "n1", "nim:1"), ("low", "n1", "nim:2"), ("high", "n2", "nim:2")]
+        {
             rig.submit(|job| {
                 ask(job, partition, 0, node);
-                Arc::make_mut(&mut job.spec.resources).licenses = Some(licenses.parse::<Licenses>().unwrap().into());
+                Arc::make_mut(&mut job.spec.resources).licenses =
+                    Some(licenses.parse::<Licenses>().unwrap().into());
             });
         }
         assert_eq!(noticed(&rig), victims);

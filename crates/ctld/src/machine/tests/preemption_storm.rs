@@ -58,7 +58,8 @@ fn fits(request: Request, staying: &[&Arc<Job>]) -> bool {
 /// The count of victims, and the GPU-milliseconds that they lose.
 fn cost(rig: &Rig, victims: &[&Arc<Job>]) -> (usize, u128) {
     let runs = victims.iter().filter_map(|job| job.run.as_deref());
-    let lost = runs.map(|run| rig.now.since(run.start).as_millis() * u128::from(run.allocated.get("gres/gpu")));
+    let lost =
+        runs.map(|run| rig.now.since(run.start).as_millis() * u128::from(run.allocated.get("gres/gpu")));
     (victims.len(), lost.sum())
 }
 
@@ -66,7 +67,8 @@ fn cost(rig: &Rig, victims: &[&Arc<Job>]) -> (usize, u128) {
 fn least_cost(rig: &Rig, request: Request, jobs: &[Arc<Job>]) -> Option<(usize, u128)> {
     let (safe, weak): (Vec<_>, Vec<_>) = jobs.iter().partition(|job| job.partitions() == ["safe"]);
     let of_set = |set: u32| {
-        let pick = |bit| weak.iter().zip(0..).filter(move |(_, at)| set >> at & 1 == bit).map(|(job, _)| *job);
+        let pick =
+            |bit| weak.iter().zip(0..).filter(move |(_, at)| set >> at & 1 == bit).map(|(job, _)| *job);
         let staying: Vec<_> = pick(0).chain(safe.iter().copied()).collect();
         fits(request, &staying).then(|| cost(rig, &pick(1).collect::<Vec<_>>()))
     };
@@ -78,7 +80,8 @@ fn check_nothing_is_given_twice(rig: &Rig) {
     assert!(fits(Request { nodes: NODES.len(), each: [0; 3] }, &jobs.iter().collect::<Vec<_>>()));
     let mut seen = BTreeSet::new();
     for (_, share) in jobs.iter().flat_map(|job| job.shares()) {
-        let things = share.cores.iter().map(|core| ("core", core)).chain(share.gpus.iter().map(|gpu| ("GPU", gpu)));
+        let things =
+            share.cores.iter().map(|core| ("core", core)).chain(share.gpus.iter().map(|gpu| ("GPU", gpu)));
         things.for_each(|thing| assert!(seen.insert((&share.node, thing)), "{thing:?} is given twice"));
     }
 }
@@ -136,7 +139,10 @@ fn in_a_storm_only_lower_tiers_go_and_every_preemptor_starts() {
             for job in active(&rig) {
                 if let Some(eviction) = job.run.as_ref().and_then(|run| run.eviction) {
                     let by = &rig.machine.state().jobs[&eviction.by];
-                    assert!(job.partitions() != ["safe"] && by.partitions() > job.partitions(), "seed {seed}");
+                    assert!(
+                        job.partitions() != ["safe"] && by.partitions() > job.partitions(),
+                        "seed {seed}"
+                    );
                     preemptors.insert(eviction.by);
                 }
                 if let Some(cleanup) = &job.cleanup {
