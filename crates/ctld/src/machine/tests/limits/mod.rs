@@ -94,7 +94,7 @@ impl Site {
     fn join(&mut self, parent: Option<&str>, account: &str, user: Option<&str>) {
         let association = Association {
             id: AssociationId(self.registry.associations.len() as u32 + 1),
-            cluster: "cluster".into(),
+            cluster: self.rig.machine.state().header.cluster.clone(),
             account: account.into(),
             user: user.map(Into::into),
             parent: parent.map(|name| self.association(name).id),
