@@ -31,13 +31,12 @@ fn an_unsupported_key_warns_unless_it_is_off() {
         "PreemptType=preempt/none\nPreemptMode=off\nSuspendTime=-1\nMpiDefault=none\nPriorityWeightQOS=0",
     )
     .clean();
-    let site = Site::new("PreemptType=preempt/qos\nSuspendTime=0\nPriorityWeightQOS=5\nAuthType=auth/slurm");
+    let site = Site::new("SuspendTime=0\nResumeRate=5\nAuthType=auth/slurm");
     site.expect(&[
-        "slurm.conf:1: warning: PreemptType=preempt/qos is not supported: jobs are never preempted",
-        "slurm.conf:2: warning: SuspendTime=0 is not supported",
-        "slurm.conf:3: warning: PriorityWeightQOS=5 is not supported",
+        "slurm.conf:1: warning: SuspendTime=0 is not supported",
+        "slurm.conf:2: warning: ResumeRate=5 is not supported",
     ]);
-    assert_eq!(shown(&site.usable(), "PriorityWeightQOS"), "0");
+    assert_eq!(shown(&site.usable(), "ResumeRate"), "300 nodes/min");
 }
 
 #[test]

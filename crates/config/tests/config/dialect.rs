@@ -71,11 +71,6 @@ fn capability_files_count_as_gpus_with_a_warning() {
 fn the_rest_are_warnings_that_name_what_was_meant() {
     for (line, advice) in [
         ("SchedulerParameters=bf_max_time=86400", "bf_window, in minutes"),
-        ("GangSchedType=preempt", "PreemptType=preempt/partition_prio and PreemptMode=REQUEUE"),
-        ("PreemptMode=gang", "never preempted or time-sliced"),
-        ("PreemptType=partition_prio", "never preempted"),
-        ("send_user_signal=USR1", "--signal=USR1@30"),
-        ("PreemptParameters=send_user_signal=USR1", "never preempted"),
         ("TopologyParam=TopologyTree", "TopologyPlugin=topology/tree"),
         ("TopologyPlugin=topology/block", "flat"),
         ("JobCompType=jobcomp/elasticsearch", "only in the accounting database"),

@@ -47,12 +47,12 @@ fn a_weights_suffix_says_how_much_it_is_for() {
 fn doubtful_partitions_are_reported() {
     let site = site(
         "PartitionName=a Default=YES\nPartitionName=b Default=YES\nPartitionName=c DefaultTime=20 MaxTime=10\n\
-        PartitionName=d OverSubscribe=FORCE:2 AllowAccounts=ALL",
+        PartitionName=d MaxCPUsPerNode=2 AllowAccounts=ALL",
     );
     site.expect(&[
         "slurm.conf:2: warning: b replaces a as the default partition",
         "slurm.conf:3: warning: DefaultTime is above MaxTime",
-        "slurm.conf:4: warning: OverSubscribe=FORCE:2 is not supported",
+        "slurm.conf:4: warning: MaxCPUsPerNode=2 is not supported",
     ]);
     let partitions = site.usable().partitions;
     assert_eq!(
@@ -93,7 +93,7 @@ fn scontrol_edits_with_the_keys_of_the_file() {
         ("MaxTim", "5", "did you mean MaxTime?"),
         ("MaxTime", "long", "expected MINUTES"),
         ("Nodes", "+n1,+n7", "defines n7"),
-        ("OverSubscribe", "FORCE", "not supported"),
+        ("MaxCPUsPerNode", "2", "not supported"),
         ("QOS", "high", "not supported"),
         ("Feature", "x", "only in slurm.conf"),
     ] {

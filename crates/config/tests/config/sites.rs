@@ -35,6 +35,6 @@ fn a_site_with_years_of_settings_loads_with_warnings_only() {
         .collect();
     let expected = "SPANK BackupController PrologFlags HealthCheckProgram HealthCheckInterval RebootProgram \
         SchedulerParameters PriorityFlags PriorityWeightFairShare AccountingStorageEnforce JobSubmitPlugins \
-        SlurmctldParameters Procs OverSubscribe";
+        SlurmctldParameters Procs";
     assert_eq!(subjects.join(" "), expected, "{problems:#?}");
 }
