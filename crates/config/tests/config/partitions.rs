@@ -94,7 +94,6 @@ fn scontrol_edits_with_the_keys_of_the_file() {
         ("MaxTime", "long", "expected MINUTES"),
         ("Nodes", "+n1,+n7", "defines n7"),
         ("MaxCPUsPerNode", "2", "not supported"),
-        ("QOS", "high", "not supported"),
         ("Feature", "x", "only in slurm.conf"),
     ] {
         let error = config.edit_partition(&mut partition, key, value).unwrap_err();

@@ -306,6 +306,10 @@ impl Pass {
     }
 
     fn are_held_together(&mut self, het: HetPart, world: World<'_>) -> bool {
+        // It was refused for what it would get, which may be more than it asks.
+        if het.components().any(|job| self.limited.together.contains_key(&job)) {
+            return true;
+        }
         let component = |job| {
             let entry = world.queue.jobs.get(&job)?;
             let class = *entry.classes.first()?;
