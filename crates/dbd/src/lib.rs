@@ -30,6 +30,7 @@ const SCHEMA: Schema = Schema {
         include_str!("../../../migrations/dbd/0001_jobs.sql"),
         include_str!("../../../migrations/dbd/0002_components.sql"),
         include_str!("../../../migrations/dbd/0003_registry.sql"),
+        include_str!("../../../migrations/dbd/0004_capacities.sql"),
     ],
 };
 const MAX_THREADS: usize = 4;
