@@ -30,6 +30,7 @@ mod sreport;
 mod srun;
 mod sshare;
 mod sstat;
+pub mod why;
 
 /// One of Slurm's commands.
 pub struct Command {

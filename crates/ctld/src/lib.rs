@@ -82,6 +82,7 @@ async fn serve(source: Source, config: Arc<Config>, listener: TcpListener) -> Re
         directory: Default::default(),
         booted: engine::now(),
         shutdown: Default::default(),
+        why_turns: Default::default(),
     });
     let steps = services::steps_server(StepService::new(clients.clone(), Notary::new(&credentials)?));
     let routes = Routes::new(Counted::new(

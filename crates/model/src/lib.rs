@@ -18,6 +18,7 @@ pub mod diagnostics;
 pub mod distribution;
 pub mod enforcement;
 pub mod environment;
+pub mod explanation;
 pub mod file_pattern;
 pub mod gres;
 pub mod hostlist;

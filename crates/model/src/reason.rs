@@ -1,5 +1,7 @@
 //! Slurm's `Reason`: why a job waits, or why it ended as it did.
 
+use std::borrow::Cow;
+
 word_enum!(
     #[derive(Default)]
     Reason, "reason" {
@@ -44,3 +46,14 @@ word_enum!(
     Reservation = "Reservation",
     ReservationDeleted = "ReservationDeleted",
 });
+
+impl Reason {
+    /// As squeue shows it, given the words that the job's view has beside it. Some take the name's place.
+    pub fn with(self, words: &str) -> Cow<'_, str> {
+        match words {
+            "" => self.name().into(),
+            _ if matches!(self, Self::Limit | Self::QosNotAllowed | Self::PartitionConfig) => words.into(),
+            _ => format!("{self}{words}").into(),
+        }
+    }
+}

@@ -78,6 +78,10 @@ impl Outlook {
         self.partition(partition).map(|index| self.priorities.factors(job, size, index))
     }
 
+    pub fn rank(&self, job: &Standing, size: &Size, partition: &str) -> Option<Rank> {
+        self.partition(partition).map(|index| self.priorities.rank(job, size, index))
+    }
+
     pub fn priority(&self, job: &Standing, size: &Size, partition: &str) -> Option<u32> {
         self.partition(partition).map(|index| self.priorities.priority(job, size, index))
     }

@@ -50,7 +50,7 @@ struct Habit {
 }
 
 /// Each user's habit, apart for their jobs with a limit and without.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct RunTimes {
     habits: HashMap<(Uid, bool), Habit>,
     runs: u64,

@@ -16,6 +16,8 @@ use crate::{check, compatibility, init, link, tell, up};
 enum Subcommand {
     /// Run a whole cluster on this machine, for as long as a shell or a command runs
     Up(up::Options),
+    /// Say what holds a job, when it should start, and what would start it now
+    Why(sluice_cli::why::Options),
     /// Report everything in the configuration that is wrong or unsupported
     Check(check::Options),
     /// Replay a trace of jobs through the scheduler, to try a policy before applying it
@@ -47,6 +49,7 @@ pub fn main() -> ExitCode {
     }
     let outcome = match Subcommand::parse_from(arguments) {
         Subcommand::Up(options) => Ok(up::run(&options)),
+        Subcommand::Why(options) => Ok(sluice_cli::why::run(&options)),
         Subcommand::Check(options) => check::run(&options),
         Subcommand::Simulate(options) => sluice_sim::run(&options),
         Subcommand::Compatibility(options) => compatibility::run(&options),

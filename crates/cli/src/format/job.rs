@@ -61,13 +61,7 @@ fn shortened(mut list: String, room: usize) -> String {
 }
 
 pub fn reason(job: &JobView) -> Value<'_> {
-    match job.reason_suffix.as_str() {
-        "" => job.reason.name().into(),
-        words if matches!(job.reason, Reason::Limit | Reason::QosNotAllowed | Reason::PartitionConfig) => {
-            words.into()
-        }
-        suffix => format!("{}{suffix}", job.reason).into(),
-    }
+    Value::Text(job.reason.with(&job.reason_suffix))
 }
 
 /// As they were asked for.

@@ -17,7 +17,7 @@ use super::{Counters, lock, microseconds};
 const MAX_USERS: usize = 4096;
 
 /// Each method, with the name and number of the nearest of Slurm's messages, which dashboards know.
-const KINDS: [(&str, &str, u32); 26] = [
+const KINDS: [(&str, &str, u32); 27] = [
     ("Submit", "REQUEST_SUBMIT_BATCH_JOB", 4003),
     ("ListJobs", "REQUEST_JOB_INFO", 2003),
     ("RunStep", "REQUEST_JOB_STEP_CREATE", 5001),
@@ -33,6 +33,7 @@ const KINDS: [(&str, &str, u32); 26] = [
     ("TestSubmit", "REQUEST_JOB_WILL_RUN", 4012),
     ("GetScript", "REQUEST_BATCH_SCRIPT", 2051),
     ("ShowConfig", "REQUEST_BUILD_INFO", 2001),
+    ("ExplainJob", "REQUEST_JOB_USER_INFO", 2039),
     ("ShowDiagnostics", "REQUEST_STATS_INFO", 2035),
     ("ListPriorities", "REQUEST_PRIORITY_FACTORS", 2026),
     ("ListShares", "REQUEST_SHARE_INFO", 2022),

@@ -151,7 +151,7 @@ impl Machine {
         ids.into_iter().try_for_each(|id| self.act(caller, closed, id, action))
     }
 
-    fn act(
+    pub(super) fn act(
         &mut self,
         caller: &Caller,
         closed: &[String],

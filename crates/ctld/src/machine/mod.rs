@@ -16,6 +16,7 @@ mod entitlement;
 mod gang;
 mod holders;
 mod indexes;
+mod inheritance;
 mod launch;
 mod limits;
 mod listeners;
@@ -38,6 +39,7 @@ mod switches;
 mod timers;
 mod update;
 mod usage;
+mod why;
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
@@ -59,6 +61,7 @@ use self::reservations::ReservationIndexes;
 use self::steps::{StepIndexes, WaitingSteps};
 pub use self::submit::Applicant;
 use self::timers::Timer;
+pub use self::why::{Inquiry, Question};
 use crate::record::{BlobId, JobRecord};
 use crate::state::{Job, Snapshot, State};
 

@@ -94,7 +94,7 @@ impl Machine {
         machine
     }
 
-    fn without_jobs(
+    pub(super) fn without_jobs(
         config: Arc<Config>,
         header: Header,
         mut known: HashMap<String, Node>,
@@ -158,7 +158,7 @@ impl Machine {
     }
 
     /// Indexes the jobs, then deals with what the configuration has changed beneath them.
-    fn take_in(
+    pub(super) fn take_in(
         &mut self,
         jobs: impl Iterator<Item = JobRecord>,
         steps: Vec<LiveStep>,
@@ -214,19 +214,9 @@ impl Machine {
 
     /// Derives everything afresh, keeping the records, the nodes' connections and the batch so far.
     pub(super) fn rebuild(&mut self, config: Arc<Config>) {
-        let usage = self.hand_over_usage(&config);
-        let old = self.state.clone();
-        let known = old.nodes.iter().map(|node| (node.spec.name.clone(), Node::clone(node)));
-        let mut rebuilt = Self::without_jobs(config, old.header, known.collect(), self.now);
-        let arrays = old
-            .arrays
-            .iter()
-            .map(|(id, array)| (*id, Array { record: array.record.clone(), ..Array::default() }));
-        rebuilt.state.arrays = arrays.collect();
-        rebuilt.state.accounts = old.accounts;
-        rebuilt.run_times = std::mem::take(&mut self.run_times);
-        rebuilt.state.reservations = old.reservations;
-        rebuilt.reserved.zone = self.reserved.zone.clone();
+        let inheritance = self.inheritance();
+        self.store_usage_for(&config, &inheritance.usage);
+        let (old, mut rebuilt) = (self.state.clone(), inheritance.heir(config));
         rebuilt.receipts = std::mem::take(&mut self.receipts);
         rebuilt.stirred = std::mem::take(&mut self.stirred);
         rebuilt.news_due = std::mem::take(&mut self.news_due);
@@ -238,7 +228,7 @@ impl Machine {
         rebuilt.take_in(
             old.jobs.values().map(|job| job.record.clone()),
             old.steps.values().map(|step| step.live.clone()).collect(),
-            usage,
+            inheritance.usage,
             old.node_indexes.keys().cloned().collect(),
         );
         *self = rebuilt;

@@ -60,14 +60,12 @@ impl Machine {
     }
 
     /// For a machine that is built anew under `config`.
-    pub(super) fn hand_over_usage(&mut self, config: &Config) -> Vec<UsageRecord> {
+    pub(super) fn store_usage_for(&mut self, config: &Config, records: &[UsageRecord]) {
         self.note_usage_changes();
-        let records = self.scheduler.usage_records(self.now);
         if config.priority.half_life != self.state.config.priority.half_life {
             // Or a restart would apply the new half-life to the past.
             self.changes.usage.extend(records.iter().map(|record| (record.bearer, Some(record.clone()))));
         }
-        records
     }
 }
 

@@ -65,6 +65,7 @@ pub struct ClientService {
     pub directory: Directory,
     pub booted: Timestamp,
     pub shutdown: Notify,
+    pub why_turns: super::why::Turns,
 }
 
 impl ClientService {
@@ -227,6 +228,11 @@ impl Controller for ClientService {
         check_filter(&command.filter)?;
         let closed = self.closed_to(&caller, &self.handle.snapshot()).await.unwrap_or_default();
         answer(self.call_twice(move |machine| machine.command(&caller, &closed, &command)).await)
+    }
+
+    async fn explain_job(&self, request: Request<pb::JobRef>) -> Answer<pb::Explanation> {
+        let (caller, job) = self.open(request).await?;
+        answer(self.explain(caller, job).await)
     }
 
     async fn get_script(&self, request: Request<pb::JobRef>) -> Answer<pb::Script> {

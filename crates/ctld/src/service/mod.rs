@@ -7,6 +7,7 @@ mod reconfigure;
 mod reservations;
 pub mod steps;
 mod submission;
+mod why;
 
 use std::pin::Pin;
 

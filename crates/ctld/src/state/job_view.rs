@@ -11,7 +11,6 @@ use sluice_model::signal::Signal;
 use sluice_model::time::Timestamp;
 use sluice_model::tres::Tres;
 use sluice_model::view::{JobDetail, JobView};
-use sluice_sched::{Obstacle, Wait};
 
 use super::{Job, Snapshot};
 use crate::record::Hold;
@@ -53,31 +52,6 @@ impl Snapshot {
             (None, None, None) => return self.queue_reason(job),
         };
         (reason, String::new())
-    }
-
-    /// The reason in the partition where the job fares best.
-    fn queue_reason(&self, job: &Job) -> (Reason, String) {
-        let standing = self.state.standing(job);
-        let resources = self.state.queued_resources(job);
-        let wait = |name| self.outlook.wait(&standing, &resources, &job.size, name);
-        let badness = |wait: &Wait<'_>| match wait {
-            Wait::Resources | Wait::Preempting(_) => 0,
-            Wait::Priority { .. } => 1,
-            Wait::Limit(_) | Wait::UsageThreshold(_) | Wait::Licenses(_) => 2,
-            Wait::Obstacle(_) | Wait::Reserved(_) => 2,
-        };
-        match self.state.open_partitions(job).filter_map(wait).min_by_key(badness) {
-            Some(Wait::Obstacle(obstacle @ Obstacle::RequiredNodesClosed { nodes })) => {
-                (obstacle.reason(), format!(", UnavailableNodes:{nodes}"))
-            }
-            Some(Wait::Obstacle(obstacle)) => (obstacle.reason(), String::new()),
-            Some(Wait::Reserved(barrier)) => (Reason::ReqNodeNotAvail, barrier.reason_suffix().into()),
-            Some(Wait::Limit(refusal)) => (Reason::Limit, refusal.reason()),
-            Some(Wait::UsageThreshold(_)) => (Reason::QosUsageThreshold, String::new()),
-            Some(Wait::Licenses(_)) => (Reason::Licenses, String::new()),
-            Some(Wait::Priority { .. }) => (Reason::Priority, String::new()),
-            Some(Wait::Resources | Wait::Preempting(_)) | None => (Reason::Resources, String::new()),
-        }
     }
 
     fn start_and_end(&self, job: &Job, now: Timestamp) -> (Option<Timestamp>, Option<Timestamp>) {

@@ -17,6 +17,7 @@ mod reservations;
 mod select;
 mod shares;
 mod sight;
+mod standing;
 mod step_view;
 
 use std::collections::HashMap;
@@ -42,6 +43,7 @@ pub use self::listing::Listing;
 pub use self::node::Node;
 pub use self::select::{Selected, distinct, matcher};
 pub use self::sight::Sight;
+pub use self::standing::reason_for;
 use crate::record::{ArrayRecord, Header, JobRecord, LiveStep};
 
 /// A job's record, with what is derived from it.

@@ -1,6 +1,7 @@
 //! Which field of the model goes in which field of the protocol. The compiler checks that none is missed.
 
 mod diagnostics;
+mod explanation;
 mod limits;
 mod link;
 mod priority;

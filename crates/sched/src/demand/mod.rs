@@ -190,7 +190,7 @@ impl Demand {
         }
     }
 
-    fn suits(&self, node: &Node, resources: &Resources) -> Result<(), Unfit> {
+    pub fn suits(&self, node: &Node, resources: &Resources) -> Result<(), Unfit> {
         let hardware = &node.setup.hardware;
         let lacks = |least: Option<u32>, has: u32| least.is_some_and(|least| has < least);
         if lacks(resources.min_sockets, hardware.sockets)

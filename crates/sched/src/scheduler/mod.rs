@@ -27,6 +27,7 @@ mod questions;
 mod rehearsal;
 mod reservations;
 mod shares;
+mod survey;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -43,6 +44,7 @@ use sluice_model::resources::Resources;
 use sluice_model::time::{TimeLimit, Timestamp};
 
 pub use self::questions::Assessment;
+pub use self::survey::{NodeVerdict, Survey};
 use crate::cluster::Cluster;
 use crate::demand::Size;
 use crate::limits::Books;
@@ -366,9 +368,14 @@ impl Scheduler {
         changed
     }
 
+    /// Whether [`Self::next_start`] stopped before it had looked at every job that might start.
+    pub fn may_find_a_start(&self) -> bool {
+        self.pass.as_ref().is_none_or(Pass::may_find_a_start)
+    }
+
     /// When [`Self::next_start`] and [`Self::plan_ahead`] next have work, if nothing else happens.
     pub fn next_wakeup(&self, now: Timestamp) -> Option<Timestamp> {
-        if self.pass.as_ref().is_none_or(Pass::may_find_a_start) {
+        if self.may_find_a_start() {
             return Some(now);
         }
         let planning = (!self.planned_is_current).then_some(self.next_planning);

@@ -1,0 +1,156 @@
+//! Answers `sluice why`. All the work is done on a snapshot and on copies of the machine, so it can be
+//! done on another thread while scheduling goes on.
+
+mod alterations;
+mod causes;
+mod turn;
+mod twin;
+
+use sluice_model::access::{Caller, Concerned, Private};
+use sluice_model::explanation::{Explanation, Remedy};
+use sluice_model::ids::JobRef;
+use sluice_model::rejection::{Rejection, RejectionKind};
+use sluice_model::time::Timestamp;
+
+use self::alterations::{Alteration, Ladder};
+use self::causes::Inquirer;
+use self::twin::{Seed, Success, Twin};
+use super::Machine;
+use super::inheritance::Inheritance;
+use crate::state::{Job, Selected, Snapshot, State};
+
+const MAX_REMEDIES: usize = 3;
+/// A ladder this short is tried rung by rung.
+const FEW_RUNGS: u64 = 8;
+
+pub struct Question {
+    pub asker: Caller,
+    pub subject: Selected,
+    /// Changes are tried with the rights of the job's owner, whoever asks.
+    pub owner: Caller,
+    /// The partitions that the owner's groups may not use.
+    pub closed: Vec<String>,
+}
+
+/// The cluster at one moment. It is cheap to take.
+pub struct Inquiry {
+    snapshot: Snapshot,
+    inheritance: Inheritance,
+    now: Timestamp,
+}
+
+impl State {
+    /// The record that a question about a job is about: one that waits, if the reference covers any.
+    pub fn subject_of(&self, asker: &Caller, reference: &JobRef) -> Result<Selected, Rejection> {
+        if reference.step.is_some() {
+            return Err(RejectionKind::InvalidRequest.because("name a job, not a step"));
+        }
+        let named = self.resolve(reference).into_iter();
+        let subject = named
+            .min_by_key(|selected| !self.jobs[&selected.id].is_pending())
+            .filter(|selected| self.shows_job(asker, &self.jobs[&selected.id]));
+        subject.ok_or_else(|| RejectionKind::InvalidJobId.into())
+    }
+}
+
+impl Machine {
+    pub fn inquiry(&mut self) -> Inquiry {
+        Inquiry { snapshot: self.snapshot(), inheritance: self.inheritance(), now: self.now }
+    }
+}
+
+impl Inquiry {
+    /// Once `has_time` is false, it answers with what it has found.
+    pub fn explain(self, question: &Question, has_time: impl Fn() -> bool) -> Result<Explanation, Rejection> {
+        let Self { snapshot, inheritance, now } = self;
+        let Selected { id, tasks } = &question.subject;
+        let job = snapshot.state.jobs.get(id).ok_or(RejectionKind::InvalidJobId)?;
+        let view = snapshot.job_view(job, tasks.clone(), false, now);
+        if !job.is_pending() {
+            let (causes, remedies) = Default::default();
+            return Ok(Explanation { job: view, causes, expected_start: None, remedies, is_complete: true });
+        }
+        let seed = Seed::new(inheritance, &snapshot, job);
+        let mut twin = Twin::new(&seed, question);
+        let causes =
+            Inquirer { snapshot: &snapshot, machine: &mut twin.machine, asker: &question.asker }.causes(job);
+        let is_preempting = job.earmark.is_some();
+        let remedies = if is_preempting {
+            Vec::new()
+        } else {
+            remedies(&mut twin, &snapshot.state, question, job, &has_time)
+        };
+        let is_complete = has_time();
+        // A plan is for an array's first task.
+        let is_first = tasks
+            .as_ref()
+            .zip(job.array.as_ref())
+            .is_none_or(|(tasks, part)| tasks.contains(part.first_index()));
+        let planned = snapshot.outlook.planned(job.id).filter(|_| is_first).map(|plan| plan.start.max(now));
+        let can_be_foreseen = job.hold.is_none() && (job.dependency.is_empty() || !seed.is_partial);
+        let expected_start = planned.or_else(|| can_be_foreseen.then(|| twin.foresee(&has_time)).flatten());
+        Ok(Explanation { job: view, causes, expected_start, remedies, is_complete })
+    }
+}
+
+fn remedies(
+    twin: &mut Twin<'_>,
+    state: &State,
+    question: &Question,
+    job: &Job,
+    has_time: &impl Fn() -> bool,
+) -> Vec<Remedy> {
+    let may_name = state.shows(&question.asker, Private::Partitions, Concerned::default());
+    let open = state.partitions.iter().filter(|partition| may_name && !partition.hidden);
+    let partitions: Vec<_> = open.map(|partition| partition.name.clone()).collect();
+    let ladders = alterations::ladders(state, job, &partitions, twin.machine.now);
+    let mut found: Vec<_> = ladders.iter().filter_map(|ladder| lowest_rung(twin, ladder, has_time)).collect();
+    found.sort_by(|(a, by_a), (b, by_b)| (by_a.preempts.cmp(&by_b.preempts)).then(a.loss.total_cmp(&b.loss)));
+    let name = match (&job.array, &question.subject.tasks, job.het) {
+        (Some(part), Some(tasks), _) => format!("{}_{}", part.array, tasks.first().unwrap_or_default()),
+        (Some(part), None, _) => part.index().map_or(part.array.to_string(), |_| part.to_string()),
+        (None, _, Some(het)) => het.to_string(),
+        (None, _, None) => job.id.to_string(),
+    };
+    let remedy = |(alteration, Success { preempts }): (Alteration, _)| Remedy {
+        change: alteration.words,
+        command: match alteration.setting {
+            Some(setting) => format!("scontrol update JobId={name} {setting}"),
+            None => format!("scontrol release {name}"),
+        },
+        preempts,
+    };
+    found.into_iter().take(MAX_REMEDIES).map(remedy).collect()
+}
+
+/// The smallest change of a kind that works. The largest may not, since there are minimums too, so the
+/// search comes down from the request, halving it, before it narrows in.
+fn lowest_rung(
+    twin: &mut Twin<'_>,
+    ladder: &Ladder,
+    has_time: &impl Fn() -> bool,
+) -> Option<(Alteration, Success)> {
+    let mut try_rung = |at| {
+        let alteration = has_time().then(|| (ladder.rung)(at))?;
+        twin.try_out(&alteration).map(|success| (alteration, success))
+    };
+    let (mut untried, mut at) = (0, 0);
+    let mut best = loop {
+        if at >= ladder.rungs {
+            return None;
+        }
+        if let Some(found) = try_rung(at) {
+            break found;
+        }
+        untried = at + 1;
+        at = if ladder.rungs - at <= FEW_RUNGS { untried } else { at.midpoint(ladder.rungs) };
+    };
+    while untried < at {
+        let middle = untried.midpoint(at);
+        match try_rung(middle) {
+            Some(found) => (best, at) = (found, middle),
+            None => untried = middle + 1,
+        }
+    }
+    Some(best)
+}
