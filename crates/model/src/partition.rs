@@ -3,7 +3,6 @@
 use crate::preemption::{Oversubscription, PreemptMode};
 use crate::resources::Memory;
 use crate::time::TimeLimit;
-use crate::tres::Tres;
 
 word_enum!(
     #[derive(Default)]
@@ -21,7 +20,7 @@ word_enum!(
 /// One term of `TRESBillingWeights` or `PriorityWeightTRES`.
 #[derive(Debug, Clone, PartialEq)]
 pub struct TresWeight {
-    /// As [`Tres::get`] takes it. The weight of `mem` is for one megabyte.
+    /// As [`crate::tres::Tres::get`] takes it. The weight of `mem` is for one megabyte.
     pub name: String,
     pub weight: f64,
 }
@@ -118,13 +117,5 @@ impl Partition {
     /// The limit of a job that gave none.
     pub fn default_limit(&self) -> TimeLimit {
         self.default_time.unwrap_or(self.max_time)
-    }
-
-    /// The `billing` of these resources: their CPUs, unless the partition has weights.
-    pub fn billing(&self, tres: &Tres) -> u64 {
-        if self.billing_weights.is_empty() {
-            return tres.cpus;
-        }
-        self.billing_weights.iter().map(|term| tres.get(&term.name) as f64 * term.weight).sum::<f64>() as u64
     }
 }

@@ -216,18 +216,3 @@ pub struct ReservationEdit {
     pub name: String,
     pub changes: ReservationChanges,
 }
-
-/// A stretch in which a reservation kept the same resources, as accounting remembers it. It replaces
-/// the earlier record with the same id and start.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct ReservationRecord {
-    pub id: u32,
-    pub name: String,
-    pub start: Timestamp,
-    /// Not after `start` if it was called off or moved before it began.
-    pub end: Timestamp,
-    pub flags: Vec<ReservationFlag>,
-    /// Folded.
-    pub node_list: String,
-    pub tres: Tres,
-}

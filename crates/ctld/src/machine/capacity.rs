@@ -28,12 +28,14 @@ fn is_withdrawn(node: &Node) -> bool {
 }
 
 /// As in Slurm, a node's billing is the highest that any of its partitions gives it.
-fn tres_of(node: &Node, partitions: &[Partition]) -> Tres {
+fn tres_of(node: &Node, state: &State) -> Tres {
     let tres = Tres { nodes: 1, ..node.configured() };
     let has_it = |partition: &&Partition| {
         partition.nodes.binary_search_by(|name| sort_key(name).cmp(&sort_key(&node.spec.name))).is_ok()
     };
-    let billing = partitions.iter().filter(has_it).map(|partition| partition.billing(&tres)).max();
+    let billed =
+        |partition: &Partition| state.config.priority.billing.billing(&partition.billing_weights, &tres);
+    let billing = state.partitions.iter().filter(has_it).map(billed).max();
     Tres { billing: billing.unwrap_or(tres.cpus), ..tres }
 }
 
@@ -78,7 +80,7 @@ impl Capacity {
         self.of_nodes.resize(state.nodes.len(), Tres::default());
         for index in changed {
             let (node, known) = (&state.nodes[index], &mut self.of_nodes[index]);
-            is_resized |= std::mem::replace(known, tres_of(node, &state.partitions)) != *known;
+            is_resized |= std::mem::replace(known, tres_of(node, state)) != *known;
             _ = if is_withdrawn(node) { self.withdrawn.insert(index) } else { self.withdrawn.remove(&index) };
         }
         is_resized

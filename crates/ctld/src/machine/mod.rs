@@ -120,6 +120,7 @@ impl Machine {
             self.scheduler.next_start(self.now).map(|start| self.start(start)).is_some() || self.make_room()
         });
         self.take_turns();
+        self.recall_lent_nodes();
         self.settle();
         self.start_waiting_steps();
         let snapshot = self.snapshot();

@@ -43,6 +43,3 @@ wire_message!(reservation::ReservationChanges <=> pb::ReservationChanges {
     max_start_delay, purge_after, skip,
 });
 wire_message!(reservation::ReservationEdit <=> pb::ReservationEdit { request, kind, name, changes });
-wire_message!(reservation::ReservationRecord <=> pb::ReservationRecord {
-    id, name, start, end, flags, node_list, tres,
-});

@@ -79,7 +79,7 @@ impl Machine {
         change_checked(users, &changes.users, RejectionKind::InvalidUser, |name| {
             known.users.iter().any(|user| user == name)
         })?;
-        change_checked(accounts, &changes.accounts, RejectionKind::InvalidRequest, |name| {
+        change_checked(accounts, &changes.accounts, RejectionKind::InvalidAccount, |name| {
             is_unchecked || state.accounts.of_account(name).is_some()
         })?;
         change_checked(qos, &changes.qos, RejectionKind::InvalidQos, |name| {

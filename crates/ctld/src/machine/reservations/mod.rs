@@ -5,6 +5,7 @@ mod conflicts;
 mod editing;
 mod guests;
 mod jobs;
+mod lending;
 mod licenses;
 mod parts;
 mod recurrence;
