@@ -19,6 +19,9 @@ simulate "ThetaGPU: backfill; learned run times" "$traces/thetagpu-2023.csv.gz" 
     --config "$here/theta-backfill" --config "$here/theta-learned"
 simulate "Philly: first fit; packing" "$traces/philly-2017.csv.gz" \
     --config "$here/philly-first-fit" --config "$here/philly-pack"
-simulate "Philly: three busy teams with shares 100:50:10" "$traces/philly-2017.csv.gz" \
+simulate "Philly: three busy teams with shares 100:50:10, runs cut at a day" "$traces/philly-2017.csv.gz" \
     --config "$here/philly-shares" --accounts "$here/philly-shares/accounts.cfg" \
+    --deal large,medium,small --backlog 20
+simulate "Philly: the same, with whole runs" "$traces/philly-2017.csv.gz" \
+    --config "$here/philly-shares-uncut" --accounts "$here/philly-shares/accounts.cfg" \
     --deal large,medium,small --backlog 50

@@ -36,17 +36,21 @@ impl Config {
         Self::load_amended(source, |_, _| {})
     }
 
-    /// As [`Self::load`], for a simulation on any host: it needs no `ClusterName`, `SlurmctldHost` or
-    /// `SlurmUser`.
+    /// As [`Self::load`], for a simulation on any host: it needs no `ClusterName`, `SlurmctldHost`,
+    /// `SlurmUser` or gres.conf.
     pub fn load_without_daemons(file: &Path) -> Result<Loaded, Problems> {
-        Self::load_amended(&Source { file: file.into(), ..Source::default() }, |lines, place| {
+        Self::load_amended(&Source { file: file.into(), ..Source::default() }, |files, place| {
+            if files.gres.is_empty() {
+                files.gres.push(vec![Entry::new("AutoDetect", "nvml", place)]);
+            }
+            let lines = &mut files.slurm;
             lines.iter_mut().for_each(|line| line.retain(|entry| !entry.is("SlurmUser")));
             lines.retain(|line| !line.is_empty());
             name_the_cluster(lines, place);
         })
     }
 
-    fn load_amended(source: &Source, amend: impl Fn(&mut Vec<Line>, &Place)) -> Result<Loaded, Problems> {
+    fn load_amended(source: &Source, amend: impl Fn(&mut Files, &Place)) -> Result<Loaded, Problems> {
         let absolute = |path: &Path| path::absolute(path).unwrap_or_else(|_| path.into());
         let source = Source {
             file: absolute(&source.file),
@@ -63,7 +67,7 @@ impl Config {
             topology: reader.optional_file(&beside("topology.conf")),
             toml: sluice_toml::read(&beside("sluice.toml"), &report),
         };
-        amend(&mut files.slurm, &Place::file(&source.file));
+        amend(&mut files, &Place::file(&source.file));
         warn_of_spank_plugins(&beside("plugstack.conf"), &report);
         topology::warn_of_yaml(&beside("topology.yaml"), &report);
         build(files, &source, &report)

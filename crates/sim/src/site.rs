@@ -9,8 +9,10 @@ use anyhow::{Result, anyhow, bail};
 use sluice_config::{Config, Loaded};
 use sluice_model::accounts::Registry;
 use sluice_model::ids::JobId;
+use sluice_model::time::TimeLimit;
 
 use crate::accounts;
+use crate::trace::TraceJob;
 
 pub struct Site {
     /// What the report calls it.
@@ -34,6 +36,7 @@ impl Site {
             bail!("{} needs a NodeName line and a PartitionName line", file.display());
         }
         adapt(&mut config);
+        config.accounting.enabled |= dump.is_some();
         let registry = accounts::load(&config, dump)?;
         Ok(Self {
             name: given.display().to_string(),
@@ -41,6 +44,24 @@ impl Site {
             registry,
             has_dump: dump.is_some(),
         })
+    }
+
+    /// If no job can have a limit, every planned start is beyond any window, and nothing is kept free for
+    /// it. Making no plans then changes no start, and is many times faster.
+    pub fn config_for(&self, jobs: &[TraceJob]) -> Arc<Config> {
+        let (config, registry) = (&self.config, &self.registry);
+        let limits = registry.qos.iter().map(|qos| &qos.limits);
+        let mut limits = limits.chain(registry.associations.iter().map(|association| &association.limits));
+        let has_no_ends = jobs.iter().all(|job| job.limit.is_none())
+            && config.partitions.iter().all(|partition| partition.default_limit() == TimeLimit::UNLIMITED)
+            && limits.all(|limits| limits.entries.is_empty())
+            && config.preemption.by.is_none()
+            && !config.scheduling.learns_run_times;
+        let mut config = config.clone();
+        if has_no_ends {
+            Arc::make_mut(&mut config).scheduling.backfill_depth = 0;
+        }
+        config
     }
 }
 

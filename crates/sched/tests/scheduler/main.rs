@@ -7,6 +7,7 @@ mod packing;
 mod placement;
 mod priority;
 mod random;
+mod recall;
 mod reservations;
 mod rig;
 mod sharing;

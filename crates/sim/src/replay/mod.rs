@@ -15,6 +15,7 @@ use sluice_model::access::{Caller, Witness};
 use sluice_model::agent::{Order, PrologEnded, Report, Termination, TerminationCause};
 use sluice_model::ids::{JobId, RequestId};
 use sluice_model::job::JobState;
+use sluice_model::reason::Reason;
 use sluice_model::signal::ExitStatus;
 use sluice_model::time::Timestamp;
 
@@ -63,7 +64,7 @@ impl<'a> Replay<'a> {
         let (registry, members) = accounts::enrol(site, jobs, &mut remarks);
         let header = Header { cluster: site.config.cluster_name.clone(), ..Header::default() };
         let mut machine =
-            Machine::new(site.config.clone(), Records { header, ..Records::default() }, now - WARM_UP);
+            Machine::new(site.config_for(jobs), Records { header, ..Records::default() }, now - WARM_UP);
         machine.set_registry(registry.into());
         let capacity = nodes::register(&mut machine)?;
         machine.begin_rehearsal();
@@ -214,7 +215,8 @@ impl<'a> Replay<'a> {
     fn finish(&mut self, id: JobId) {
         let job = self.machine.state().jobs.get(&id);
         let Some(ending) = job.and_then(|job| job.finished()) else { return };
-        let Some(Live { index, .. }) = self.live.remove(&id) else { return };
+        let Some(Live { index, warning }) = self.live.remove(&id) else { return };
+        warning.inspect(|warning| self.history.remarks.add(warning, &self.jobs[index].id));
         let outcome = &self.history.outcomes[index];
         let fate = match ending.state {
             _ if outcome.first_start.is_none() => {
@@ -240,9 +242,12 @@ impl<'a> Replay<'a> {
         }
         let snapshot = self.machine.snapshot();
         for (id, Live { index, warning }) in self.live {
-            let reason = || Some(snapshot.reason(snapshot.state.jobs.get(&id)?).0.name());
-            let waits =
-                || format!("it still waits on an idle cluster, with Reason={}", reason().unwrap_or("None"));
+            let waits = || {
+                let (reason, words) =
+                    snapshot.state.jobs.get(&id).map(|job| snapshot.reason(job)).unwrap_or_default();
+                let name = if reason == Reason::Limit { &words } else { reason.name() };
+                format!("it still waits on an idle cluster, with Reason={name}")
+            };
             self.history.outcomes[index].fate = Fate::NeverRan(warning.unwrap_or_else(waits));
         }
         self.history

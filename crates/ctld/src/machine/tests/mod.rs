@@ -11,6 +11,7 @@ mod preemption_storm;
 mod random;
 mod reservations;
 mod rig;
+mod run_times;
 mod srun;
 mod step_limits;
 mod step_storm;
