@@ -26,9 +26,11 @@ mod security;
 mod srun;
 mod srun_terminal;
 mod submit;
+mod teams;
 mod training;
 mod up;
 mod whole_path;
+mod why;
 
 fn main() -> std::process::ExitCode {
     let modules = [
@@ -58,9 +60,11 @@ fn main() -> std::process::ExitCode {
         srun::tests(),
         srun_terminal::tests(),
         submit::tests(),
+        teams::tests(),
         training::tests(),
         up::tests(),
         whole_path::tests(),
+        why::tests(),
     ];
     sluice_tests::harness::run(env!("CARGO_BIN_EXE_sluice"), modules.into_iter().flatten())
 }

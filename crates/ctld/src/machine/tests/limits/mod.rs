@@ -4,6 +4,7 @@ mod admission;
 mod licenses;
 mod random;
 mod running;
+mod why;
 
 use std::sync::Arc;
 use std::time::Duration;
