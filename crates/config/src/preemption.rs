@@ -45,6 +45,7 @@ pub(crate) fn read(global: &Fields, toml: &Fields, partitions: &[Partition]) -> 
 
 fn type_and_mode(global: &Fields) -> (Option<PreemptBy>, Vec<PreemptMode>) {
     let mut mode = global.value("PreemptMode", mode);
+    mode.retain(|word| *word != PreemptMode::Off);
     let mut by = match global.text("PreemptType") {
         Some("preempt/partition_prio") => Some(PreemptBy::Partition),
         Some("preempt/qos") => Some(PreemptBy::Qos),

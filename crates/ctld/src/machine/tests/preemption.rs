@@ -258,7 +258,9 @@ fn a_qos_preempts_what_it_lists_or_what_is_preemptible() {
 
 #[test]
 fn within_a_qos_only_a_higher_priority_preempts() {
-    let mut rig = by_qos("REQUEUE", |[low, ..]| low.preempt_mode = vec![PreemptMode::Within]);
+    let mut rig = by_qos("REQUEUE\nPriorityType=priority/basic", |[low, ..]| {
+        low.preempt_mode = vec![PreemptMode::Within]
+    });
     rig.submit(|job| {
         ask(job, "main", 8, "n1");
         (job.spec.qos, job.spec.nice) = (Some("low".into()), 100);
