@@ -62,7 +62,8 @@ fn type_and_mode(global: &Fields) -> (Option<PreemptBy>, Vec<PreemptMode>) {
         );
         by = Some(PreemptBy::Partition);
         if !has_mechanism(&mode) {
-            mode.push(PreemptMode::Requeue);
+            mode.retain(|word| *word != PreemptMode::Off);
+            mode.insert(0, PreemptMode::Requeue);
         }
     }
     if by.is_some() && !has_mechanism(&mode) {

@@ -23,7 +23,7 @@ pub struct Cause {
     /// As squeue would show it.
     pub reason: String,
     pub partition: Option<String>,
-    /// A clause in plain words.
+    /// Plain words, without the first capital and the last full stop.
     pub text: String,
     /// The numbers in `text`, for programs.
     pub numbers: Vec<NamedCount>,

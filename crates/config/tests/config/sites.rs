@@ -11,6 +11,10 @@ fn the_samples_load_without_a_warning() {
     assert_eq!(loaded.warnings, []);
     assert_eq!(loaded.config.nodes[0].hardware.cpus(), 224);
     assert!(loaded.config.agent.confine_with_cgroup && loaded.config.cgroup.constrain_devices);
+
+    let file = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../etc/teams/slurm.conf");
+    let teams = Config::load(&Source { file, ..Source::default() }).unwrap();
+    assert_eq!((teams.warnings, teams.config.partitions[0].nodes.len()), (vec![], 128));
 }
 
 #[test]
@@ -34,7 +38,6 @@ fn a_site_with_years_of_settings_loads_with_warnings_only() {
         .map(|problem| problem.split_once("warning: ").unwrap().1.split(['=', ' ']).next().unwrap())
         .collect();
     let expected = "SPANK BackupController PrologFlags HealthCheckProgram HealthCheckInterval RebootProgram \
-        SchedulerParameters PriorityFlags PriorityWeightFairShare JobSubmitPlugins \
-        SlurmctldParameters Procs";
+        SchedulerParameters JobSubmitPlugins SlurmctldParameters Procs";
     assert_eq!(subjects.join(" "), expected, "{problems:#?}");
 }

@@ -34,13 +34,13 @@ impl Inquirer<'_> {
         let mut until = None;
         let text = match scattered {
             _ if survey.fits_now && job.het.is_some() => {
-                format!("there is room for its {needs}, but not with the others")
+                format!("it needs {needs}, and there is room, but not for all components at once")
             }
             _ if survey.fits_now && state.config.scheduling.backfill => {
-                format!("there is room for its {needs}, but it would delay a job ahead that is planned there")
+                format!("it needs {needs}. There is room now, but it would delay a job ahead")
             }
             _ if survey.fits_now => {
-                format!("there is room for its {needs}, but no job overtakes another without backfill")
+                format!("it needs {needs}. There is room now, but without backfill no job overtakes")
             }
             Some(scattered) if sees_nodes => {
                 until = self.machine.switch_wait_ends(job).filter(|end| *end > now);
@@ -50,7 +50,7 @@ impl Inquirer<'_> {
         };
         let text = match jobs_ahead {
             0 => text,
-            _ => format!("{text}; {}", self.own_priority(job, partition)),
+            _ => format!("{text}. {}", self.own_priority(job, partition)),
         };
         let mut numbers = vec![("nodes_needed", job.size.tres.nodes)];
         numbers.extend(sees_nodes.then_some(("nodes_with_room", with_room)));
@@ -58,7 +58,7 @@ impl Inquirer<'_> {
         Cause { until, nodes, jobs_ahead, first_ahead, ..said(text, &numbers) }
     }
 
-    /// `its priority is 620 (QOS 500, fair-share 120)`
+    /// `Its priority is 620 (QOS 500, fair-share 120)`
     fn own_priority(&self, job: &Job, partition: &str) -> String {
         let (state, outlook) = (&self.snapshot.state, &self.snapshot.outlook);
         let standing = state.standing(job);
@@ -71,7 +71,7 @@ impl Inquirer<'_> {
             .map(|(name, points)| format!("{name} {points:.0}"));
         let terms = Some(terms.collect::<Vec<_>>().join(", ")).filter(|terms| !terms.is_empty());
         let priority = outlook.priority(&standing, &job.size, partition).unwrap_or(0);
-        format!("its priority is {priority}{}", terms.map(|terms| format!(" ({terms})")).unwrap_or_default())
+        format!("Its priority is {priority}{}", terms.map(|terms| format!(" ({terms})")).unwrap_or_default())
     }
 
     fn node_groups(&self, survey: Survey) -> Vec<NodeGroup> {
