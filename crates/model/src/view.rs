@@ -6,7 +6,7 @@ use crate::access::Private;
 use crate::allocation::Allocation;
 use crate::dependency::Dependency;
 use crate::gres::{Gres, Portion};
-use crate::ids::{JobId, JobRef, Uid};
+use crate::ids::{AssociationId, JobId, JobRef, Uid};
 use crate::index_set::IndexSet;
 use crate::job::HetPart;
 use crate::job::{ArrayPart, JobState, Owner};
@@ -122,6 +122,7 @@ pub struct JobDetail {
     pub licenses: Vec<License>,
     /// When it began to gain priority with age.
     pub accruing_since: Option<Timestamp>,
+    pub association: Option<AssociationId>,
 }
 
 /// Part of the answer to a [`JobQuery`]. Jobs come in id order.

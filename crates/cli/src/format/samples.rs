@@ -104,6 +104,7 @@ fn detail() -> JobDetail {
         core_sharing: Default::default(),
         licenses: Vec::new(),
         accruing_since: Some(TIME),
+        association: Some(sluice_model::ids::AssociationId(7)),
     }
 }
 

@@ -101,6 +101,7 @@ fn identity(job: &JobView, detail: &JobDetail, scene: &JobScene<'_>) -> impl Ser
         array_task_id: Number::or_unset(array.and_then(ArrayPart::index)),
         array_max_tasks: Number::or_zero(array.and_then(|part| part.throttle)),
         array_task_string: array.filter(|part| part.index().is_none()).map(ArrayPart::task_text).unwrap_or_default(),
+        association_id: detail.association.map_or(0, |id| id.0),
         cluster: scene.cluster,
         comment: or_empty(&spec.comment),
         group_id: detail.owner.gid.0,
@@ -273,7 +274,6 @@ fn script<'a>(job: &'a JobView, detail: &'a JobDetail) -> impl Serialize {
 
 fn unused() -> impl Serialize {
     object! {
-        association_id: 0,
         batch_features: "",
         burst_buffer: "",
         burst_buffer_state: "",

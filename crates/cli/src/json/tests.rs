@@ -63,3 +63,8 @@ fn settings_are_given_their_types() {
     assert_eq!(shown["DefMemPerNode"]["number"], 512);
     assert_eq!(shown["controllers"], json!([{ "machine": "head", "address": "10.0.0.1" }]));
 }
+
+#[test]
+fn a_job_has_the_id_of_its_association() {
+    assert_eq!(listed(samples::waiting(1))["association_id"], 7);
+}

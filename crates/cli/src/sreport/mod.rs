@@ -191,3 +191,11 @@ impl Reporter {
         )
     }
 }
+
+#[test]
+fn what_is_not_built_is_refused_by_name() {
+    for (typed, name) in [("reservation", "reservation"), ("Res", "reservation"), ("fed", "federation")] {
+        let refusal = word::find_supported(typed, COMMANDS).err().map(|failure| failure.to_string());
+        assert_eq!(refusal, Some(format!("{name} is not supported by Sluice")));
+    }
+}

@@ -60,8 +60,15 @@ impl Machine {
                 note(reference_to(&job), self.act_on(caller, closed, &selected, &command.action));
             }
         }
+        let mut shown = Vec::new();
+        for reference in &filter.jobs {
+            match self.state.check_named(caller, reference) {
+                Ok(()) => shown.push(reference),
+                refusal => note(reference.clone(), refusal),
+            }
+        }
         let (known, other_steps): (Vec<_>, Vec<_>) =
-            filter.jobs.iter().partition(|job| job.step.is_none_or(|step| step == StepId::Batch));
+            shown.into_iter().partition(|job| job.step.is_none_or(|step| step == StepId::Batch));
         let mut reached = HashSet::new();
         for (reference, step) in other_steps.into_iter().filter_map(|named| Some((named, named.step?))) {
             match self.state.job_named(reference).cloned() {

@@ -69,11 +69,10 @@ impl Machine {
             return Err(bar.rejection());
         }
         let is_its_own = |own: &&Association| Some(&own.account) == spec.account.as_ref();
-        let mut partitions =
-            state.accounts.of_user(user).filter(is_its_own).filter_map(|own| own.partition.as_ref());
-        if let Some(name) =
-            partitions.find(|name| spec.partitions.len() > 1 && spec.partitions.contains(name))
-        {
+        let has_own = |name: &&String| {
+            state.accounts.of_user(user).filter(is_its_own).any(|own| own.is_for_partition(name))
+        };
+        if let Some(name) = spec.partitions.iter().filter(|_| spec.partitions.len() > 1).find(has_own) {
             let why = format!("user {user} has an association for partition {name} alone");
             return Err(RejectionKind::PartitionAssociation.because(why));
         }

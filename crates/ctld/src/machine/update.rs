@@ -31,6 +31,13 @@ fn set_list<T: Clone>(value: &mut Vec<T>, new: &Option<Replacement<T>>) {
     new.iter().for_each(|new| value.clone_from(&new.items));
 }
 
+/// Whether the pattern of one of its files has `%x`, with or without a width.
+fn has_name_in_a_path(spec: &JobSpec) -> bool {
+    let patterns = [&spec.stdin, &spec.stdout, &spec.stderr].into_iter().flatten();
+    let mut fields = patterns.flat_map(|pattern| pattern.split('%').skip(1));
+    fields.any(|field| field.trim_start_matches(|letter: char| letter.is_ascii_digit()).starts_with('x'))
+}
+
 /// What may change while a job runs.
 fn change_labels(spec: &mut JobSpec, changes: &JobChanges) {
     set(&mut spec.name, &changes.name);
@@ -135,10 +142,14 @@ impl Machine {
         let sets_a_path = [&changes.work_dir, &changes.stdin, &changes.stdout, &changes.stderr]
             .iter()
             .any(|path| path.is_some());
-        if sets_a_path && caller.uid != job.owner.uid && !self.may(caller, Action::SubmitAs(job.owner.uid)) {
-            return Err(
-                RejectionKind::AccessDenied.because("only the job's owner or root may change its files")
-            );
+        let renames_a_file = spec.name != job.spec.name && has_name_in_a_path(&spec);
+        if (sets_a_path || renames_a_file)
+            && caller.uid != job.owner.uid
+            && !self.may(caller, Action::SubmitAs(job.owner.uid))
+        {
+            return Err(RejectionKind::AccessDenied.because(
+                "only the job's owner or root may change its files, or a name that they hold as %x",
+            ));
         }
         let names = |spec: &JobSpec| [&spec.account, &spec.qos, &spec.wckey].map(Clone::clone);
         if spec.resources != job.spec.resources

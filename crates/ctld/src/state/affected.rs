@@ -38,3 +38,38 @@ impl State {
         unfinished.filter(|job| is_everyone || users.contains(job.owner.user.as_str())).cloned().collect()
     }
 }
+
+#[test]
+fn a_change_reaches_the_users_beneath_it_before_and_after() {
+    use sluice_model::accounts::{Association, Registry};
+    use sluice_model::ids::AssociationId;
+
+    let tree = [
+        (1, None, None),
+        (2, Some(1), None),
+        (3, Some(1), None),
+        (4, Some(2), Some("ann")),
+        (5, Some(3), Some("bob")),
+    ];
+    let accounts = |edit: fn(&mut Vec<Association>)| {
+        let mut associations = Vec::from(tree.map(|(id, parent, user)| Association {
+            id: AssociationId(id),
+            parent: parent.map(AssociationId),
+            user: user.map(String::from),
+            ..Association::default()
+        }));
+        edit(&mut associations);
+        Accounts::new(Registry { associations, ..Registry::default() }.into(), "")
+    };
+    let affected = |edit| {
+        let (old, new) = (accounts(|_| {}), accounts(edit));
+        let mut users = Vec::from_iter(affected_users(&old, &new));
+        users.sort();
+        users.join(" ")
+    };
+    assert_eq!(affected(|_| {}), "");
+    assert_eq!(affected(|all| all[0].priority = Some(1)), "ann bob");
+    assert_eq!(affected(|all| all[2].parent = Some(AssociationId(2))), "bob");
+    assert_eq!(affected(|all| _ = all.remove(3)), "ann");
+    assert_eq!(affected(|all| all[3].user = Some("anne".into())), "ann anne");
+}

@@ -122,6 +122,7 @@ impl Snapshot {
             spec: job.spec.clone(),
             dependency: job.dependency.clone(),
             eligible: job.eligible,
+            association: self.state.charge(job).association,
             accruing_since: self.state.standing(job).accruing_since,
             licenses: run.map(|run| License::all_in(&run.allocated).collect()).unwrap_or_default(),
             suspended_at: run.and_then(|run| run.suspended_at),

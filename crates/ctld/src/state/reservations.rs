@@ -93,8 +93,11 @@ impl State {
     /// Under `PrivateData`, a user is shown those that they could run in.
     pub fn reservation_list(&self, caller: &Caller, user: &Owner, now: Timestamp) -> ReservationList {
         let sees_all = self.shows(caller, Private::Reservations, Concerned::default());
-        let shown =
-            self.reservations.values().filter(|reservation| sees_all || self.is_guest_of(reservation, user));
+        // A compute node does not speak for every user.
+        let own = Concerned { uid: Some(caller.uid), ..Concerned::default() };
+        let sees_own = self.shows(caller, Private::Reservations, own);
+        let all = self.reservations.values();
+        let shown = all.filter(|reservation| sees_all || (sees_own && self.is_guest_of(reservation, user)));
         let mut reservations: Vec<_> =
             shown.map(|reservation| self.reservation_view(reservation, now)).collect();
         reservations.sort_by_key(|view| view.reservation.id);

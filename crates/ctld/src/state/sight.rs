@@ -1,6 +1,7 @@
 //! Which jobs and nodes a caller is shown.
 
 use sluice_model::access::{Caller, Concerned, Private};
+use sluice_model::ids::JobRef;
 use sluice_model::rejection::{Rejection, RejectionKind};
 use sluice_model::view::{ClusterView, JobQuery};
 
@@ -52,6 +53,14 @@ impl State {
     /// A job that is hidden from the caller is refused like one that does not exist.
     pub fn check_shown(&self, caller: &Caller, job: &JobRecord) -> Result<(), Rejection> {
         if self.shows_job(caller, job) { Ok(()) } else { Err(RejectionKind::InvalidJobId.into()) }
+    }
+
+    /// Refuses a command for a hidden job before its filter or the job's state can shape the answer.
+    pub fn check_named(&self, caller: &Caller, reference: &JobRef) -> Result<(), Rejection> {
+        match self.first_record(reference.id) {
+            Some(job) if !self.shows_job(caller, job) => self.check_command(caller, job),
+            _ => Ok(()),
+        }
     }
 
     pub fn withhold_from(&self, caller: &Caller, mut view: ClusterView) -> ClusterView {

@@ -6,6 +6,7 @@
 mod followers;
 mod tables;
 mod transactions;
+mod witness;
 
 use std::collections::HashSet;
 use std::sync::{Arc, OnceLock};
@@ -135,6 +136,7 @@ impl Keeper {
     /// Looks the caller up only if something is private.
     pub async fn sight(&self, mut caller: Caller) -> Result<Sight, Error> {
         if !self.private.is_empty() {
+            witness::examine(&self.store, &mut caller).await?;
             let (uid, edition) = (caller.uid, self.edition());
             caller.clearance =
                 spawn_blocking(move || registry::clearance(&user_name(uid), edition.clusters())).await?;
@@ -160,10 +162,11 @@ impl Keeper {
 
     pub async fn change(
         self: Arc<Self>,
-        caller: Caller,
+        mut caller: Caller,
         change: RegistryChange,
     ) -> Result<RegistryOutcome, Error> {
         self.await_first_controller().await;
+        witness::examine(&self.store, &mut caller).await?;
         let (slurm_user, active) = (self.slurm_user, self.active_jobs(&change.edits).await?);
         let is_dry = change.dry_run;
         let look_up = move || {

@@ -30,7 +30,7 @@ impl Editor<'_> {
                 }
                 if self.draft.accounts.contains_key(name) {
                     // Or a coordinator could take an account that is another's into their own.
-                    self.draft.of_account(name).try_for_each(|own| self.require_coordinator(own))?;
+                    self.require_coordinator_everywhere(name)?;
                 } else {
                     self.create_account(name, &parent_name, terms)?;
                     outcome.names.push(name.clone());

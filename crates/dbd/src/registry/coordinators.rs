@@ -79,7 +79,7 @@ impl Editor<'_> {
     }
 
     /// A coordinator holds on every cluster, so whoever names one must as well.
-    fn require_coordinator_everywhere(&self, account: &str) -> Refusable {
+    pub(super) fn require_coordinator_everywhere(&self, account: &str) -> Refusable {
         if self.draft.of_account(account).next().is_none() {
             return self.require(Action::Coordinate(Some(account)));
         }

@@ -103,6 +103,10 @@ pub fn initial(store: StoreId) -> Registry {
 /// Makes the edits in order, all or none.
 pub fn apply(registry: &Registry, edits: &[RegistryEdit], context: &Context) -> Result<Applied, Rejection> {
     let mut editor = Editor::new(registry, context);
+    if edits.len() > 1 {
+        // A change holds the database's lock, so a long one is not for everyone to make.
+        editor.require_manager()?;
+    }
     let (mut outcomes, mut reported) = (Vec::with_capacity(edits.len()), 0);
     for edit in edits {
         let outcome = editor.edit(edit)?;
@@ -142,6 +146,7 @@ impl<'a> Editor<'a> {
         use RegistryVerb::{Add, Modify, Remove};
         self.check_may_try(edit)?;
         terms::check(edit)?;
+        names::check_conditions(edit)?;
         let (wanted, terms) = (&Wanted::new(&edit.selection, self), &edit.terms);
         if edit.verb != Modify && edit.selection == Default::default() {
             let verb = edit.verb.name().to_lowercase();

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use sluice_model::accounts::edit::Selection;
+use sluice_model::accounts::edit::{Entity, RegistryEdit, RegistryVerb, Selection};
 use sluice_model::accounts::{Account, Association, User};
 use sluice_model::ids::AssociationId;
 
@@ -12,12 +12,17 @@ use super::{Editor, Refusable, invalid};
 const MAX_NAME_BYTES: usize = 255;
 const MAX_TEXT_BYTES: usize = 4096;
 
-/// Commas, bars and quotes would be misread in lists, parsable output and dumps.
+/// Commas, bars, quotes, `=`, outer spaces and a leading sign would be misread in lists, parsable output and dumps.
 pub fn check_name(what: &str, name: &str) -> Refusable {
     if name.trim().is_empty() || name.len() > MAX_NAME_BYTES {
         return Err(invalid(format!("{what} names have 1 to {MAX_NAME_BYTES} bytes")));
     }
-    match name.chars().find(|letter| letter.is_control() || ",|'\"".contains(*letter)) {
+    if name.trim() != name || name.starts_with(['+', '-']) {
+        return Err(invalid(format!(
+            "the {what} name {name:?} may not begin with a sign, or have a space at an end"
+        )));
+    }
+    match name.chars().find(|letter| letter.is_control() || ",|='\"".contains(*letter)) {
         Some(letter) => Err(invalid(format!("the {what} name {name:?} may not hold {letter:?}"))),
         None => Ok(()),
     }
@@ -28,6 +33,26 @@ pub fn check_text(what: &str, text: &str) -> Refusable {
         return Err(invalid(format!("{what} is one line of at most {MAX_TEXT_BYTES} bytes")));
     }
     Ok(())
+}
+
+/// Refuses a condition that the edit would pass over, and so hit more than was meant.
+pub fn check_conditions(RegistryEdit { verb, entity, selection, .. }: &RegistryEdit) -> Refusable {
+    let beside_wckeys =
+        || Selection { wckeys: Vec::new(), users: Vec::new(), clusters: Vec::new(), ..selection.clone() };
+    match (entity, verb) {
+        (Entity::Account, _) if !selection.users.is_empty() => Err(invalid(
+            "an account is not selected by User=; for a user's place in it, name the entity user",
+        )),
+        (Entity::User, RegistryVerb::Modify) if !selection.wckeys.is_empty() => {
+            Err(invalid("the users to modify are not selected by WCKey="))
+        }
+        (Entity::User, RegistryVerb::Remove)
+            if !selection.wckeys.is_empty() && beside_wckeys() != Selection::default() =>
+        {
+            Err(invalid("the WCKeys to remove are selected only by name, user and cluster"))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Each once, in the order given.

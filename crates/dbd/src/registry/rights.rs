@@ -35,13 +35,20 @@ impl Editor<'_> {
     /// Turns away those who manage nothing before an answer can tell them what exists.
     pub(super) fn check_may_try(&self, edit: &RegistryEdit) -> Refusable {
         let beside_defaults = Terms { default_account: None, default_wckey: None, ..edit.terms.clone() };
+        let users = &edit.selection.users;
         match (edit.entity, edit.verb) {
-            (Entity::User, RegistryVerb::Modify) if beside_defaults == Terms::default() => {
-                edit.selection.users.iter().try_for_each(|user| self.require_self(&self.user_name(user)))
+            (Entity::User, RegistryVerb::Modify)
+                if beside_defaults == Terms::default() && !users.is_empty() =>
+            {
+                users.iter().try_for_each(|user| self.require_self(&self.user_name(user)))
             }
-            _ => self
-                .require(Action::Coordinate(self.caller.clearance.coordinated.first().map(String::as_str))),
+            _ => self.require_manager(),
         }
+    }
+
+    /// The caller must be an operator, or coordinate some account.
+    pub(super) fn require_manager(&self) -> Refusable {
+        self.require(Action::Coordinate(self.caller.clearance.coordinated.first().map(String::as_str)))
     }
 
     pub(super) fn require_self(&self, user: &str) -> Refusable {
@@ -77,7 +84,7 @@ impl Editor<'_> {
         }
     }
 
-    /// A coordinator hands out no QOS that the account above lacks, and no higher `Max` limit than it has.
+    /// A coordinator hands out no QOS that the account above lacks, and no higher priority or `Max` limit.
     pub(super) fn check_may_set(&self, old: &Association, new: &Association, terms: &Terms) -> Refusable {
         if self.may(Action::Operate) {
             return Ok(());
@@ -86,6 +93,11 @@ impl Editor<'_> {
         self.require_coordinator_above(new)?;
         let Some(parent) = new.parent.and_then(|parent| self.draft.get(parent)) else { return Ok(()) };
         let account = &parent.account;
+        // Unlike shares, a priority counts against every other account's jobs.
+        let most = self.draft.lineage(parent).find_map(|above| above.priority).unwrap_or(0);
+        if terms.priority.is_some() && new.priority.is_some_and(|priority| priority > most) {
+            return denied(format!("a coordinator cannot go beyond Priority={most} of account {account}"));
+        }
         for change in terms.qos.iter().filter(|change| change.operator != Operator::Subtract) {
             let names = terms::qos_names(change, &self.draft)?;
             if let Some(qos) = names.iter().find(|qos| !self.draft.may_use(parent, qos)) {

@@ -59,7 +59,7 @@ pub async fn send(
     let is_visible = |key: &UsageKey| {
         let concerned = Concerned { uid: Some(key.uid), user: Some(&key.user), account: Some(&key.account) };
         // A choice of jobs, or their sizes, would tell of single jobs.
-        let tells_of_jobs = query.by_cpus || query.filter != Default::default();
+        let tells_of_jobs = query.by_cpus || query.filter != Default::default() || !query.groups.is_empty();
         sees(Private::Usage, concerned) && (!tells_of_jobs || sees(Private::Jobs, concerned))
     };
     let mut page = UsagePage { rows: Vec::new(), clusters: sums.clusters() };

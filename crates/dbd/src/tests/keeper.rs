@@ -1,16 +1,21 @@
 use std::sync::Arc;
 
+use sluice_model::access::{Caller, Concerned, Private, Witness};
 use sluice_model::accounts::Registry;
 use sluice_model::accounts::edit::{RegistryChange, RegistryOutcome, TransactionQuery};
-use sluice_model::ids::{RequestId, Uid};
+use sluice_model::ids::{Gid, RequestId, Uid};
 use sluice_rpc::FromWire;
 
+use super::build::{entry, job, ran, running};
 use super::{Database, on_both_engines};
 use crate::keeper::{Error, Keeper};
 use crate::registry::Context;
 use crate::registry::tests::edit;
 
-on_both_engines!(what_is_answered_is_stored_and_acts_once);
+on_both_engines!(
+    what_is_answered_is_stored_and_acts_once,
+    a_node_speaks_for_a_user_while_they_have_a_job_on_it
+);
 
 async fn open(database: &Database) -> Arc<Keeper> {
     Keeper::open(database.store.clone(), Uid::ROOT, Vec::new()).await.unwrap().into()
@@ -61,4 +66,18 @@ async fn what_is_answered_is_stored_and_acts_once(database: &Database) {
     let lines = keeper.transactions(&query, &sight, &mut 0).await.unwrap().unwrap();
     let actions = Vec::from_iter(lines.iter().map(|line| line.action.as_str()));
     assert_eq!(actions, ["Add Users", "Add Associations", "Add Associations", "Add WCKeys", "Remove Users"]);
+}
+
+async fn a_node_speaks_for_a_user_while_they_have_a_job_on_it(database: &Database) {
+    let keeper = Keeper::open(database.store.clone(), Uid::ROOT, vec![Private::Jobs]).await.unwrap();
+    let sees_own = async |uid, node: &str| {
+        let witness = Witness::ComputeNode { node: node.into(), has_job: false };
+        let sight = keeper.sight(Caller::new(Uid(uid), Gid(uid), witness)).await.unwrap();
+        sight.sees(Private::Jobs, Concerned { uid: Some(Uid(uid)), ..Concerned::default() })
+    };
+    database.deliver(vec![entry(1, [running(job(1, 0), 10)])]).await;
+    assert!(sees_own(1000, "dgx02").await);
+    assert!(!sees_own(1000, "dgx03").await && !sees_own(1001, "dgx02").await);
+    database.deliver(vec![entry(2, [ran(job(1, 0), 10, 20)])]).await;
+    assert!(!sees_own(1000, "dgx02").await);
 }

@@ -4,6 +4,7 @@ pub mod build;
 mod ingest;
 mod keeper;
 mod queries;
+mod reports;
 mod service;
 
 use std::path::Path;

@@ -90,7 +90,7 @@ impl Accounts {
     pub fn find(&self, user: &str, account: &str, partition: Option<&str>) -> Option<&Association> {
         let in_account = || self.of_user(user).filter(|found| found.account.eq_ignore_ascii_case(account));
         in_account()
-            .find(|found| found.partition.as_deref() == partition)
+            .find(|found| partition.is_some_and(|name| found.is_for_partition(name)))
             .or_else(|| in_account().find(|found| found.partition.is_none()))
     }
 

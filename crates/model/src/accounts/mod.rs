@@ -122,6 +122,13 @@ pub struct Association {
     pub usage_reset: Option<UsageReset>,
 }
 
+impl Association {
+    /// sacctmgr folds the name, and slurm.conf does not.
+    pub fn is_for_partition(&self, name: &str) -> bool {
+        self.partition.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(name))
+    }
+}
+
 /// A project name that a user may give their jobs.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct WcKey {

@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 use sluice_model::access::{Caller, Witness};
 use sluice_model::accounts::edit::{
-    EditOutcome, Entity, LimitChange, ListChange, Operator, RegistryEdit, RegistryVerb, Selection, Terms,
+    Clearable, EditOutcome, Entity, LimitChange, ListChange, Operator, RegistryEdit, RegistryVerb, Selection,
+    Terms,
 };
 use sluice_model::accounts::{Accounts, Association, Cluster, Registry, Shares};
 use sluice_model::ids::{Gid, StoreId, Uid};
@@ -58,6 +59,7 @@ fn term(terms: &mut Terms, word: &str) {
         "description" => terms.description = text,
         "level" => terms.admin_level = value.parse().ok(),
         "shares" => terms.shares = value.parse().ok().map(Shares::Own),
+        "priority" => terms.priority = Some(Clearable { value: value.parse().ok() }),
         "usage" => terms.raw_usage = value.parse().ok(),
         "qos" => terms.qos.push(change),
         "preempt" => terms.preempts.push(change),

@@ -2,8 +2,8 @@ use sluice_model::access::{Private, Witness};
 use sluice_model::accounts::LimitName;
 use sluice_model::ids::Uid;
 
-use super::{Site, user};
-use crate::registry::{Context, clearance, visible};
+use super::{Site, edit, user};
+use crate::registry::{Context, apply, clearance, visible};
 
 const DENIED: &str = "permission denied";
 
@@ -11,7 +11,7 @@ const DENIED: &str = "permission denied";
 fn site(caller: &str) -> Site {
     let site = Site::new(&[
         "add qos high,low",
-        "add account lab : MaxJobs=10 qos=normal,low",
+        "add account lab : MaxJobs=10 qos=normal,low priority=5",
         "add account team : parent=lab",
         "add account other",
         "add user lead account=lab : qos+=high",
@@ -34,6 +34,7 @@ fn a_user_changes_only_their_own_defaults() {
     let denied = [
         "modify user lead : default=lab",
         "modify user : default=team",
+        "modify user account=nosuch : default=team",
         "modify user ann : MaxJobs=99",
         "modify user ann : level=admin",
         "add user ann wckey=z",
@@ -49,7 +50,7 @@ fn a_coordinator_stays_within_the_account_and_its_terms() {
         "add account sub : parent=team",
         "add user new account=team : MaxJobs=10 qos=low",
         "modify user ann account=team : shares=100 GrpTRES:cpu=999",
-        "modify account team : MaxJobs=5",
+        "modify account team : MaxJobs=5 priority=5",
         "add coordinator ann account=team",
         "remove user ann account=team",
     ];
@@ -60,6 +61,7 @@ fn a_coordinator_stays_within_the_account_and_its_terms() {
         "add user new account=team : MaxJobs=11",
         "modify user ann account=team : MaxJobs=11",
         "modify user ann account=team : qos+=high",
+        "modify user lead account=lab : priority=6",
         "modify user ann : MaxJobs=1",
         "modify user ann : default=team",
         "modify account lab : MaxJobs=5",
@@ -84,6 +86,25 @@ fn a_coordinator_cannot_adopt_an_account_on_another_cluster() {
     site.run("add account lab cluster=beta");
     site.context = user("lead");
     site.refused("add account other cluster=beta : parent=lab", DENIED);
+}
+
+#[test]
+fn a_coordinator_cannot_adopt_an_account_that_has_left_the_tree() {
+    let mut site = Site { context: Context::default(), ..site("") };
+    site.run("add account old : parent=other");
+    site.run("remove account old cluster=alpha");
+    site.context = user("lead");
+    site.refused("add account old : parent=lab", DENIED);
+}
+
+#[test]
+fn only_those_who_manage_something_make_several_edits_at_once() {
+    let twice = |caller, line| {
+        let site = site(caller);
+        apply(&site.registry, &[edit(line), edit(line)], &site.context).is_ok()
+    };
+    assert!(!twice("ann", "modify user ann : default=team"));
+    assert!(twice("lead", "modify account team : MaxJobs=5"));
 }
 
 #[test]

@@ -169,3 +169,21 @@ fn one_change_loads_twenty_thousand_associations() {
     let applied = apply(&Site::new(&[]).registry, &edits, &Context::default()).unwrap();
     assert_eq!(applied.registry.associations.len(), 20_002);
 }
+
+#[test]
+fn a_condition_that_would_be_passed_over_is_refused() {
+    let mut site = Site::new(&["add account a,b", "add user ann,bob account=a,b wckey=x"]);
+    site.refused("remove account a user=ann", "not selected by User=");
+    site.refused("modify account user=ann : MaxJobs=0", "not selected by User=");
+    site.refused("modify user wckey=y : MaxJobs=0", "not selected by WCKey=");
+    site.refused("remove user wckey=x account=b", "only by name, user and cluster");
+    assert_eq!(site.run("remove user ann wckey=x cluster=alpha").wckeys.len(), 1);
+}
+
+#[test]
+fn a_name_that_a_dump_could_not_carry_is_refused() {
+    let mut site = Site::new(&[]);
+    site.refused("add account account=a=b", "may not hold '='");
+    site.refused("add qos -fast", "may not begin with a sign");
+    site.refused("add account a\u{a0}", "space at an end");
+}

@@ -3,6 +3,7 @@
 mod admission;
 mod licenses;
 mod random;
+mod rights;
 mod running;
 mod why;
 
