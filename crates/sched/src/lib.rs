@@ -31,7 +31,7 @@ mod timeline;
 mod topology;
 pub mod usage;
 
-pub use calendar::{Barrier, Booking};
+pub use calendar::{Barrier, Booking, notice_of_recall};
 pub use demand::Size;
 pub use fair_share::fair_shares;
 pub use node::{Availability, Holding, NodeIndex, NodeSetup};

@@ -10,6 +10,7 @@ use sluice_model::signal::ExitStatus;
 use sluice_model::spec::MailEvent;
 use sluice_model::time::Timestamp;
 
+use super::preemption::ended_before_notice;
 use super::{HookKind, Machine};
 use crate::record::{Cleanup, Ending, Hold, JobRecord, Run};
 use crate::state::Job;
@@ -194,7 +195,9 @@ impl Machine {
             StepOutcome::JobFault(why) => self.set_note(job.id, why),
             _ => {}
         }
-        if self.end_evicted(job.id, exit, TerminationCause::Finished) {
+        if !ended_before_notice(&job, report.ended)
+            && self.end_evicted(job.id, exit, TerminationCause::Finished)
+        {
             return;
         }
         let sequel = self.sequel_of_exit(&job, exit);

@@ -120,7 +120,6 @@ impl Machine {
             self.scheduler.next_start(self.now).map(|start| self.start(start)).is_some() || self.make_room()
         });
         self.take_turns();
-        self.recall_lent_nodes();
         self.settle();
         self.start_waiting_steps();
         let snapshot = self.snapshot();
@@ -202,6 +201,7 @@ impl Machine {
     }
 
     fn settle(&mut self) {
+        self.forget_lapsed_earmarks();
         loop {
             if let Some(id) = self.unsettled.pop_front() {
                 self.review(id);

@@ -4,6 +4,7 @@
 //! of a node passes through [`Calendar::offer`], so the same rules hold for starting, planning and preempting.
 
 mod barrier;
+mod lending;
 mod starts;
 
 use std::collections::HashMap;
@@ -16,6 +17,7 @@ use sluice_model::resources::Resources;
 use sluice_model::time::{TimeLimit, Timestamp};
 
 pub use self::barrier::Barrier;
+pub use self::lending::{Lender, notice_of_recall};
 use crate::cluster::{Cluster, NodeSet};
 use crate::demand::Pool;
 use crate::node::{Node, NodeIndex};

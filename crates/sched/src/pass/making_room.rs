@@ -7,7 +7,7 @@ use sluice_model::job::HetPart;
 use sluice_model::preemption::PreemptBy;
 use sluice_model::time::{TimeLimit, Timestamp};
 
-use super::ways::{Claimant, Way, party};
+use super::ways::{Claimant, Way, party, recalls};
 use super::{Decision, Pass, World};
 use crate::amount::Amount;
 use crate::placement::Part;
@@ -26,6 +26,8 @@ pub struct RoomMaking {
     refused: HashMap<Kind, (TimeLimit, u32)>,
     /// The kinds for which it might be.
     prospects: HashSet<Kind>,
+    /// The parties of the jobs that have been left behind to wait.
+    pub waiting: HashSet<Party>,
     /// No less than each node could offer a preemptor of a party.
     pub utmost: HashMap<Party, Vec<Amount>>,
     /// When an exempt time that stood in the way ends.
@@ -43,17 +45,33 @@ impl Pass {
         class: ClassId,
         world: World<'_>,
     ) -> Option<Decision> {
-        let start = |pass: &mut Self, job, class| {
-            pass.try_start(job, class, world).and_then(|decision| pass.within_limits(decision, world))
+        let Some(decision) = self.start_in(job, class, world) else {
+            return self.make_room(job, class, world);
         };
-        let Some(decision) = start(self, job, class) else { return self.make_room(job, class, world) };
         for (rival, class) in self.rivals_of(job, world) {
-            let instead = start(self, rival, class).or_else(|| self.make_room(rival, class, world));
+            let instead = self.start_in(rival, class, world).or_else(|| self.make_room(rival, class, world));
             if instead.is_some() || self.room.found.is_some() {
                 return instead;
             }
         }
         Some(decision)
+    }
+
+    /// A start on what is free. A job that has victims in one partition does not leave them for another.
+    fn start_in(&mut self, job: JobId, class: ClassId, world: World<'_>) -> Option<Decision> {
+        let partition = || &world.cluster.partitions[world.queue.classes[&class].partition].name;
+        if world.earmarks.kept.get(&job).is_some_and(|(earmark, _)| earmark.partition != *partition()) {
+            return None;
+        }
+        self.try_start(job, class, world).and_then(|decision| self.within_limits(decision, world))
+    }
+
+    /// A start in another of the job's partitions, unless that is of a lower tier.
+    fn start_elsewhere(&mut self, job: JobId, class: ClassId, world: World<'_>) -> Option<Decision> {
+        let tier = |class| world.cluster.partitions[world.queue.classes[&class].partition].priority_tier;
+        let classes = world.queue.jobs[&job].classes.iter().copied();
+        let mut others = classes.filter(|other| *other != class && tier(*other) >= tier(class));
+        others.find_map(|other| self.start_in(job, other, world))
     }
 
     pub(super) fn start_or_make_room_together(
@@ -71,13 +89,12 @@ impl Pass {
     /// The quick test that keeps this file out of the way where there is nothing for it to do.
     fn has_means(&self, class: &Class, world: World<'_>) -> bool {
         let has_right = |other: Party| world.rules().right(party(class), other).is_some();
-        let waiting =
-            |job: &JobId| Some(party(&world.queue.classes[world.queue.jobs.get(job)?.classes.first()?]));
         let by = world.policy.preemption.by;
         world.cluster.partitions[class.partition].oversubscription.is_some()
             || (by.is_some() && world.census.keys().copied().any(has_right))
+            || recalls(class, world)
             // A job of a higher tier is never behind one that it may preempt.
-            || (by == Some(PreemptBy::Qos) && self.claimants.iter().filter_map(waiting).any(has_right))
+            || (by == Some(PreemptBy::Qos) && self.room.waiting.iter().copied().any(has_right))
     }
 
     /// Whether the next job of a class, or one with a shorter limit, might find room.
@@ -131,7 +148,7 @@ impl Pass {
         self.room.prospects.remove(&job.kind(world));
     }
 
-    /// A start on shared cores. A preemption is left in `room.found` instead.
+    /// A start on shared cores, or in another partition. A preemption is left in `room.found` instead.
     fn make_room(&mut self, id: JobId, class: ClassId, world: World<'_>) -> Option<Decision> {
         if !self.has_means(&world.queue.classes[&class], world) || world.earmarks.has(id) {
             return None;
@@ -149,6 +166,9 @@ impl Pass {
         }
         match way {
             Some(Way::Share(parts)) => return Some(Decision { job: id, class, parts, limit: job.limit }),
+            Some(Way::Preempt(..)) if let Some(decision) = self.start_elsewhere(id, class, world) => {
+                return Some(decision);
+            }
             Some(Way::Preempt(victims, earmark, _)) => {
                 self.room.found = Some(Preemption { victims, earmarks: vec![(id, earmark)] });
             }

@@ -4,7 +4,7 @@ use sluice_model::hostlist;
 use sluice_model::ids::JobId;
 use sluice_model::time::{TimeLimit, Timestamp};
 
-use super::{Pass, Plan, World, expecting, together};
+use super::{Pass, Plan, World, expecting, together, ways};
 use crate::cluster::Cluster;
 use crate::demand::Demand;
 use crate::node::Availability;
@@ -23,6 +23,7 @@ impl Pass {
             return;
         }
         self.note_patience(rank.job, world);
+        self.room.waiting.extend(world.policy.preemption.by.map(|_| ways::party(class)));
         match &class.demand {
             _ if world.earmarks.has(rank.job) => {}
             _ if het.is_some_and(|het| !together::has_turn(het, rank, world)) => {}

@@ -19,6 +19,8 @@ use crate::timeline::span;
 
 /// What a sketched offer costs, in the pass's measure of work.
 const OFFER_WORK: usize = 200;
+/// How long victims are given to die and be cleaned up, after their grace time: twice the usual `KillWait`.
+const CLEARING_TIME: Duration = Duration::from_secs(60);
 
 pub enum Way {
     Share(Vec<Part>),
@@ -46,6 +48,12 @@ impl<'a> World<'a> {
 
 pub fn party(class: &Class) -> Party {
     Party { partition: class.partition, qos: class.charge.qos }
+}
+
+/// Whether jobs of the class may preempt those that have borrowed their reservation's nodes.
+pub fn recalls(class: &Class, world: World<'_>) -> bool {
+    let mut pools = class.demand.iter().flat_map(|demand| &demand.pools);
+    pools.any(|pool| world.cluster.calendar.lender(pool.permit, world.now).is_some())
 }
 
 impl<'a> Claimant<'a> {
@@ -154,23 +162,27 @@ impl Pass {
         world: World<'_>,
         work: impl Fn(&Search<'_>) -> Option<T>,
     ) -> Option<T> {
-        world.policy.preemption.by?;
+        let recalls = recalls(job.class, world);
+        (recalls || world.policy.preemption.by.is_some()).then_some(())?;
         let (own, nodes) = (party(job.class), &world.cluster.nodes);
         let anyone = Tenants::new(own, u32::MAX, world);
         self.room.utmost.entry(own).or_insert_with(|| nodes.iter().map(|node| anyone.utmost(node)).collect());
-        let exempt_until = Some(anyone.exempt_until.get()).filter(|until| *until != Timestamp::NEVER);
-        self.room.recheck_at = self.room.recheck_at.into_iter().chain(exempt_until).min();
         let tenants = Tenants { priority: job.priority(world), ..anyone };
         let grace = tenants.rights.iter().map(|(_, right)| right.terms.grace).max().unwrap_or_default();
-        self.sketching(job, grace, world, |pass, sketch| {
+        let found = self.sketching(job, grace, world, |pass, sketch| {
             let (open, utmost) = (pass.open_to(job, world), &pass.room.utmost[&own]);
             sketch.demand.pools.iter().find_map(|pool| {
-                let might_fit =
-                    |index: &usize| sketch.demand.counts.least_fits(&nodes[*index], &utmost[*index]);
+                let might_fit = |index: &usize| {
+                    recalls || sketch.demand.counts.least_fits(&nodes[*index], &utmost[*index])
+                };
                 let usable = pool.nodes.intersection(&open).filter(might_fit).collect();
                 work(&Search::new((sketch, &tenants, outlay), pool, usable))
             })
-        })
+        });
+        // Only now, since the search also meets the jobs that have started since `utmost` was made.
+        let exempt_until = Some(tenants.exempt_until.get()).filter(|until| *until != Timestamp::NEVER);
+        self.room.recheck_at = self.room.recheck_at.into_iter().chain(exempt_until).min();
+        found
     }
 
     pub(super) fn is_feasible(&mut self, job: &Claimant<'_>, world: World<'_>) -> bool {
@@ -189,6 +201,11 @@ impl Pass {
         self.searching(job, &outlay, world, |search| {
             let choice = search.run(job.class.size.tres.nodes as u32)?;
             let displaced = search.displace(&choice, licensees.clone());
+            // Victims would go in vain if a reservation ruled the start out by the time that they are gone.
+            let clearing = if displaced.awaited.is_empty() { Duration::ZERO } else { CLEARING_TIME };
+            let (demand, stay) =
+                (job.class.demand.as_ref().ok()?, span(displaced.until + clearing, job.limit));
+            world.cluster.calendar.admits(demand, &choice.parts, &stay).then_some(())?;
             let shares = choice.parts.iter().map(|part| part.pick(&world.cluster.nodes[part.node])).collect();
             let earmark = Earmark {
                 partition: world.cluster.partitions[job.class.partition].name.clone(),

@@ -89,6 +89,8 @@ impl Rules<'_> {
                     Some(false) => false,
                     _ if is_within => has(&weak.preempt_mode, PreemptMode::Within),
                     Some(true) if strong.priority > weak.priority => true,
+                    // Or the two would preempt each other without end.
+                    _ if strong.preemptible == Some(true) && weak.priority > strong.priority => false,
                     _ => strong.preempts.contains(&weak.name),
                 };
                 let by_priority =

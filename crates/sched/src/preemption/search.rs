@@ -79,7 +79,15 @@ impl<'a> Search<'a> {
             false => tenant,
         };
         let holdings = self.node(index).holdings.iter();
-        let find = || holdings.map(|holding| self.tenants.of(holding).map(chosen)).collect();
+        let world = self.sketch.world;
+        let lender = world.cluster.calendar.lender(self.pool.permit, world.now);
+        let tenant = |holding| {
+            let lender = lender.filter(|lender| lender.nodes.contains(index));
+            lender
+                .and_then(|lender| self.tenants.borrower(holding, lender))
+                .or_else(|| self.tenants.of(holding))
+        };
+        let find = || holdings.map(|holding| tenant(holding).map(chosen)).collect();
         self.residents.borrow_mut().entry(index).or_insert_with(find).clone()
     }
 

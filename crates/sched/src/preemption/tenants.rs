@@ -12,6 +12,7 @@ use sluice_model::tres::GPU;
 use super::subsets::Cost;
 use super::{Party, Right};
 use crate::amount::Amount;
+use crate::calendar::{Lender, notice_of_recall};
 use crate::node::{Holding, Node, NodeIndex};
 use crate::offer::shared_gpus;
 use crate::pass::World;
@@ -132,19 +133,31 @@ impl<'a> Tenants<'a> {
             PreemptMode::Suspend => Yield::Cores,
             _ => Yield::Everything,
         };
-        let ran = job.suspended_at.unwrap_or(world.now).since(job.start).as_millis() as u64;
-        let one = Cost { victims: 1, standing: right.standing.into(), ..Cost::default() };
         let cost = match yields {
             Yield::Cores | Yield::CoresAndGpus if job.suspended_at.is_some() => BYSTANDER,
-            _ if policy.youngest_first => Cost { standing: 0, cpu_ms: ran, ..one },
-            _ => Cost {
-                gpu_ms: ran.saturating_mul(job.tres.get(GPU)),
-                cpu_ms: ran.saturating_mul(job.tres.cpus),
-                ..one
-            },
+            _ => self.loss(job, right.standing),
         };
         let until = if yields == Yield::Everything { world.now + right.terms.grace } else { world.now };
         Some(Tenant { job: job.attempt.job, cost, yields, nodes: job.allocation.shares.len() as u64, until })
+    }
+
+    fn loss(&self, job: &Running, standing: u32) -> Cost {
+        let ran = job.suspended_at.unwrap_or(self.world.now).since(job.start).as_millis() as u64;
+        let one = Cost { victims: 1, ..Cost::default() };
+        if self.world.policy.preemption.youngest_first {
+            return Cost { cpu_ms: ran, ..one };
+        }
+        let [gpu_ms, cpu_ms] = [job.tres.get(GPU), job.tres.cpus].map(|count| ran.saturating_mul(count));
+        Cost { standing: standing.into(), gpu_ms, cpu_ms, ..one }
+    }
+
+    /// A job that has borrowed a node of the preemptor's reservation goes whatever its partition and QOS.
+    pub fn borrower(&self, holding: &Holding, lender: Lender<'_>) -> Option<Tenant> {
+        let job = self.world.running.get(&holding.attempt.job);
+        let job = job.filter(|job| job.attempt == holding.attempt && job.leaves_at.is_none())?;
+        let until = self.world.now + notice_of_recall(lender.reservation, &job.resources)?;
+        let (id, nodes) = (job.het.map_or(job.attempt.job, |het| het.leader), job.allocation.shares.len());
+        Some(Tenant { cost: self.loss(job, 0), nodes: nodes as u64, ..leaving(id, until) })
     }
 
     /// No less than the node could have free.

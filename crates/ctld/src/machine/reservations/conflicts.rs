@@ -26,7 +26,7 @@ fn clashes(one: &ReservedPart, cores: &IndexSet, gpus: &IndexSet) -> bool {
 }
 
 /// `None` is the whole node.
-pub fn is_in_the_way(part: Option<&ReservedPart>, share: &NodeShare) -> bool {
+fn is_in_the_way(part: Option<&ReservedPart>, share: &NodeShare) -> bool {
     part.is_none_or(|part| clashes(part, &share.cores, &share.visible_gpus()))
 }
 
@@ -66,17 +66,11 @@ impl Machine {
         node: &'a Node,
     ) -> impl Iterator<Item = (&'a Job, &'a NodeShare)> {
         let ignores = reservation.has(IgnoreJobs) || reservation.has(TimeFloat);
-        self.outsiders(reservation, node).filter(move |_| !ignores)
-    }
-
-    /// The same, even if the reservation ignores them.
-    pub(super) fn outsiders<'a>(
-        &'a self,
-        reservation: &'a Reservation,
-        node: &'a Node,
-    ) -> impl Iterator<Item = (&'a Job, &'a NodeShare)> {
-        let stays = |job: &&Job| {
-            job.running().is_some_and(|run| run.suspended_at.is_some() || run.limit_end() > reservation.start)
+        let stays = move |job: &&Job| {
+            !ignores
+                && job
+                    .running()
+                    .is_some_and(|run| run.suspended_at.is_some() || run.limit_end() > reservation.start)
                 && job.spec.reservation.as_ref().is_none_or(|own| own.id != reservation.id)
         };
         let staying =

@@ -111,13 +111,6 @@ impl Machine {
     pub(in crate::machine) fn index_in_reservations(&mut self, old: Option<&Job>, new: &Job) {
         let indexes = &mut self.reserved;
         let progress = |job: &Job| (job.is_pending(), job.is_active());
-        if new.spec.resources.yields_after_seconds.is_some() {
-            _ = if new.running().is_some() {
-                indexes.borrowers.insert(new.id)
-            } else {
-                indexes.borrowers.remove(&new.id)
-            };
-        }
         if !indexes.wanting.is_empty() && old.is_some_and(|old| old.is_active() && !new.is_active()) {
             indexes.unsettled.extend(indexes.wanting.iter().cloned());
         }

@@ -5,7 +5,6 @@ mod conflicts;
 mod editing;
 mod guests;
 mod jobs;
-mod lending;
 mod licenses;
 mod parts;
 mod recurrence;
@@ -30,8 +29,6 @@ pub(super) struct ReservationIndexes {
     pub zone: TimeZone,
     /// By name: the waiting jobs that ask for it, and the jobs that run in it.
     jobs: HashMap<String, BTreeSet<JobId>>,
-    /// Running jobs that have `--signal=R:`.
-    borrowers: BTreeSet<JobId>,
     due: HashMap<u32, Timestamp>,
     /// Those to look at again, and those that would replace a node if one were free.
     unsettled: BTreeSet<String>,
@@ -40,8 +37,8 @@ pub(super) struct ReservationIndexes {
 
 impl Default for ReservationIndexes {
     fn default() -> Self {
-        let (jobs, borrowers, due, unsettled, wanting) = Default::default();
-        Self { zone: TimeZone::UTC, jobs, borrowers, due, unsettled, wanting }
+        let (jobs, due, unsettled, wanting) = Default::default();
+        Self { zone: TimeZone::UTC, jobs, due, unsettled, wanting }
     }
 }
 

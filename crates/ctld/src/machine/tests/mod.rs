@@ -17,3 +17,4 @@ mod step_limits;
 mod step_storm;
 mod steps;
 mod usage;
+mod victims;

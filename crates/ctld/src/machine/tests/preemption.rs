@@ -21,7 +21,7 @@ use super::rig::{ROOT, Rig, attempt};
 const NODES: &str = "NodeName=n[1-2] CPUs=16 RealMemory=4000 Gres=gpu:8";
 
 /// `low` has the grace time.
-fn by_partition(mode: &str, grace: u32, more: &str) -> Rig {
+pub fn by_partition(mode: &str, grace: u32, more: &str) -> Rig {
     Rig::new(&format!(
         "{NODES}\nPreemptType=preempt/partition_prio\nPreemptMode={mode}\n{more}
         PartitionName=high Nodes=ALL PriorityTier=9\nPartitionName=low Nodes=ALL GraceTime={grace}"
@@ -35,16 +35,16 @@ pub fn ask(job: &mut Submission, partition: &str, gpus: u64, node: &str) {
     resources.required_nodes = node.split_whitespace().map(Into::into).collect();
 }
 
-fn submit(rig: &mut Rig, partition: &str, gpus: u64, node: &str) -> u32 {
+pub fn submit(rig: &mut Rig, partition: &str, gpus: u64, node: &str) -> u32 {
     rig.submit(|job| ask(job, partition, gpus, node))
 }
 
-fn noticed(rig: &Rig) -> Vec<u32> {
+pub fn noticed(rig: &Rig) -> Vec<u32> {
     let jobs = rig.machine.state().jobs.values();
     jobs.filter(|job| job.running().is_some_and(|run| run.eviction.is_some())).map(|job| job.id.0).collect()
 }
 
-fn by_qos(mode: &str, adjust: impl FnOnce(&mut [Qos; 3])) -> Rig {
+pub fn by_qos(mode: &str, adjust: impl FnOnce(&mut [Qos; 3])) -> Rig {
     let mut rig = Rig::new(&format!("{NODES}\nPreemptType=preempt/qos\nPreemptMode={mode}"));
     let qos = |(id, name)| Qos { priority: id, grace_seconds: 30, ..Qos::named(QosId(id), name) };
     let mut all = [(1, "low"), (2, "normal"), (3, "prod")].map(qos);
@@ -53,7 +53,7 @@ fn by_qos(mode: &str, adjust: impl FnOnce(&mut [Qos; 3])) -> Rig {
     rig
 }
 
-fn submit_as(rig: &mut Rig, qos: &str, gpus: u64, node: &str) -> u32 {
+pub fn submit_as(rig: &mut Rig, qos: &str, gpus: u64, node: &str) -> u32 {
     rig.submit(|job| {
         ask(job, "main", gpus, node);
         (job.spec.qos, job.spec.time_limit) = (Some(qos.into()), Some(TimeLimit(60)));

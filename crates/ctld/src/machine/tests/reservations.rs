@@ -18,7 +18,7 @@ use sluice_model::time::{TimeLimit, Timestamp};
 use super::rig::{ALICE, ROOT, Rig, attempt, caller, config};
 use crate::machine::{Effect, KnownNames};
 
-fn names(text: &str) -> Option<NamesChange> {
+pub fn names(text: &str) -> Option<NamesChange> {
     Some(NamesChange {
         replaces: true,
         added: text.split(',').map(Into::into).collect(),
@@ -59,7 +59,7 @@ fn after(rig: &Rig, seconds: u64) -> Option<Timestamp> {
 }
 
 /// Alice's, on n1.
-fn terms(rig: &Rig, start: u64, end: u64, flags: &[ReservationFlag]) -> ReservationChanges {
+pub fn terms(rig: &Rig, start: u64, end: u64, flags: &[ReservationFlag]) -> ReservationChanges {
     let (start, end, added_flags) = (after(rig, start), after(rig, end), flags.into());
     ReservationChanges {
         start,
@@ -71,7 +71,7 @@ fn terms(rig: &Rig, start: u64, end: u64, flags: &[ReservationFlag]) -> Reservat
     }
 }
 
-fn create(rig: &mut Rig, name: &str, changes: ReservationChanges) -> Result<(), RejectionKind> {
+pub fn create(rig: &mut Rig, name: &str, changes: ReservationChanges) -> Result<(), RejectionKind> {
     edit(rig, ROOT, EditKind::Create, name, changes)
 }
 
@@ -320,26 +320,4 @@ fn a_partition_can_require_one() {
     assert_eq!(refusal.kind, RejectionKind::AccessDenied);
     rig.submit(inside);
     assert_eq!(rig.machine.state().jobs[&JobId(1)].running().unwrap().partition, "booked");
-}
-
-#[test]
-fn a_job_that_borrows_its_nodes_gives_way_once_one_of_its_own_waits() {
-    let mut rig = Rig::new("");
-    let lent = ReservationChanges {
-        max_start_delay: Some(TimeLimit(1)),
-        nodes: names("ALL"),
-        ..terms(&rig, 0, 600, &[])
-    };
-    create(&mut rig, "r", lent).unwrap();
-    for seconds in [61, 60] {
-        rig.submit(|job| {
-            let resources = Arc::make_mut(&mut job.spec.resources);
-            (resources.yields_after_seconds, resources.min_nodes) = (Some(seconds), Some(2));
-        });
-    }
-    assert_eq!(rig.queue(), ["1 PD ReqNodeNotAvail", "2 R n[1-2]"]);
-    rig.submit(inside);
-    assert!(rig.queue()[1].starts_with("2 CG"));
-    ["n1", "n2"].into_iter().for_each(|node| rig.release(node, attempt(2, 0)));
-    assert_eq!(rig.queue()[2], "3 R n1");
 }

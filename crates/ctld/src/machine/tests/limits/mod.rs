@@ -1,6 +1,7 @@
 //! Limits, licences and who may use what, on the pretend clock.
 
 mod admission;
+mod everything;
 mod licenses;
 mod random;
 mod rights;
@@ -64,6 +65,7 @@ fn submission(options: &str) -> Submission {
                 (resources.min_nodes, resources.max_nodes) = (least.parse().ok(), most.parse().ok());
             }
             "w" => resources.required_nodes = vec![value.into()],
+            "reservation" => resources.reservations = vec![value.into()],
             "gpus" => resources.gres_per_node = Gres::parse_gpu_list(value).unwrap(),
             "no-gpus" => resources.declines_gpus = true,
             "L" => resources.licenses = Some(Box::new(value.parse().unwrap())),

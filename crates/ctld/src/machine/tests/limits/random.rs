@@ -34,10 +34,10 @@ fn draw_limits(rng: &mut Rng, on_jobs: &[&str], on_tres: &[&str]) -> String {
     (0..2).map(draw).collect()
 }
 
-fn draw_site(rng: &mut Rng) -> Site {
+pub fn draw_site(rng: &mut Rng, settings: &str) -> Site {
     let scheduler = rng.choice(["\nSchedulerType=sched/builtin", ",bf_licenses", ""]).unwrap();
     let mut site = Site::new(&format!(
-        "SchedulerParameters=requeue_delay=1{scheduler}\nLicenses=nim:{LICENSES}\nPartitionName=dev Nodes=ALL QOS=dev"
+        "SchedulerParameters=requeue_delay=1{scheduler}\nLicenses=nim:{LICENSES}\nPartitionName=dev Nodes=ALL QOS=dev\n{settings}"
     ));
     let on_qos = ["GrpTRES", "MaxTRESPerJob", "MaxTRESPerNode", "MaxTRESPerUser", "MaxTRESPerAccount"];
     for name in QOS {
@@ -54,7 +54,7 @@ fn draw_site(rng: &mut Rng) -> Site {
 }
 
 /// Whether it is one that is within every limit alone, and its options.
-fn draw_job(rng: &mut Rng) -> (bool, String) {
+pub fn draw_job(rng: &mut Rng) -> (bool, String) {
     let terms = format!(
         "qos={} p={}",
         rng.choice(&QOS[..2]).unwrap(),
@@ -68,7 +68,7 @@ fn draw_job(rng: &mut Rng) -> (bool, String) {
     (is_small, format!("{terms} {}", options.replace(" : ", &format!(" : {terms} "))))
 }
 
-struct Checker<'a> {
+pub struct Checker<'a> {
     site: &'a Site,
     running: Vec<&'a Job>,
 }
@@ -143,7 +143,7 @@ impl Checker<'_> {
         found
     }
 
-    fn check(site: &Site) {
+    pub fn check(site: &Site) {
         let jobs = site.rig.machine.state().jobs.values();
         let checker =
             Checker { site, running: jobs.filter(|job| job.running().is_some()).map(|job| &**job).collect() };
@@ -158,7 +158,7 @@ impl Checker<'_> {
 }
 
 /// Ends one running job. False if there is none.
-fn end_one(site: &mut Site, rng: &mut Rng) -> bool {
+pub fn end_one(site: &mut Site, rng: &mut Rng) -> bool {
     let state = site.rig.machine.state().clone();
     let running: Vec<_> = state.jobs.values().filter(|job| job.running().is_some()).collect();
     let Some(job) = rng.choice(running) else { return false };
@@ -178,7 +178,7 @@ fn no_limit_is_passed_and_every_job_within_them_runs() {
     for seed in 0..SEEDS {
         println!("seed {seed}");
         let mut rng = Rng::with_seed(seed);
-        let (mut site, mut small) = (draw_site(&mut rng), BTreeSet::new());
+        let (mut site, mut small) = (draw_site(&mut rng, ""), BTreeSet::new());
         for _ in 0..40 {
             match rng.u8(..20) {
                 0 => site.restart(),
