@@ -19,7 +19,7 @@ use crate::resources::Memory;
 use crate::signal::ExitStatus;
 use crate::spec::JobSpec;
 use crate::time::{TimeLimit, Timestamp};
-use crate::tres::Tres;
+use crate::tres::{NamedCount, Tres};
 
 /// Selects jobs. A job must match one entry of every list that is not empty.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -123,6 +123,10 @@ pub struct JobDetail {
     /// When it began to gain priority with age.
     pub accruing_since: Option<Timestamp>,
     pub association: Option<AssociationId>,
+    /// Its priority in each partition, if it names several and is not held.
+    pub priorities: Vec<NamedCount>,
+    /// The billing of what it was given, which `allocated` rounds down.
+    pub billing_millionths: u64,
 }
 
 /// Part of the answer to a [`JobQuery`]. Jobs come in id order.

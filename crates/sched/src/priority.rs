@@ -137,8 +137,14 @@ impl Priorities {
         (self.weighs_age() || !self.fair_shares.is_empty()).then(|| self.as_of + period)
     }
 
-    fn fair_share(&self, charge: Charge) -> f64 {
-        charge.association.and_then(|id| self.fair_shares.get(&id)).copied().unwrap_or_default()
+    /// The factors for association, fair-share and QOS.
+    fn factors_of(&self, Charge { association, qos }: Charge) -> [f64; 3] {
+        [
+            association.and_then(|id| self.associations.get(&id)),
+            association.and_then(|id| self.fair_shares.get(&id)),
+            qos.and_then(|id| self.qos.get(&id)),
+        ]
+        .map(|factor| factor.copied().unwrap_or_default())
     }
 
     pub fn limit(&self, job: &Standing, partition: PartitionIndex) -> TimeLimit {
@@ -174,21 +180,21 @@ impl Priorities {
         let (policy, weights, facts) = (&self.policy, &self.policy.weights, &self.partitions[partition]);
         let if_weighed = |weight: u32, factor: f64| if weight > 0 { factor } else { 0.0 };
         let waited = job.accruing_since.map_or(0.0, |since| self.as_of.since(since).as_secs_f64());
-        let association = job.charge.association.and_then(|id| self.associations.get(&id));
+        let [association, fair_share, qos] = self.factors_of(job.charge);
         let tres = weights.tres.iter().map(|term| {
             let total = if policy.normalize_tres { facts.total.get(&term.name) } else { 1 };
             share(size.tres.get(&term.name), total)
         });
         Factors {
             age: if_weighed(weights.age, (waited / policy.max_age.as_secs_f64().max(1.0)).min(1.0)),
-            association: association.copied().unwrap_or_default(),
-            fair_share: self.fair_share(job.charge),
+            association,
+            fair_share,
             job_size: if_weighed(
                 weights.job_size,
                 self.size_factor(policy, size, self.limit(job, partition)),
             ),
             partition: if_weighed(weights.partition, facts.factor),
-            qos: job.charge.qos.and_then(|id| self.qos.get(&id)).copied().unwrap_or_default(),
+            qos,
             tres: tres.collect(),
         }
     }
@@ -205,11 +211,11 @@ impl Priorities {
 }
 
 impl Queue {
-    /// Goes over to priorities that differ only in ages and fair-share. False if no job's rank changed.
+    /// Goes over to priorities that differ only in ages and the factors of charges. False if no rank changed.
     pub fn move_classes(&mut self, old: &Priorities, new: &Priorities) -> bool {
         let mut has_moved = false;
         for (id, class) in &mut self.classes {
-            if !new.weighs_age() && old.fair_share(class.charge) == new.fair_share(class.charge) {
+            if !new.weighs_age() && old.factors_of(class.charge) == new.factors_of(class.charge) {
                 continue;
             }
             let again = |rank: &Rank| new.rank(&self.jobs[&rank.job].standing, &class.size, class.partition);

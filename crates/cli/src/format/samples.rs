@@ -104,6 +104,8 @@ fn detail() -> JobDetail {
         core_sharing: Default::default(),
         licenses: Vec::new(),
         accruing_since: Some(TIME),
+        priorities: Vec::new(),
+        billing_millionths: 0,
         association: Some(sluice_model::ids::AssociationId(7)),
     }
 }

@@ -189,7 +189,7 @@ impl Machine {
             ),
             JobAction::UserHold => self.hold(caller, &job, Hold::User),
             JobAction::Release => self.release(caller, &job),
-            JobAction::Requeue(request) => self.requeue(&job, *request),
+            JobAction::Requeue(request) => self.requeue(caller, &job, *request),
             JobAction::Suspend => self.suspend(caller, &job),
             JobAction::Resume => self.resume(caller, &job),
             JobAction::Top => self.top(caller, &job),
@@ -250,7 +250,7 @@ impl Machine {
         Ok(())
     }
 
-    fn requeue(&mut self, job: &Job, request: RequeueRequest) -> Result<(), Rejection> {
+    fn requeue(&mut self, caller: &Caller, job: &Job, request: RequeueRequest) -> Result<(), Rejection> {
         let hold =
             request.special_exit.then_some(Hold::SpecialExit).or(request.hold.then_some(Hold::Requeued));
         // An administrator's hold is not the owner's to replace.
@@ -279,6 +279,7 @@ impl Machine {
                         RejectionKind::AlreadyDone.because("a component is past MinJobAge, and forgotten")
                     );
                 }
+                self.check_resubmission(caller, job)?;
                 self.requeue_ended(job, hold);
                 fellows.iter().for_each(|other| self.requeue_ended(other, hold));
             }

@@ -56,6 +56,7 @@ impl Machine {
         let mut job = before.record.clone();
         if let Some(run) = &mut job.run {
             ending.at = ending.at.clamp(run.start.min(self.now), self.now);
+            self.scheduler.stop_charging(id, ending.at);
             run.suspended_ms +=
                 run.suspended_at.take().map_or(0, |since| ending.at.since(since).as_millis() as u64);
             let in_controller_epilog = !self.state.config.controller.epilog.is_empty();
@@ -180,6 +181,7 @@ impl Machine {
             let was_in_time = report.ended <= run.limit_end() && report.ended + CLOCK_SLACK < ending.at;
             if ending.state == JobState::Timeout && was_in_time {
                 *ending = Ending { exit, ..Ending::new(state, reason, report.ended.max(run.start)) };
+                self.refund_since(&job, ending.at);
             }
         }
         self.put_job(record);

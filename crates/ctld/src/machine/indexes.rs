@@ -76,9 +76,6 @@ impl Machine {
             }
         }
         self.move_holdings(old.as_deref(), &new);
-        if let (Some(run), Some(ending)) = (&new.run, &new.ending) {
-            self.scheduler.stop_charging(new.id, ending.at.max(run.start).min(self.now));
-        }
         self.scheduler.set_running(new.id, self.state.running(&new), self.now);
         self.count_for_limits(&new);
         self.index_in_reservations(old.as_deref(), &new);

@@ -36,6 +36,17 @@ impl Machine {
             .map_or(Ok(()), |refusal| Err(refusal.rejection()))
     }
 
+    /// To requeue a job that has ended is to submit it again.
+    pub(super) fn check_resubmission(&self, caller: &Caller, job: &JobRecord) -> Result<(), Rejection> {
+        if self.may(caller, Action::OverrideJob) {
+            return Ok(());
+        }
+        let waiting = |job: &JobRecord| JobRecord { run: None, ending: None, ..job.clone() };
+        let ended = self.fellows(job).into_iter().filter(|other| other.ending.is_some());
+        let jobs: Vec<_> = ended.map(|other| waiting(&other)).chain([waiting(job)]).collect();
+        self.check_submit_limits(&jobs, job.task_count(), None)
+    }
+
     /// `DenyOnLimit`: refuses a job that would pass a limit in each of its partitions even if it ran alone.
     /// One without a time limit gets the longest that it could have.
     pub(super) fn deny_on_limit(&mut self, job: &mut JobRecord) -> Result<(), Rejection> {
@@ -115,9 +126,13 @@ impl Machine {
 
     /// Lets an eligible job gain age, unless as many do as its limits allow.
     pub(super) fn settle_accrual(&self, job: &mut JobRecord) {
+        // After a restart, it must not take the place of one that has yet to be read in.
+        let keeps_waiting =
+            || job.accrues_from == Some(Timestamp::NEVER) && !self.state.jobs.contains_key(&job.id);
         let may_accrue = || {
             !self.state.rules.are_in_force()
-                || self.scheduler.books().may_accrue(job.id, job.owner.uid, self.state.charge(job))
+                || (!keeps_waiting()
+                    && self.scheduler.books().may_accrue(job.id, job.owner.uid, self.state.charge(job)))
         };
         job.accrues_from = match job.eligible.filter(|since| *since <= self.now) {
             None => None,
@@ -128,11 +143,16 @@ impl Machine {
 
     pub(super) fn count_for_limits(&mut self, job: &Job) {
         if self.state.rules.are_in_force() {
-            let submitted = job.finished().is_none();
+            let submitted = job.ending.is_none();
             self.scheduler.set_submitted(job.id, submitted.then(|| self.state.submitted(job, self.now)));
         }
         if job.occupation().is_none() {
             self.scheduler.release_licenses(job.id);
+        } else if let Some(asked) = job.spec.resources.licenses.as_ref().filter(|_| job.running().is_none()) {
+            // A requeued job no longer says which of its alternatives it had.
+            let given = job.run.as_ref().map(|run| License::all_in(&run.allocated).collect());
+            let held = given.unwrap_or_else(|| asked.terms.clone());
+            self.scheduler.restore_licenses(job.id, held, &job.spec.resources);
         }
     }
 

@@ -9,6 +9,7 @@ use sluice_model::time::Timestamp;
 use sluice_model::usage::UsageRecord;
 
 use super::Machine;
+use crate::record::JobRecord;
 
 /// The first midnight after `time` at which a period begins.
 fn next_reset(period: ResetPeriod, time: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
@@ -52,6 +53,16 @@ impl Machine {
     pub fn note_configuration_read(&mut self) {
         if self.state.config.priority.reset_period == ResetPeriod::Now {
             self.scheduler.clear_usage(self.now);
+        }
+    }
+
+    /// For a job that was thought to have run until its ending, but stopped `at` an earlier time.
+    pub(super) fn refund_since(&mut self, job: &JobRecord, at: Timestamp) {
+        let running = self.state.running(&JobRecord { ending: None, ..job.clone() });
+        // What came before a reset is forgotten already.
+        let from = self.state.header.usage_since.map_or(at, |reset| reset.max(at));
+        if let Some((running, ending)) = running.zip(job.ending.as_ref().filter(|ending| from < ending.at)) {
+            self.scheduler.refund(&running, &(from..ending.at));
         }
     }
 

@@ -9,11 +9,12 @@ use sluice_model::licenses::License;
 use sluice_model::reason::Reason;
 use sluice_model::signal::Signal;
 use sluice_model::time::Timestamp;
-use sluice_model::tres::Tres;
+use sluice_model::tres::{NamedCount, Tres};
 use sluice_model::view::{JobDetail, JobView};
+use sluice_sched::Standing;
 
 use super::{Job, Snapshot};
-use crate::record::Hold;
+use crate::record::{Hold, Run};
 
 impl Snapshot {
     pub fn priority(&self, job: &Job) -> u32 {
@@ -117,13 +118,14 @@ impl Snapshot {
     fn job_detail(&self, job: &Job) -> JobDetail {
         let run = job.run.as_deref();
         let planned = self.outlook.planned(job.id).filter(|_| job.is_pending());
+        let standing = self.state.standing(job);
         JobDetail {
             owner: (*job.owner).clone(),
             spec: job.spec.clone(),
             dependency: job.dependency.clone(),
             eligible: job.eligible,
             association: self.state.charge(job).association,
-            accruing_since: self.state.standing(job).accruing_since,
+            accruing_since: standing.accruing_since,
             licenses: run.map(|run| License::all_in(&run.allocated).collect()).unwrap_or_default(),
             suspended_at: run.and_then(|run| run.suspended_at),
             seconds_before_suspend: run.and_then(|run| Some(run.seconds_by(run.suspended_at?))).unwrap_or(0),
@@ -147,9 +149,29 @@ impl Snapshot {
             failed_node: job.ending.as_ref().and_then(|ending| ending.failed_node.clone()),
             preemptible_from: self.state.preemptible_from(job),
             preempted_at: run.and_then(|run| run.eviction).map(|eviction| eviction.at),
+            priorities: self.priorities(job, &standing),
+            billing_millionths: run.map_or(0, |run| (self.price(run) * 1e6).round() as u64),
             core_sharing: self.state.core_sharing(job),
             resized: run.and_then(|run| run.earlier_sizes.last()).map(|size| size.until),
         }
+    }
+
+    fn priorities(&self, job: &Job, standing: &Standing) -> Vec<NamedCount> {
+        let names =
+            job.spec.partitions.iter().filter(|_| job.spec.partitions.len() > 1 && job.hold.is_none());
+        let within = |name: &String| {
+            Some(NamedCount {
+                name: name.clone(),
+                count: self.outlook.priority(standing, &job.size, name)?.into(),
+            })
+        };
+        names.filter_map(within).collect()
+    }
+
+    fn price(&self, run: &Run) -> f64 {
+        let weights =
+            self.state.partition(&run.partition).map_or(&[][..], |partition| &partition.billing_weights);
+        self.state.config.priority.billing.price(weights, &run.allocated)
     }
 
     /// Leaves out what `AccountingStorageTRES` does not name.

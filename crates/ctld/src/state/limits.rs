@@ -11,11 +11,11 @@ use super::{Snapshot, State};
 use crate::record::JobRecord;
 
 impl State {
-    /// For a job that has not finished.
+    /// For a job that has not ended.
     pub fn submitted(&self, job: &JobRecord, now: Timestamp) -> Submitted {
         let (user, charge) = (job.owner.uid, self.charge(job));
         let partition_qos =
-            job.partitions().iter().filter_map(|name| self.rules.subject(user, charge, name).partition_qos);
+            job.partitions().iter().map(|name| self.rules.subject(user, charge, name).partition_qos);
         let is_eligible = job.is_pending() && job.eligible.is_some_and(|since| since <= now);
         Submitted {
             user,
@@ -61,7 +61,7 @@ impl Snapshot {
 
     pub fn limits_view(&self, caller: &Caller, now: Timestamp) -> LimitsView {
         let state = &self.state;
-        let jobs = state.jobs.values().filter(|job| job.finished().is_none());
+        let jobs = state.jobs.values().filter(|job| job.ending.is_none());
         let jobs = jobs.map(|job| (job.owner.user.as_str(), state.submitted(job, now), state.running(job)));
         let mut holders = limits::report(
             Gauge { now, ..self.outlook.gauge() },

@@ -9,6 +9,9 @@ use super::draft::Draft;
 use super::names::check_text;
 use super::{Refusable, invalid};
 
+/// Keeps usage finite, since infinite usage would never decay.
+const MAX_AMOUNT: f64 = 1e18;
+
 /// Refuses a term that the edit would have no use for.
 pub fn check(edit: &RegistryEdit) -> Refusable {
     use Entity::{Account, Cluster, Qos, User, WcKey};
@@ -129,6 +132,9 @@ pub fn amount(what: &str, given: Clearable) -> Refusable<Option<f64>> {
     match given.value {
         Some(value) if !value.is_finite() || value < 0.0 => {
             Err(invalid(format!("{what}={value} is not a number of zero or more")))
+        }
+        Some(value) if value > MAX_AMOUNT => {
+            Err(invalid(format!("{what} may not be more than {MAX_AMOUNT:e}")))
         }
         value => Ok(value),
     }

@@ -159,7 +159,7 @@ wire_message!(view::JobView <=> pb::JobView {
 wire_message!(view::JobDetail <=> pb::JobDetail {
     owner, spec, dependency, eligible, suspended_at, seconds_before_suspend, restarts, exit, tasks, memory,
     whole_nodes, requested, allocated, allocation, planned_nodes, system_comment, derived_exit, resized,
-    attempt_state, failed_node, preemptible_from, preempted_at, core_sharing, licenses, accruing_since, association,
+    attempt_state, failed_node, preemptible_from, preempted_at, core_sharing, licenses, accruing_since, association, priorities, billing_millionths,
 });
 wire_message!(view::JobPage <=> pb::JobPage { jobs });
 wire_message!(view::NodeView <=> pb::NodeView {

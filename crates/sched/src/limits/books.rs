@@ -22,13 +22,13 @@ use crate::usage::Usage;
 /// The least time between two looks at the budgets of all running jobs.
 const AUDIT_PAUSE: Duration = Duration::from_secs(1);
 
-/// A job that has not finished, as the limits on submitting and on gaining age see it.
+/// A job that has not ended, as the limits on submitting and on gaining age see it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Submitted {
     pub user: Uid,
     pub charge: Charge,
-    /// Those of its partitions.
-    pub partition_qos: Vec<QosId>,
+    /// That of each of its partitions.
+    pub partition_qos: Vec<Option<QosId>>,
     pub tasks: u32,
     /// Whether it gains age, or else waits for its turn to; `None` unless it is eligible to start.
     pub accrues: Option<bool>,
@@ -66,8 +66,7 @@ impl Deref for Books {
 
 impl Submitted {
     fn subjects(&self) -> impl Iterator<Item = Subject> {
-        let none = self.partition_qos.is_empty().then_some(None);
-        let each = self.partition_qos.iter().copied().map(Some).chain(none);
+        let each = self.partition_qos.iter().copied();
         each.map(|partition_qos| Subject { user: self.user, charge: self.charge, partition_qos })
     }
 
@@ -105,13 +104,22 @@ impl Books {
         &self.ledger
     }
 
-    /// Counts everything again, under other rules.
+    /// Goes over to other rules. Submitted jobs are counted again only if an association has moved or gone.
     pub fn set_rules(&mut self, rules: Rules, running: &RunningJobs, now: Timestamp) {
+        let counts_stand = rules.are_in_force() && rules.keeps_scopes_of(&self.rules);
         let ledger = Ledger { rules: rules.into(), held: Default::default(), ..self.ledger.clone() };
         let old = std::mem::replace(self, Self { ledger, ..Self::default() });
         self.leases = old.leases;
         running.iter().for_each(|(id, job)| self.set_running(*id, Some(job)));
-        old.submitted.into_iter().for_each(|(id, job)| self.set_submitted(id, Some(job)));
+        if counts_stand {
+            for (scope, counted) in old.ledger.held.iter().filter(|(_, held)| held.submitted > 0) {
+                let held = self.ledger.edit(*scope);
+                (held.submitted, held.accruing) = (counted.submitted, counted.accruing);
+            }
+            (self.submitted, self.awaiting_accrual) = (old.submitted, old.awaiting_accrual);
+        } else {
+            old.submitted.into_iter().for_each(|(id, job)| self.set_submitted(id, Some(job)));
+        }
         self.accrual_is_freed = true;
         self.next_audit = self.ends_jobs().then_some(now);
     }
@@ -212,7 +220,24 @@ impl Books {
             let until = if job.suspended_at.is_some() { Timestamp::NEVER } else { job.until };
             Lease { licenses: License::all_in(&job.tres).collect(), resources: job.resources.clone(), until }
         };
-        let new = job.map(lease).filter(|lease| !lease.licenses.is_empty());
+        self.put_lease(id, job.map(lease))
+    }
+
+    /// Records the licences of a job that is being cleaned up, unless they are known from its run.
+    pub fn restore_lease(
+        &mut self,
+        id: JobId,
+        licenses: Vec<License>,
+        resources: &Arc<Resources>,
+        now: Timestamp,
+    ) {
+        if !self.leases.contains_key(&id) {
+            self.put_lease(id, Some(Lease { licenses, resources: resources.clone(), until: now }));
+        }
+    }
+
+    fn put_lease(&mut self, id: JobId, new: Option<Lease>) -> bool {
+        let new = new.filter(|lease| !lease.licenses.is_empty());
         if self.leases.get(&id) == new.as_ref() {
             return false;
         }

@@ -242,6 +242,12 @@ impl Rules {
         self.accounts.association(subject.charge.association?)?.parent
     }
 
+    /// Whether each subject that the old rules knew counts in the same scopes under these.
+    pub(super) fn keeps_scopes_of(&self, old: &Self) -> bool {
+        let parent = |id| self.accounts.association(id).map(|now| now.parent);
+        old.accounts.associations().all(|before| parent(before.id) == Some(before.parent))
+    }
+
     /// Every scope that a job counts in.
     pub(super) fn scopes(&self, subject: &Subject) -> Vec<Scope> {
         let account = self.account_of(subject);

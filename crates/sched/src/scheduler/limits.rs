@@ -1,6 +1,10 @@
 //! What the scheduler is told for the sake of limits and licences, and when they need it to wake.
 
+use std::sync::Arc;
+
 use sluice_model::ids::JobId;
+use sluice_model::licenses::License;
+use sluice_model::resources::Resources;
 use sluice_model::time::Timestamp;
 
 use super::Scheduler;
@@ -20,6 +24,11 @@ impl Scheduler {
 
     pub fn next_to_accrue(&mut self) -> Option<JobId> {
         self.books.next_to_accrue()
+    }
+
+    /// Counts the licences of a job that had ended, but was not cleaned up, when this scheduler was made.
+    pub fn restore_licenses(&mut self, job: JobId, licenses: Vec<License>, asked: &Arc<Resources>) {
+        self.books.restore_lease(job, licenses, asked, self.as_of);
     }
 
     /// Gives back a job's licences, once none of its processes is left.

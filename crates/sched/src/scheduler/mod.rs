@@ -109,6 +109,8 @@ pub struct Scheduler {
     as_of: Timestamp,
     demands_are_stale: bool,
     totals_are_stale: bool,
+    /// The accounts or their usage have changed since priorities were calculated.
+    factors_are_stale: bool,
     gpu_jobs_may_start: bool,
 }
 
@@ -139,6 +141,7 @@ impl Scheduler {
             as_of: now,
             demands_are_stale: false,
             totals_are_stale: false,
+            factors_are_stale: false,
             gpu_jobs_may_start: true,
         }
     }
@@ -202,7 +205,7 @@ impl Scheduler {
         self.accounts = accounts;
         self.compile_limits(now);
         self.count_earmarks();
-        self.totals_are_stale = true;
+        self.factors_are_stale = true;
         self.spoil_pass();
     }
 

@@ -1,5 +1,6 @@
 //! The scheduler's side of usage, and of priorities that change with time.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use sluice_model::usage::{Bearer, UsageRecord};
 
 use super::Scheduler;
 use crate::priority::Priorities;
+use crate::running::Running;
 use crate::usage::Usage;
 
 /// With a single job waiting there is no order to upset, so fair-share is kept this fresh.
@@ -40,10 +42,16 @@ impl Scheduler {
         self.tally.set_running(job, None, &[], at);
     }
 
+    /// Takes back the charges for a time in which a job turns out not to have run.
+    pub fn refund(&mut self, job: &Running, stretch: &Range<Timestamp>) {
+        self.tally.refund(job, &self.cluster.partitions, stretch);
+        self.spoil_pass();
+    }
+
     /// Forgets all that was used before `at`. No job may have started or stopped since.
     pub fn clear_usage(&mut self, at: Timestamp) {
         self.tally.clear(at);
-        self.totals_are_stale = true;
+        self.factors_are_stale = true;
         self.spoil_pass();
     }
 
@@ -58,8 +66,9 @@ impl Scheduler {
     pub(super) fn refresh_priorities(&mut self, now: Timestamp) {
         let is_stale = std::mem::take(&mut self.totals_are_stale);
         let is_lone = self.queue.jobs.len() == 1 && self.priorities.weighs_fair_share();
-        let is_due =
-            !self.queue.jobs.is_empty() && self.priorities.next_calculation().is_some_and(|due| due <= now);
+        let is_due = std::mem::take(&mut self.factors_are_stale)
+            || (!self.queue.jobs.is_empty()
+                && self.priorities.next_calculation().is_some_and(|due| due <= now));
         if !(is_stale || is_due || (is_lone && self.priorities.as_of + FRESH <= now)) {
             return;
         }

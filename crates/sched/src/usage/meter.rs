@@ -2,6 +2,7 @@
 //! when its rate changes, and is exact whenever it is read.
 
 use std::f64::consts::LN_2;
+use std::ops::Range;
 use std::time::Duration;
 
 use sluice_model::time::Timestamp;
@@ -46,14 +47,21 @@ impl Meter {
 
     /// `at` may be past: a node can report an ending late.
     pub fn stop(&mut self, rate: &Amounts, at: Timestamp) {
-        self.settle(at);
-        self.used.add(rate, -self.over(self.as_of.since(at)).1);
+        self.refund(rate, &(at..self.as_of.max(at)));
         self.rate.add(rate, -1.0);
         self.jobs = self.jobs.saturating_sub(1);
         if self.jobs == 0 {
             // Rounding must not leave a trickle.
             self.rate = Amounts::default();
         }
+    }
+
+    /// Takes back what a rate added over a stretch of the past.
+    pub fn refund(&mut self, rate: &Amounts, stretch: &Range<Timestamp>) {
+        self.settle(stretch.end);
+        let [since_start, since_end] =
+            [stretch.start, stretch.end].map(|at| self.over(self.as_of.since(at)).1);
+        self.used.add(rate, since_end - since_start);
     }
 
     pub fn clear(&mut self, at: Timestamp) {

@@ -4,6 +4,7 @@
 //! that is moved takes its usage along.
 
 use std::collections::{BTreeSet, HashMap};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -130,6 +131,11 @@ impl Tally {
             }
             self.flows.insert(id, flow);
         }
+    }
+
+    pub fn refund(&mut self, job: &Running, partitions: &[Partition], stretch: &Range<Timestamp>) {
+        let Some(Flow { bearers, rate }) = self.flow(job, partitions) else { return };
+        bearers.into_iter().for_each(|bearer| self.each_meter(bearer, |meter| meter.refund(&rate, stretch)));
     }
 
     /// Takes up stored usage, before any job is said to run. Its jobs count as having run until `now`.

@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use sluice_model::accounts::{Association, NORMAL_QOS, Qos, Registry};
 use sluice_model::agent::{Report, StepEnded, StepOutcome};
+use sluice_model::command::{JobAction, JobChanges};
 use sluice_model::ids::{AssociationId, JobId, QosId, StepId};
 use sluice_model::signal::ExitStatus;
+use sluice_model::time::TimeLimit;
 use sluice_model::usage::Bearer;
 
 use super::rig::{ROOT, Rig, attempt, caller, config};
@@ -70,6 +72,26 @@ fn a_job_that_is_reported_late_is_charged_to_its_real_end() {
     let report = StepEnded { attempt, step: StepId::Batch, outcome, ended, usage: None };
     rig.report("n1", Report::StepEnded(report.into()));
     assert_eq!(raw(&rig), 20);
+}
+
+#[test]
+fn so_is_one_that_is_requeued_or_was_thought_to_have_timed_out() {
+    for (code, outage) in [(7, 20), (0, 600)] {
+        let mut rig = site(&format!("{NO_DECAY}\nRequeueExit=7"));
+        start(&mut rig);
+        let changes = JobChanges { time_limit: Some(TimeLimit(1)), ..JobChanges::default() };
+        rig.command(ROOT, "1", JobAction::Update(changes.into())).unwrap();
+        rig.pass(10);
+        let ended = rig.now;
+        rig.now = rig.now + Duration::from_secs(outage);
+        rig.restart();
+        rig.register("n1", |registration| registration.held = vec![attempt(1, 0)]);
+        let outcome = StepOutcome::Exited(ExitStatus { code, signal: 0 });
+        let report = StepEnded { attempt: attempt(1, 0), step: StepId::Batch, outcome, ended, usage: None };
+        rig.report("n1", Report::StepEnded(report.into()));
+        rig.restart();
+        assert_eq!(raw(&rig), 20, "exit code {code}");
+    }
 }
 
 #[test]

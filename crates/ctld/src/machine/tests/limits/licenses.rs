@@ -26,13 +26,17 @@ fn a_job_takes_all_of_a_list_or_the_first_free_alternative() {
 
 #[test]
 fn licences_come_back_only_when_no_process_is_left() {
-    let mut site = Site::new(LICENSES);
-    site.submit("ann", "L=nim:3 w=a1");
-    site.submit("ann", "L=nim");
-    site.rig.command(ROOT, "1", JobAction::Cancel).unwrap();
-    assert_eq!(site.reasons(), ["Licenses"]);
-    site.rig.release("a1", attempt(1, 0));
-    assert_eq!(site.reasons(), ["R"]);
+    for action in [JobAction::Cancel, JobAction::Requeue(Default::default())] {
+        let mut site = Site::new(LICENSES);
+        site.submit("ann", "L=nim:3 w=a1");
+        site.submit("ann", "L=nim");
+        site.rig.command(ROOT, "1", action).unwrap();
+        assert_eq!(site.reasons().last().unwrap(), "Licenses");
+        site.restart();
+        assert_eq!(site.reasons().last().unwrap(), "Licenses");
+        site.rig.release("a1", attempt(1, 0));
+        assert_eq!(site.reasons().last().unwrap(), "R");
+    }
 }
 
 #[test]

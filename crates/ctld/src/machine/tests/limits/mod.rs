@@ -1,6 +1,7 @@
 //! Limits, licences and who may use what, on the pretend clock.
 
 mod admission;
+mod changes;
 mod everything;
 mod licenses;
 mod random;

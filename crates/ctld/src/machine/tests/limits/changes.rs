@@ -1,0 +1,99 @@
+//! Limits and priorities as jobs end, come back and change, and as the accounts do.
+
+use sluice_model::command::{JobAction, JobChanges};
+use sluice_model::rejection::RejectionKind::AccountingPolicy;
+use sluice_model::time::TimeLimit;
+
+use super::super::rig::ROOT;
+use super::Site;
+
+const ANN: u32 = 1000;
+
+#[test]
+fn a_job_stops_counting_as_submitted_when_it_ends_and_needs_room_to_come_back() {
+    let mut site = Site::new("");
+    site.limit("ann", "MaxSubmitJobs=1");
+    site.submit("ann", "");
+    site.rig.command(ANN, "1", JobAction::Cancel).unwrap();
+    site.submit("ann", "");
+    let requeue = || JobAction::Requeue(Default::default());
+    assert_eq!(site.rig.command(ANN, "1", requeue()), Err(AccountingPolicy));
+    site.rig.command(ANN, "2", requeue()).unwrap();
+    site.rig.command(ROOT, "1", requeue()).unwrap();
+}
+
+#[test]
+fn a_second_partition_is_no_way_around_a_limit_on_submitting() {
+    let mut site = Site::new("PartitionName=dev Nodes=ALL QOS=dev");
+    site.qos("dev", "MaxSubmitJobsPerUser=9");
+    site.qos("normal", "MaxSubmitJobsPerUser=1");
+    site.submit("ann", "hold");
+    assert_eq!(site.refusal("ann", "p=dev,main"), AccountingPolicy);
+    site.submit("ann", "p=dev");
+}
+
+#[test]
+fn submitted_jobs_stay_counted_as_the_accounts_change() {
+    let mut site = Site::new("");
+    site.limit("lab", "GrpSubmitJobs=2");
+    site.submit("cy", "hold array=1-2");
+    site.limit("bob", "MaxJobs=5");
+    assert_eq!(site.refusal("ann", ""), AccountingPolicy);
+    site.association("speech").parent = Some(site.association("root").id);
+    site.apply();
+    site.submit("ann", "hold array=1-2");
+    assert_eq!(site.refusal("ann", ""), AccountingPolicy);
+}
+
+#[test]
+fn a_user_gets_no_more_time_than_the_qos_allows_by_changing_a_job() {
+    let mut site = Site::new("");
+    site.qos("normal", "MaxWall=10 MaxJobsPerUser=1");
+    (0..2).for_each(|_| _ = site.submit("ann", "t=10"));
+    let longer = || JobChanges { time_limit: Some(TimeLimit(11)), ..JobChanges::default() };
+    assert!(site.update(ANN, 1, longer()).is_err());
+    site.update(ANN, 2, longer()).unwrap();
+    site.finish(1);
+    assert_eq!(site.reasons(), ["QOSMaxWallDurationPerJobLimit"]);
+}
+
+#[test]
+fn a_restart_does_not_change_which_jobs_gain_age() {
+    let mut site = Site::new("");
+    site.limit("ann", "MaxJobsAccrue=1");
+    for (user, options) in [("bob", "N=4 exclusive"), ("ann", "hold"), ("ann", "")] {
+        site.submit(user, options);
+    }
+    let submitted = site.rig.now;
+    site.rig.command(ANN, "2", JobAction::Release).unwrap();
+    site.rig.pass(5);
+    site.restart();
+    let since = [2, 3].map(|id| site.rig.machine.state().standing(&site.job(id)).accruing_since);
+    assert_eq!(since, [None, Some(submitted)]);
+}
+
+#[test]
+fn a_new_priority_of_a_qos_orders_the_queue_at_once() {
+    let mut site = Site::new("PriorityWeightQOS=1000");
+    site.qos("urgent", "");
+    for qos in ["normal", "normal", "urgent"] {
+        site.submit("ann", &format!("N=4 exclusive qos={qos}"));
+    }
+    assert_eq!(site.reasons(), ["R", "Resources", "Priority"]);
+    site.edit_qos("urgent", |qos| qos.priority = 5);
+    site.finish(1);
+    assert_eq!(site.reasons(), ["Resources", "R"]);
+}
+
+#[test]
+fn a_job_shows_its_priority_in_each_partition_and_its_billing_with_the_fraction() {
+    let mut site = Site::new(
+        "PriorityWeightPartition=100\nPartitionName=dev Nodes=ALL PriorityJobFactor=4 TRESBillingWeights=CPU=0.3",
+    );
+    let id = site.submit("ann", "p=dev,main");
+    let view = site.rig.machine.snapshot().job_view(&site.job(id), None, true, site.rig.now);
+    let detail = view.detail.unwrap();
+    let priorities: Vec<_> = detail.priorities.iter().map(|one| (one.name.as_str(), one.count)).collect();
+    assert_eq!(priorities, [("dev", 100), ("main", 25)]);
+    assert_eq!(detail.billing_millionths, 300_000);
+}
