@@ -7,6 +7,7 @@ use sluice_tests::{Cluster, Test};
 
 pub fn tests() -> Vec<Test> {
     sluice_tests::tests![
+        the_guides_options_mean_what_they_do_to_slurm,
         wait_outlasts_a_controller_crash,
         endless_and_oversized_input_is_refused,
         a_bad_script_is_refused_with_its_line_and_cause,
@@ -93,4 +94,16 @@ EOF"#,
     cluster.run(&format!("scancel --batch --signal=USR1 {job}"));
     cluster.await_state(job, "COMPLETED");
     assert_eq!(cluster.run("grep -x 'saved\\|resumed' log"), "saved\nresumed");
+}
+
+fn the_guides_options_mean_what_they_do_to_slurm() {
+    let cluster = Cluster::start();
+    for option in ["--scheduler", "--slurm-config"] {
+        cluster.refused(&format!("sbatch {option}=slurm --wrap true"), option);
+    }
+    // The GPUs are the node's, not each task's.
+    assert_eq!(
+        cluster.run("srun --gres=gpu:2 --ntasks=4 printenv CUDA_VISIBLE_DEVICES | xargs"),
+        "0,1 0,1 0,1 0,1"
+    );
 }

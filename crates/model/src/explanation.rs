@@ -14,7 +14,7 @@ pub struct Explanation {
     pub expected_start: Option<Timestamp>,
     /// The smallest change first.
     pub remedies: Vec<Remedy>,
-    /// Whether there was time to try every change.
+    /// Whether there was time to try every change, and to look for a start.
     pub is_complete: bool,
 }
 

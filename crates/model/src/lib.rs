@@ -50,7 +50,7 @@ pub mod tres;
 pub mod usage;
 pub mod view;
 
-pub use words::ParseError;
+pub use words::{ParseError, counted};
 
 /// The Slurm release whose behaviour Sluice follows. Clients parse it from `--version`.
 pub const SLURM_VERSION: &str = "26.05.0";

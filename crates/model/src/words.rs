@@ -22,6 +22,11 @@ impl ParseError {
     }
 }
 
+/// `1 node`, or `2 nodes`.
+pub fn counted(count: u64, thing: &str) -> String {
+    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
+}
+
 /// Parses decimal digits alone; `str::parse` would also take a sign.
 pub(crate) fn digits<T: FromStr>(text: &str) -> Option<T> {
     text.bytes().all(|byte| byte.is_ascii_digit()).then(|| text.parse().ok())?

@@ -1,5 +1,6 @@
 //! An explanation in a few plain lines.
 
+use sluice_model::counted;
 use sluice_model::explanation::{Cause, Explanation, JobAhead, NodeGroup, Remedy};
 use sluice_model::job::JobState;
 use sluice_model::time::{Timestamp, short_form};
@@ -28,6 +29,7 @@ pub fn of(explanation: &Explanation, now: Timestamp) -> String {
         lines.extend(explanation.causes.iter().flat_map(|cause| cause_lines(cause, now)));
         lines.push(match explanation.expected_start {
             Some(start) => format!("It should start {}, or sooner if jobs end early.", moment(start, now)),
+            None if !explanation.is_complete => "There was no time to work out when it should start.".into(),
             None => "No start can be foreseen as things stand.".into(),
         });
         lines.extend(explanation.remedies.iter().map(remedy_line));
@@ -104,10 +106,6 @@ fn length(time: Timestamp, now: Timestamp) -> String {
         (0, hours, minutes) => format!("{hours} h {minutes} min"),
         (days, hours, _) => format!("{days} d {hours} h"),
     }
-}
-
-fn counted(count: u64, thing: &str) -> String {
-    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
 }
 
 fn capitalised(text: &str) -> String {

@@ -2,12 +2,14 @@
 
 use std::rc::Rc;
 
+use sluice_model::access::{Caller, Concerned, Private};
 use sluice_model::command::{JobAction, JobChanges, Replacement};
 use sluice_model::gres::Gres;
 use sluice_model::resources::{Memory, MemoryUnit, Resources, Sharing};
 use sluice_model::time::{TimeLimit, Timestamp};
 use sluice_model::tres::format_megabytes;
 
+use super::sees_terms;
 use crate::state::{Job, State};
 
 /// What giving up an option, or moving the job elsewhere, counts as: half of something that it asked for.
@@ -221,13 +223,20 @@ fn dropped_options(resources: &Resources) -> impl Iterator<Item = Ladder> {
     given.map(|(_, option, setting, changes)| discrete(format!("without {option}"), setting.into(), changes))
 }
 
-fn elsewhere(state: &State, job: &Job, partitions: &[String]) -> Vec<Ladder> {
+/// Only what the asker may know of is tried.
+fn elsewhere(state: &State, job: &Job, asker: &Caller) -> Vec<Ladder> {
     let (accounts, none) = (&state.accounts, JobChanges::default);
-    let other_partitions = partitions.iter().filter(|name| !job.spec.partitions.contains(name));
+    let sees_partitions = state.shows(asker, Private::Partitions, Concerned::default());
+    let shown = state.partitions.iter().filter(|partition| sees_partitions && !partition.hidden);
+    let other_partitions =
+        shown.map(|partition| &partition.name).filter(|name| !job.spec.partitions.contains(name));
     let in_partition = other_partitions.take(MAX_ALTERNATIVES).map(|name| {
         let changes = JobChanges { partitions: Some(Replacement { items: vec![name.clone()] }), ..none() };
         discrete(format!("with --partition={name}"), format!("Partition={name}"), changes)
     });
+    if !sees_terms(state, asker, Concerned { uid: Some(job.owner.uid), ..Concerned::default() }) {
+        return in_partition.collect();
+    }
     let allowed = state.charge(job).association.map(|id| accounts.allowed_qos(id)).unwrap_or_default();
     let other_qos = allowed.into_iter().filter(|name| job.spec.qos.as_deref() != Some(name));
     let with_qos = other_qos.take(MAX_ALTERNATIVES).map(|name| {
@@ -248,8 +257,7 @@ fn elsewhere(state: &State, job: &Job, partitions: &[String]) -> Vec<Ladder> {
     in_partition.chain(with_qos).chain(with_account).collect()
 }
 
-/// `partitions` are those that may be named to the caller.
-pub fn ladders(state: &State, job: &Job, partitions: &[String], now: Timestamp) -> Vec<Ladder> {
+pub fn ladders(state: &State, job: &Job, asker: &Caller, now: Timestamp) -> Vec<Ladder> {
     if job.hold.is_some() {
         let words = "once released";
         return vec![single(|| Alteration {
@@ -273,6 +281,6 @@ pub fn ladders(state: &State, job: &Job, partitions: &[String], now: Timestamp) 
     ladders.extend(counts(resources));
     ladders.extend(resources.memory.and_then(less_memory));
     ladders.extend(dropped_options(resources));
-    ladders.extend(elsewhere(state, job, partitions));
+    ladders.extend(elsewhere(state, job, asker));
     ladders
 }

@@ -10,6 +10,7 @@ use sluice_sched::limits::{LimitRefusal, Setter};
 use sluice_sched::{Barrier, Obstacle, Wait};
 
 use super::super::Machine;
+use super::sees_terms;
 use crate::record::Hold;
 use crate::state::{Job, Snapshot, reason_for};
 
@@ -202,19 +203,22 @@ impl Inquirer<'_> {
 
     fn barrier(&self, barrier: &Barrier) -> Cause {
         let (now, longest) = (self.machine.now, barrier.longest_limit(self.machine.now));
-        let text = match self.may_see(Private::Reservations) {
-            true => barrier.to_string(),
-            false => "it needs nodes that are reserved".into(),
-        };
+        if !self.may_see(Private::Reservations) {
+            return said("it needs nodes that are reserved before it would end", &[]);
+        }
         let text = match barrier.start > now {
-            true => format!("{text}, and only {longest} is left before that"),
-            false => text,
+            true => format!("{barrier}, and only {longest} is left before that"),
+            false => barrier.to_string(),
         };
         let until = barrier.lead.is_none().then_some(barrier.end);
         Cause { until, ..said(text, &[("minutes_left", longest.0.into())]) }
     }
 
     fn limit(&self, job: &Job, refusal: &LimitRefusal) -> Cause {
+        let of_job = Concerned { uid: Some(job.owner.uid), user: None, account: job.spec.account.as_deref() };
+        if !sees_terms(&self.snapshot.state, self.asker, of_job) {
+            return said("a limit of its QOS or account holds it", &[]);
+        }
         let is_per = |whom| refusal.limit.name().ends_with(whom);
         let concerned = match &*refusal.set_on {
             Setter::Association { account, user } => {

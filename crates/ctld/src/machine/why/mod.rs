@@ -11,6 +11,7 @@ use sluice_model::explanation::{Explanation, Remedy};
 use sluice_model::ids::JobRef;
 use sluice_model::rejection::{Rejection, RejectionKind};
 use sluice_model::time::Timestamp;
+use sluice_sched::Wait;
 
 use self::alterations::{Alteration, Ladder};
 use self::causes::Inquirer;
@@ -74,23 +75,40 @@ impl Inquiry {
         let mut twin = Twin::new(&seed, question);
         let causes =
             Inquirer { snapshot: &snapshot, machine: &mut twin.machine, asker: &question.asker }.causes(job);
-        let is_preempting = job.earmark.is_some();
-        let remedies = if is_preempting {
+        let is_under_way = job.earmark.is_some() || twin.has_started();
+        let remedies = if is_under_way {
             Vec::new()
         } else {
             remedies(&mut twin, &snapshot.state, question, job, &has_time)
         };
-        let is_complete = has_time();
         // A plan is for an array's first task.
         let is_first = tasks
             .as_ref()
             .zip(job.array.as_ref())
             .is_none_or(|(tasks, part)| tasks.contains(part.first_index()));
         let planned = snapshot.outlook.planned(job.id).filter(|_| is_first).map(|plan| plan.start.max(now));
-        let can_be_foreseen = job.hold.is_none() && (job.dependency.is_empty() || !seed.is_partial);
+        let can_be_foreseen =
+            may_start_in_time(&snapshot, job) && (job.dependency.is_empty() || !seed.is_partial);
         let expected_start = planned.or_else(|| can_be_foreseen.then(|| twin.foresee(&has_time)).flatten());
-        Ok(Explanation { job: view, causes, expected_start, remedies, is_complete })
+        Ok(Explanation { job: view, causes, expected_start, remedies, is_complete: has_time() })
     }
+}
+
+/// Whether the asker may know which accounts a user is in, and with what QOS and limits.
+fn sees_terms(state: &State, asker: &Caller, concerned: Concerned<'_>) -> bool {
+    [Private::Users, Private::Accounts].into_iter().all(|kind| state.shows(asker, kind, concerned))
+}
+
+/// Whether waiting alone could ever start a job.
+fn may_start_in_time(snapshot: &Snapshot, job: &Job) -> bool {
+    let passes = |name| match snapshot.wait_in(job, name) {
+        Some(Wait::Obstacle(_)) => false,
+        Some(Wait::Limit(refusal)) => !refusal.is_permanent(),
+        _ => true,
+    };
+    job.hold.is_none()
+        && !job.dependency.can_never_be_met()
+        && snapshot.state.open_partitions(job).any(passes)
 }
 
 fn remedies(
@@ -100,10 +118,7 @@ fn remedies(
     job: &Job,
     has_time: &impl Fn() -> bool,
 ) -> Vec<Remedy> {
-    let may_name = state.shows(&question.asker, Private::Partitions, Concerned::default());
-    let open = state.partitions.iter().filter(|partition| may_name && !partition.hidden);
-    let partitions: Vec<_> = open.map(|partition| partition.name.clone()).collect();
-    let ladders = alterations::ladders(state, job, &partitions, twin.machine.now);
+    let ladders = alterations::ladders(state, job, &question.asker, twin.machine.now);
     let mut found: Vec<_> = ladders.iter().filter_map(|ladder| lowest_rung(twin, ladder, has_time)).collect();
     found.sort_by(|(a, by_a), (b, by_b)| (by_a.preempts.cmp(&by_b.preempts)).then(a.loss.total_cmp(&b.loss)));
     let name = match (&job.array, &question.subject.tasks, job.het) {

@@ -2,8 +2,8 @@
 
 use sluice_model::access::Private;
 use sluice_model::explanation::{Cause, JobAhead, NodeGroup};
-use sluice_model::hostlist;
 use sluice_model::tres::{GPU, Tres, format_megabytes};
+use sluice_model::{counted, hostlist};
 use sluice_sched::{NodeVerdict, Survey, Wait};
 
 use super::causes::{Inquirer, said};
@@ -13,7 +13,6 @@ const MAX_NAMED_AHEAD: usize = 3;
 
 /// `2 nodes with 16 GPUs, 32 CPUs and 64G of memory`
 fn request(tres: &Tres) -> String {
-    let counted = |count: u64, thing: &str| format!("{count} {thing}{}", if count == 1 { "" } else { "s" });
     let gpus = Some(tres.get(GPU)).filter(|gpus| *gpus > 0).map(|gpus| counted(gpus, "GPU"));
     let memory = (tres.memory_mb > 0).then(|| format!("{} of memory", format_megabytes(tres.memory_mb)));
     let mut parts: Vec<_> = [gpus, Some(counted(tres.cpus, "CPU")), memory].into_iter().flatten().collect();

@@ -20,6 +20,8 @@ use crate::state::{Job, Selected, Snapshot};
 
 /// How many waiting jobs are copied besides those with a planned start. The rest keep nothing from anyone.
 const MAX_WAITING: usize = 2_000;
+/// How often time is moved on while nothing runs. A repeating reservation would go on for ever.
+const MAX_IDLE_LEAPS: u32 = 100;
 
 /// What a twin is made from.
 pub struct Seed {
@@ -79,11 +81,12 @@ impl<'a> Twin<'a> {
         let part = machine.job(*id).and_then(|job| job.array.clone());
         let task = part.map(|part| tasks.as_ref().and_then(IndexSet::first).unwrap_or(part.first_index()));
         let subject = task.map_or(*id, |index| machine.split(*id, ArrayTasks::One(index)));
-        machine.changes = Default::default();
-        Self { seed, question, machine, subject }
+        let mut twin = Self { seed, question, machine, subject };
+        twin.run();
+        twin
     }
 
-    fn has_started(&self) -> bool {
+    pub fn has_started(&self) -> bool {
         self.machine.job(self.subject).is_some_and(|job| job.run.is_some())
     }
 
@@ -122,13 +125,15 @@ impl<'a> Twin<'a> {
 
     /// When the job starts if every job uses all its time and no other is submitted.
     pub fn foresee(mut self, has_time: &impl Fn() -> bool) -> Option<Timestamp> {
-        while has_time() {
+        let mut idle_leaps = 0;
+        while has_time() && idle_leaps < MAX_IDLE_LEAPS {
             self.run();
             if self.has_started() {
                 return Some(self.machine.now);
             }
             self.machine.job(self.subject).filter(|job| job.is_pending())?;
             if !self.play_the_nodes() {
+                idle_leaps += u32::from(!self.machine.state.jobs.values().any(|job| job.is_active()));
                 self.leap()?;
             }
         }

@@ -139,3 +139,14 @@ fn a_change_that_would_preempt_says_so_and_preempts_nothing() {
     assert_eq!((changes(&why), why.remedies[0].preempts), (vec!["with --qos=urgent"], 1));
     assert_eq!(site.reasons(), ["R", "Resources"]);
 }
+
+#[test]
+fn private_users_keep_their_limits_and_their_other_qos_to_themselves() {
+    let mut site = Site::new("PrivateData=users");
+    site.qos("spare", "");
+    site.qos("normal", "MaxJobsPerUser=0");
+    site.submit("ann", "t=10");
+    let (own, anothers) = (site.why("1"), site.try_why(ANN + 1, "1").unwrap());
+    assert_eq!((changes(&own), changes(&anothers)), (vec!["with --qos=spare"], vec![]));
+    assert!(own.causes[0].text.contains("MaxJobsPerUser") && anothers.causes[0].numbers.is_empty());
+}
