@@ -8,11 +8,14 @@ use sluice_model::time::{TimeLimit, Timestamp, long_form};
 
 use super::Calendar;
 use super::starts::floats;
-use crate::cluster::{Cluster, PartitionIndex};
+use crate::cluster::{Cluster, NodeSet, PartitionIndex};
 use crate::demand::{Demand, Pool};
 use crate::node::{Availability, NodeIndex};
 use crate::offer::Offer;
 use crate::placement::place;
+
+/// How many reservations that begin together are each tried as the cause.
+const SUSPECTS: usize = 32;
 
 /// A job cannot do without nodes that this reservation has, so it must end before it or start after it.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -63,11 +66,18 @@ impl Calendar {
             stakes.for_each(|stake| is_rival[stake.booking] = true);
         }
         let rivals = (0..self.bookings.len()).filter(|booking| is_rival[*booking]);
-        let mut barriers: Vec<_> =
-            rivals.filter_map(|booking| self.as_barrier(booking, demand, partition, cluster)).collect();
-        barriers.sort_by_key(|barrier| (barrier.start.max(self.as_of), !barrier.is_maintenance));
-        let passed = barriers.partition_point(|barrier| self.fits_past(barrier.start, demand, cluster));
-        barriers.into_iter().nth(passed)
+        let barrier = |booking| Some((booking, self.as_barrier(booking, demand, partition, cluster)?));
+        let mut barriers: Vec<_> = rivals.filter_map(barrier).collect();
+        let from = |barrier: &Barrier| barrier.start.max(self.as_of);
+        barriers.sort_by_key(|(_, barrier)| (from(barrier), !barrier.is_maintenance));
+        let passed = barriers.partition_point(|(_, one)| self.fits_past(one.start, None, demand, cluster));
+        let (_, first) = barriers.get(passed)?;
+        // Of those that apply from the same moment, one that stops the job by itself is the cause.
+        let tied = barriers[passed..].iter().take_while(|(_, other)| from(other) == from(first));
+        let stops_it = |(booking, one): &&(usize, Barrier)| {
+            !self.fits_past(one.start, Some(&self.nodes[*booking]), demand, cluster)
+        };
+        Some(tied.take(SUSPECTS).find(stops_it).map_or(first, |(_, cause)| cause).clone())
     }
 
     fn as_barrier(
@@ -93,14 +103,18 @@ impl Calendar {
         })
     }
 
-    /// Whether a job that started now on an empty cluster could run until just after `time`.
-    fn fits_past(&self, time: Timestamp, demand: &Demand, cluster: &Cluster) -> bool {
+    /// Whether a job that started now on an empty cluster could run until just after `time`. With `only`,
+    /// the other nodes count as unreserved.
+    fn fits_past(&self, time: Timestamp, only: Option<&NodeSet>, demand: &Demand, cluster: &Cluster) -> bool {
         let span = self.as_of..time.max(self.as_of) + Duration::from_millis(1);
         demand.pools.iter().any(|pool: &Pool| {
             let open = cluster.nodes_where(&pool.nodes, |node| node.availability != Availability::Closed);
             let offer = |index: NodeIndex| {
                 let node = &cluster.nodes[index];
                 let empty = |exact| Some(Offer::all_of(node, exact));
+                if only.is_some_and(|only| !only.contains(index)) {
+                    return empty(demand.counts.is_exact_on(node));
+                }
                 self.offer(pool.permit, (index, node), &span, demand.counts.is_exact_on(node), empty)
             };
             let order: Vec<_> = open.ones().collect();
