@@ -36,6 +36,33 @@ impl Machine {
             .map_or(Ok(()), |refusal| Err(refusal.rejection()))
     }
 
+    /// As in Slurm, even without `DenyOnLimit`. A component with a choice of partitions is left out.
+    pub(super) fn check_limits_together(&mut self, jobs: &[JobRecord]) -> Result<(), Rejection> {
+        if jobs.len() < 2 || !self.state.rules.are_in_force() {
+            return Ok(());
+        }
+        let sized = |job: &JobRecord| {
+            let [name] = job.partitions() else { return None };
+            let subject = self.state.rules.subject(job.owner.uid, self.state.charge(job), name);
+            Some((
+                subject,
+                self.scheduler.assess(&job.spec.resources, name)?.size,
+                self.state.time_limit(job),
+            ))
+        };
+        let sizes: Vec<_> = jobs.iter().filter_map(sized).collect();
+        let requests: Vec<_> = sizes
+            .iter()
+            .map(|(subject, size, limit)| Request {
+                subject: *subject,
+                tres: &size.tres,
+                limit: *limit,
+                nodes: None,
+            })
+            .collect();
+        self.scheduler.books().refusal_together(&requests).map_or(Ok(()), |refusal| Err(refusal.rejection()))
+    }
+
     /// To requeue a job that has ended is to submit it again.
     pub(super) fn check_resubmission(&self, caller: &Caller, job: &JobRecord) -> Result<(), Rejection> {
         if self.may(caller, Action::OverrideJob) {

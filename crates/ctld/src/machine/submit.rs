@@ -58,6 +58,7 @@ impl Machine {
             warnings.extend(own_warnings);
         }
         self.check_submit_limits(&jobs, array.as_ref().map_or(1, |array| array.indexes.len()), None)?;
+        self.check_limits_together(&jobs)?;
         warnings.extend(self.admit_together(&jobs)?);
         let leader = self.draw_job_ids(size);
         [script, context].into_iter().for_each(|blob| self.put_blob(blob.id, blob.bytes));

@@ -1,5 +1,7 @@
 //! A job's present attempt, as accounting records it.
 
+use std::sync::Arc;
+
 use sluice_model::accounting::AttemptRecord;
 use sluice_model::job::JobState;
 use sluice_model::signal::ExitStatus;
@@ -14,12 +16,17 @@ impl State {
             matches!(ending.state, JobState::Failed | JobState::OutOfMemory | JobState::Requeued)
         });
         let charge = self.charge(job);
+        let mut spec = job.spec.clone();
+        // Or sacct would call the limit that its QOS gives it the partition's.
+        if let Some(limit) = self.own_time_limit(job).filter(|_| run.is_none() && spec.time_limit.is_none()) {
+            Arc::make_mut(&mut spec).time_limit = Some(limit);
+        }
         AttemptRecord {
             attempt: job.attempt(),
             created: job.created,
             array: job.array.as_deref().cloned(),
             owner: (*job.owner).clone(),
-            spec: job.spec.clone(),
+            spec,
             partition: job.partitions().join(","),
             state: job.attempt_state(),
             reason: job.waited_for,

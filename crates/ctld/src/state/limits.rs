@@ -68,11 +68,16 @@ impl Snapshot {
             &state.config.accounting.tracked_gres,
             jobs,
         );
-        holders.retain(|LimitsInUse { user, account, .. }| {
+        holders.retain_mut(|LimitsInUse { user, account, limits, .. }| {
             let concerned = Concerned { uid: None, user: user.as_deref(), account: account.as_deref() };
-            [Private::Usage, Private::Users, Private::Accounts]
+            let is_shown = [Private::Usage, Private::Users, Private::Accounts]
                 .into_iter()
-                .all(|kind| state.shows(caller, kind, concerned))
+                .all(|kind| state.shows(caller, kind, concerned));
+            if !is_shown {
+                limits.iter_mut().for_each(|limit| limit.used = None);
+            }
+            // A QOS's own limits are no secret, and head the lines that the caller may see.
+            is_shown || (user.is_none() && account.is_none())
         });
         LimitsView { cluster: state.config.cluster_name.clone(), holders }
     }

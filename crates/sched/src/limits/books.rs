@@ -13,7 +13,7 @@ use sluice_model::time::Timestamp;
 
 use super::ledger::{Entry, Ledger};
 use super::refusal::LimitRefusal;
-use super::rules::{Rules, Scope, Subject};
+use super::rules::{Rules, Scope, Subject, is_on_accrual};
 use super::verdict::Gauge;
 use crate::calendar::Booking;
 use crate::running::{Running, RunningJobs};
@@ -89,7 +89,7 @@ impl Ledger {
 
     fn has_room_to_accrue(&self, user: Uid, charge: Charge) -> bool {
         let bounds = self.rules.bounds(&Subject { user, charge, partition_qos: None });
-        let mut bounds = bounds.iter().filter(|bound| bound.rule.name.name().contains("Accrue"));
+        let mut bounds = bounds.iter().filter(|bound| is_on_accrual(bound.rule.name));
         bounds.all(|bound| self.held.get(&bound.scope).map_or(0, |held| held.accruing) < bound.value)
     }
 }

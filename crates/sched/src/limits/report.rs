@@ -8,7 +8,7 @@ use sluice_model::ids::Uid;
 
 use super::books::Submitted;
 use super::ledger::{Entry, Ledger};
-use super::rules::{JOBS, NODES, Rules, Scope, is_per_account, is_per_user};
+use super::rules::{JOBS, NODES, Rules, Scope, is_on_accrual, is_per_account, is_per_user};
 use super::verdict::Gauge;
 use crate::running::Running;
 
@@ -34,7 +34,7 @@ impl Gauge<'_> {
             GrpTresMins | GrpWall => self.spent(scope, column) as u64,
             _ if name.name().contains("RunMins") => total.minutes_left(self.now) as u64,
             _ if name.name().contains("Submit") => held.map_or(0, |held| held.submitted),
-            _ if name.name().contains("Accrue") => held.map_or(0, |held| held.accruing),
+            _ if is_on_accrual(name) => held.map_or(0, |held| held.accruing),
             _ if column == NODES => held.map_or(0, |held| held.nodes.len() as u64),
             _ => total.amount,
         })

@@ -98,11 +98,27 @@ pub(super) fn threshold(qos: &Qos) -> Option<f64> {
 }
 
 pub(super) fn is_per_user(name: LimitName) -> bool {
-    name.name().ends_with("PerUser")
+    use LimitName::*;
+    matches!(
+        name,
+        MaxJobsPerUser | MaxJobsAccruePerUser | MaxSubmitJobsPerUser | MaxTresPerUser | MaxTresRunMinsPerUser
+    )
 }
 
 pub(super) fn is_per_account(name: LimitName) -> bool {
-    name.name().ends_with("PerAccount")
+    use LimitName::*;
+    matches!(
+        name,
+        MaxJobsPerAccount
+            | MaxJobsAccruePerAccount
+            | MaxSubmitJobsPerAccount
+            | MaxTresPerAccount
+            | MaxTresRunMinsPerAccount
+    )
+}
+
+pub(super) fn is_on_accrual(name: LimitName) -> bool {
+    name == LimitName::GrpJobsAccrue || replaced(name) == LimitName::MaxJobsAccrue
 }
 
 /// Whether it bounds TRES that are held at one moment, not over time.
@@ -279,7 +295,7 @@ impl Rules {
                 };
                 let is_set =
                     bounds.iter().any(|set| (set.rule.name, set.rule.column) == (rule.name, rule.column));
-                let is_for_own_qos = rule.name.name().contains("Accrue") && Some(id) != subject.charge.qos;
+                let is_for_own_qos = is_on_accrual(rule.name) && Some(id) != subject.charge.qos;
                 bounds.extend(scope.filter(|_| !is_set && !is_for_own_qos).map(|scope| Bound {
                     rule,
                     scope,

@@ -107,6 +107,36 @@ impl Ledger {
         })
     }
 
+    /// The limit on jobs or TRES held that the components of a job pass together, with nothing else running.
+    pub fn refusal_together(&self, components: &[Request<'_>]) -> Option<LimitRefusal> {
+        use LimitName::*;
+        let scopes: Vec<_> = components.iter().map(|one| self.rules.scopes(&one.subject)).collect();
+        let counts = |bound: &Bound<'_>| {
+            matches!(
+                bound.rule.name,
+                GrpJobs
+                    | MaxJobs
+                    | MaxJobsPerAccount
+                    | MaxJobsPerUser
+                    | GrpTres
+                    | MaxTresPerAccount
+                    | MaxTresPerUser
+            )
+        };
+        // Each is tested beside those before it, as it is when they start.
+        components.iter().enumerate().find_map(|(last, own)| {
+            let bounds = self.rules.bounds(&own.subject).into_iter().filter(counts);
+            bounds.filter(|bound| self.amount(own.tres, bound.rule.column) > 0).find_map(|bound| {
+                let within =
+                    components[..=last].iter().zip(&scopes).filter(|(_, all)| all.contains(&bound.scope));
+                let asked = within
+                    .map(|(one, _)| self.amount(one.tres, bound.rule.column))
+                    .fold(0, u64::saturating_add);
+                (asked > bound.value).then(|| self.refusal(&bound, 0, asked))
+            })
+        })
+    }
+
     /// The longest time limit up to the request's with which it passes no limit alone, if there is one.
     pub fn longest_alone(&self, request: &Request<'_>) -> Option<TimeLimit> {
         let passes = |limit| self.refusal_alone(&Request { limit, ..*request }).is_none();
@@ -168,11 +198,39 @@ impl Gauge<'_> {
         self.ledger.rules.bounds(&request.subject).iter().find_map(|bound| self.test(bound, request))
     }
 
+    /// The same for a component, beside those before it in `supposed`. What they take counts as asked.
+    pub(crate) fn refusal_beside(&self, supposed: &Ledger, request: &Request<'_>) -> Option<LimitRefusal> {
+        self.ledger.rules.bounds(&request.subject).iter().find_map(|bound| {
+            let refusal = Gauge { ledger: supposed, ..*self }.test(bound, request)?;
+            let in_use = self.in_use(bound).min(refusal.in_use);
+            Some(LimitRefusal {
+                in_use,
+                asked: refusal.asked.saturating_add(refusal.in_use - in_use),
+                ..refusal
+            })
+        })
+    }
+
+    /// What running jobs take of a limit on many jobs together.
+    fn in_use(&self, &Bound { rule, scope, .. }: &Bound<'_>) -> u64 {
+        use LimitName::*;
+        let total = self.ledger.total(scope, rule.column);
+        match rule.name {
+            GrpTresMins | GrpWall => (self.spent(scope, rule.column) + total.minutes_left(self.now)) as u64,
+            GrpTresRunMins | MaxTresRunMinsPerAccount | MaxTresRunMinsPerUser => {
+                total.minutes_left(self.now).ceil() as u64
+            }
+            _ if rule.column == NODES => {
+                self.ledger.held.get(&scope).map_or(0, |held| held.nodes.len() as u64)
+            }
+            _ => total.amount,
+        }
+    }
+
     fn test(&self, bound: &Bound<'_>, request: &Request<'_>) -> Option<LimitRefusal> {
         use LimitName::*;
         let (ledger, column) = (self.ledger, bound.rule.column);
         let asked = ledger.asked(bound, request)?;
-        let total = || ledger.total(bound.scope, column);
         let (in_use, asked) = match bound.rule.name {
             MinTresPerJob => return (asked < bound.value).then(|| ledger.refusal(bound, 0, asked)),
             _ if ledger.amount(request.tres, column) == 0 => return None,
@@ -181,17 +239,14 @@ impl Gauge<'_> {
                 let spent = self.spent(bound.scope, column) as u64;
                 return (spent >= bound.value).then(|| ledger.refusal(bound, spent, 0));
             }
-            GrpTresMins | GrpWall => {
-                ((self.spent(bound.scope, column) + total().minutes_left(self.now)) as u64, asked)
-            }
-            GrpTresRunMins | MaxTresRunMinsPerAccount | MaxTresRunMinsPerUser => {
-                (total().minutes_left(self.now).ceil() as u64, asked)
+            GrpTresMins | GrpWall | GrpTresRunMins | MaxTresRunMinsPerAccount | MaxTresRunMinsPerUser => {
+                (self.in_use(bound), asked)
             }
             _ if column == NODES && asked <= bound.value => {
                 ledger.nodes_in_use_and_added(bound.scope, request)
             }
             _ if column == NODES => (0, asked),
-            _ => (total().amount, asked),
+            _ => (self.in_use(bound), asked),
         };
         (in_use.saturating_add(asked) > bound.value).then(|| ledger.refusal(bound, in_use, asked))
     }

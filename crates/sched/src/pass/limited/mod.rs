@@ -160,7 +160,7 @@ impl Pass {
             let (tres, nodes) =
                 given.as_ref().map_or((&class.size.tres, None), |(tres, nodes)| (tres, Some(&nodes[..])));
             let request = Request { tres, nodes, ..world.request(class, limit) };
-            if let Some(refusal) = (Gauge { ledger: &ledger, ..world.gauge() }).refusal(&request) {
+            if let Some(refusal) = world.gauge().refusal_beside(&ledger, &request) {
                 self.limited.together.insert(job, refusal);
                 self.limited.has_held_a_job = true;
                 return false;

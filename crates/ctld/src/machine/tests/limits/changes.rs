@@ -4,7 +4,7 @@ use sluice_model::command::{JobAction, JobChanges};
 use sluice_model::rejection::RejectionKind::AccountingPolicy;
 use sluice_model::time::TimeLimit;
 
-use super::super::rig::ROOT;
+use super::super::rig::{ROOT, caller};
 use super::Site;
 
 const ANN: u32 = 1000;
@@ -96,4 +96,36 @@ fn a_job_shows_its_priority_in_each_partition_and_its_billing_with_the_fraction(
     let priorities: Vec<_> = detail.priorities.iter().map(|one| (one.name.as_str(), one.count)).collect();
     assert_eq!(priorities, [("dev", 100), ("main", 25)]);
     assert_eq!(detail.billing_millionths, 300_000);
+}
+
+#[test]
+fn components_that_pass_a_limit_together_are_refused() {
+    let mut site = Site::new("");
+    site.qos("normal", "MaxTRESPerUser:gres/gpu=4");
+    site.qos("single", "MaxJobsPerUser=1");
+    let refusal = site.try_submit("ann", "gpus=3 : gpus=3").unwrap_err();
+    assert!(refusal.detail.ends_with("is 4 GPUs, and the job asks for 6 GPUs"), "{refusal:?}");
+    assert_eq!(site.refusal("ann", "qos=single : qos=single"), AccountingPolicy);
+    site.submit("ann", "gpus=2 : gpus=2");
+    assert_eq!(site.reasons(), ["R", "R"]);
+}
+
+#[test]
+fn accounting_has_the_time_limit_that_a_waiting_job_gets_from_its_qos() {
+    let mut site = Site::new("");
+    site.qos("normal", "MaxWall=240");
+    site.submit("ann", "hold");
+    assert_eq!(site.rig.ledger.last().unwrap().spec.time_limit, Some(TimeLimit(240)));
+}
+
+#[test]
+fn private_usage_leaves_a_qos_its_limits_but_not_their_use() {
+    let mut site = Site::new("PrivateData=usage");
+    site.qos("normal", "GrpJobs=5");
+    site.submit("bob", "");
+    let view = site.rig.machine.snapshot().limits_view(&caller(ANN), site.rig.now);
+    let of_qos: Vec<_> = view.holders.iter().filter(|holder| holder.qos.is_some()).collect();
+    assert!(of_qos.iter().all(|holder| holder.user.is_none()));
+    assert!(of_qos[0].limits.iter().any(|limit| limit.bound == Some(5)));
+    assert!(of_qos[0].limits.iter().all(|limit| limit.used.is_none()));
 }

@@ -1,6 +1,6 @@
 //! Licences.
 
-use sluice_model::command::{JobAction, JobChanges, Replacement};
+use sluice_model::command::{JobAction, JobChanges, Replacement, RequeueRequest};
 use sluice_model::rejection::RejectionKind;
 
 use super::super::rig::{ROOT, attempt};
@@ -26,7 +26,8 @@ fn a_job_takes_all_of_a_list_or_the_first_free_alternative() {
 
 #[test]
 fn licences_come_back_only_when_no_process_is_left() {
-    for action in [JobAction::Cancel, JobAction::Requeue(Default::default())] {
+    for action in [JobAction::Cancel, JobAction::Requeue(RequeueRequest { hold: true, ..Default::default() })]
+    {
         let mut site = Site::new(LICENSES);
         site.submit("ann", "L=nim:3 w=a1");
         site.submit("ann", "L=nim");

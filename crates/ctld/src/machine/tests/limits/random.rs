@@ -185,8 +185,10 @@ fn no_limit_is_passed_and_every_job_within_them_runs() {
                 1..6 => _ = end_one(&mut site, &mut rng),
                 _ => {
                     let (is_small, options) = draw_job(&mut rng);
-                    let id = site.submit(rng.choice(USERS).unwrap(), &options);
-                    small.extend(is_small.then_some(id));
+                    match site.try_submit(rng.choice(USERS).unwrap(), &options) {
+                        Ok(id) => small.extend(is_small.then_some(id)),
+                        Err(refusal) => assert!(options.contains(" : "), "{options}: {refusal:?}"),
+                    }
                 }
             }
             Checker::check(&site);

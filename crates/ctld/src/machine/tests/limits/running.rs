@@ -4,6 +4,7 @@ use sluice_model::command::JobAction;
 use sluice_model::ids::JobId;
 use sluice_model::job::JobState;
 use sluice_model::time::{TimeLimit, Timestamp};
+use sluice_sched::Wait;
 
 use super::super::rig::ROOT;
 use super::Site;
@@ -114,12 +115,15 @@ fn a_limit_on_nodes_counts_each_once() {
 #[test]
 fn tasks_components_and_suspended_jobs_all_count() {
     let mut site = Site::new("");
-    site.qos("normal", "MaxJobsPerUser=2 MaxTRESPerAccount:gres/gpu=6");
-    site.submit("ann", "array=1-5");
-    let whole = site.submit("cy", "gpus=4 : gpus=3");
+    site.qos("normal", "MaxJobsPerUser=2 MaxTRESPerAccount:gres/gpu=8");
+    site.submit("ann", "array=1-5 gpus=1");
+    let whole = site.submit("bob", "gpus=4 : gpus=3");
     assert_eq!(site.reasons(), ["QOSMaxJobsPerUserLimit", "R", "R", "Resources", "MaxGRESPerAccount"]);
+    let snapshot = site.rig.machine.snapshot();
+    let Some(Wait::Limit(refusal)) = snapshot.wait_in(&site.job(whole + 1), "main") else { panic!() };
+    assert_eq!((refusal.in_use, refusal.asked), (2, 7));
     site.rig.command(ROOT, "1_1", JobAction::Suspend).unwrap();
-    site.qos("normal", "MaxTRESPerAccount:gres/gpu=7");
+    site.qos("normal", "MaxTRESPerAccount:gres/gpu=9");
     assert_eq!(site.reasons()[0], "QOSMaxJobsPerUserLimit");
     assert!(site.job(whole).running().is_some());
 }
