@@ -52,7 +52,10 @@ fn a_frozen_nodes_job_runs_elsewhere_and_the_old_one_is_killed_on_its_return() {
 }
 
 fn allow_groups_closes_a_partition() {
-    let cluster = Cluster::setup().conf("PartitionName=team Nodes=n2 AllowGroups=daemon").start();
+    let cluster = Cluster::setup()
+        .conf("EnforcePartLimits=ALL")
+        .conf("PartitionName=team Nodes=n2 AllowGroups=daemon")
+        .start();
     let (member, other) = (cluster.as_user(ALICE), cluster.as_user(BOB));
     member.run("sbatch --wait -p team --wrap true");
     other.refused("sbatch -p team --wrap true", "group not permitted");

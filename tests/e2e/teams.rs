@@ -28,7 +28,7 @@ fn the_whole_site_keeps_its_tiers() {
         |name| rows[0].iter().position(|heading| *heading == name).unwrap_or_else(|| panic!("{jobs}"));
     let waits = |user| {
         let own = rows.iter().filter(|row| row[column("user")] == user);
-        let mut waits: Vec<_> = own.map(|row| row[column("wait_s")].parse::<f64>().unwrap() as u32).collect();
+        let mut waits: Vec<_> = own.map(|row| row[column("wait")].parse::<f64>().unwrap() as u32).collect();
         waits.sort_unstable();
         waits
     };
@@ -60,6 +60,12 @@ fn its_policy_lets_a_real_job_checkpoint() {
     cluster
         .refused("sbatch -A production -q gpu-low -t 5:00:00 --wrap true", "QOSMaxWallDurationPerJobLimit");
     cluster.refused("sbatch -A production -q gpu-research --wrap true", "Invalid qos");
+    cluster.run("sacctmgr -i modify account production set GrpTRES=gres/gpu:h100=8");
+    let beyond_quota = cluster.submit("-A production -N2 --gres=gpu:8 --wrap true");
+    assert_eq!(
+        cluster.run(&format!("squeue -h -j {beyond_quota} -o %r; scancel {beyond_quota}")),
+        "AssocGrpGRES"
+    );
     let train =
         r#"'trap "echo saved; exit" USR1; echo run ${SLURM_RESTART_COUNT:-0}; while :; do sleep 0.1; done'"#;
     cluster.submit(&format!(

@@ -8,7 +8,7 @@ use crate::view::JobView;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Explanation {
     pub job: JobView,
-    /// Empty unless the job waits. One that is free to start has a cause in each of its partitions.
+    /// Empty for a job that runs undisturbed, or has ended. One that is queued has a cause in each partition.
     pub causes: Vec<Cause>,
     /// If running jobs use all their time, and no job of higher priority comes.
     pub expected_start: Option<Timestamp>,

@@ -142,7 +142,7 @@ impl fmt::Display for Obstacle {
             Self::Topology(scattered) => scattered.fmt(f),
             Self::RequiredNodesClosed { nodes } => write!(f, "it needs {nodes}, down or drained"),
             Self::TooFewOpen { closed } => {
-                write!(f, "it needs some of the {closed} nodes that are down or drained")
+                write!(f, "it needs nodes that are down or drained, of which there are {closed}")
             }
         }
     }

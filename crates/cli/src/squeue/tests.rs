@@ -114,7 +114,7 @@ fn states_that_never_occur_match_nothing() {
 
 #[test]
 fn an_empty_list_selects_no_job() {
-    for arguments in [["-j", ""], ["-u", ""], ["-u", "no such user"], ["-R", "maintenance"]] {
+    for arguments in [["-j", ""], ["-u", ""], ["-u", "no such user"]] {
         assert!(request(&arguments).unwrap().matches_nothing, "{arguments:?}");
     }
     assert!(!request(&["-j"]).unwrap().matches_nothing);

@@ -14,8 +14,11 @@ pub fn of(explanation: &Explanation, now: Timestamp) -> String {
     let job = &explanation.job;
     let title = format!("Job {} ({})", super::job_name(explanation), job.name);
     let ran = short_form(job.run_seconds);
+    // A job that was requeued shows as completing while its last run is cleaned up.
+    let is_waiting =
+        !explanation.causes.is_empty() && !matches!(job.state, JobState::Running | JobState::Suspended);
     let mut lines = vec![match job.state {
-        _ if !explanation.causes.is_empty() => {
+        _ if is_waiting => {
             format!("{title} is waiting: {}.", job.reason.with(&job.reason_suffix))
         }
         JobState::Running => {
@@ -25,10 +28,10 @@ pub fn of(explanation: &Explanation, now: Timestamp) -> String {
         JobState::Completing => format!("{title} is not waiting: it has ended, and is being cleaned up."),
         state => format!("{title} is not waiting: it has ended as {state}."),
     }];
-    if !explanation.causes.is_empty() {
-        lines.extend(explanation.causes.iter().flat_map(|cause| cause_lines(cause, now)));
+    lines.extend(explanation.causes.iter().flat_map(|cause| cause_lines(cause, now)));
+    if is_waiting {
         lines.push(match explanation.expected_start {
-            Some(start) => format!("It should start {}, or sooner if jobs end early.", moment(start, now)),
+            Some(start) => format!("It should start at {}, or sooner if jobs end early.", moment(start, now)),
             None if !explanation.is_complete => "There was no time to work out when it should start.".into(),
             None => "No start can be foreseen as things stand.".into(),
         });
@@ -49,7 +52,7 @@ pub fn of(explanation: &Explanation, now: Timestamp) -> String {
 
 fn cause_lines(cause: &Cause, now: Timestamp) -> Vec<String> {
     let place = cause.partition.as_ref().map(|name| format!("in partition {name}, ")).unwrap_or_default();
-    let until = cause.until.map(|until| format!("; that ends {}", moment(until, now))).unwrap_or_default();
+    let until = cause.until.map(|until| format!(", until {}", moment(until, now))).unwrap_or_default();
     let mut lines = vec![capitalised(&format!("{place}{}{until}.", cause.text))];
     if !cause.nodes.is_empty() {
         let total: u32 = cause.nodes.iter().map(|group| group.count).sum();
@@ -93,7 +96,7 @@ fn remedy_line(Remedy { change, command, preempts }: &Remedy) -> String {
 }
 
 fn moment(time: Timestamp, now: Timestamp) -> String {
-    format!("at {} (in {})", timestamp(time), length(time, now))
+    format!("{} (in {})", timestamp(time), length(time, now))
 }
 
 fn length(time: Timestamp, now: Timestamp) -> String {

@@ -36,7 +36,7 @@ impl State {
         Some(rules.terms(self.partition(&job.run.as_ref()?.partition)?, self.charge(job).qos))
     }
 
-    pub(super) fn preemptible_from(&self, job: &JobRecord) -> Option<Timestamp> {
+    pub fn preemptible_from(&self, job: &JobRecord) -> Option<Timestamp> {
         let run = job.run.as_ref().filter(|_| self.config.preemption.by.is_some())?;
         Some(run.start + self.preemption_terms(job)?.exempt)
     }

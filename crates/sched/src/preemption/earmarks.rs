@@ -1,7 +1,6 @@
 //! What is kept for preemptors. An earmark is a holding like any other, so no job or plan can take it.
 
 use std::collections::{BTreeMap, HashMap};
-use std::fmt;
 use std::sync::Arc;
 
 use sluice_model::allocation::NodeShare;
@@ -27,24 +26,6 @@ pub struct Preempting {
     pub victims: Vec<JobId>,
     /// Those nodes, and when the last grace time ends.
     pub planned: PlannedStart,
-}
-
-impl fmt::Display for Preempting {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const NAMED: usize = 8;
-        let named: Vec<_> = self.victims.iter().take(NAMED).map(JobId::to_string).collect();
-        let noun = if self.victims.len() == 1 { "job" } else { "jobs" };
-        write!(
-            f,
-            "room on {} is kept for it, and it waits for {noun} {}",
-            self.planned.nodes,
-            named.join(", ")
-        )?;
-        if self.victims.len() > NAMED {
-            write!(f, " and {} more", self.victims.len() - NAMED)?;
-        }
-        f.write_str(" to leave")
-    }
 }
 
 #[derive(Default)]

@@ -8,7 +8,7 @@ use sluice_model::resources::Resources;
 use sluice_model::time::Timestamp;
 
 use super::Scheduler;
-use crate::demand::{Demand, Pool};
+use crate::demand::Pool;
 use crate::node::{Availability, Node, NodeIndex};
 use crate::obstacle::Unfit;
 use crate::offer::Offer;
@@ -36,6 +36,8 @@ pub struct Survey {
     pub nodes: BTreeMap<NodeVerdict, Vec<NodeIndex>>,
     /// Whether the job would start if no other job were waiting.
     pub fits_now: bool,
+    /// On the nodes with room.
+    pub free_gpus: u64,
 }
 
 impl Scheduler {
@@ -62,13 +64,16 @@ impl Scheduler {
         let lacks_features = |node: &Node| {
             resources.constraint.as_ref().is_some_and(|wanted| !wanted.each.passes(&node.setup.features))
         };
+        // A job that names all its nodes has no use for any other.
+        let may_use = |index| {
+            (demand.required.len() as u64) < shape.size.tres.nodes || demand.required.contains(&index)
+        };
         let verdict = |index: NodeIndex| {
             let node = &cluster.nodes[index];
-            let Some(pool) =
-                demand.pools.iter().find(|pool| pool.nodes.contains(index) && may_use(demand, index))
+            let Some(pool) = demand.pools.iter().find(|pool| pool.nodes.contains(index) && may_use(index))
             else {
                 return match demand.suits(node, resources) {
-                    _ if !may_use(demand, index) => NodeVerdict::NotAskedFor,
+                    _ if !may_use(index) => NodeVerdict::NotAskedFor,
                     Err(why) => NodeVerdict::Unsuited(why),
                     Ok(()) if resources.excluded_nodes.contains(&node.setup.name) => {
                         NodeVerdict::Unsuited(Unfit::Excluded)
@@ -103,13 +108,10 @@ impl Scheduler {
             let offer = |index| unreserved(pool, index, &|exact| free(index, exact));
             place(demand, pool, cluster, &order, counts.min_nodes, offer).is_some()
         });
-        Some(Survey { nodes, fits_now })
+        let with_room = nodes.get(&NodeVerdict::HasRoom).into_iter().flatten();
+        let free_gpus = with_room.map(|index| u64::from(cluster.nodes[*index].free.gpu_count())).sum();
+        Some(Survey { nodes, fits_now, free_gpus })
     }
-}
-
-/// A job that names all its nodes has no use for any other.
-fn may_use(demand: &Demand, index: NodeIndex) -> bool {
-    demand.required.len() < demand.counts.max_nodes as usize || demand.required.contains(&index)
 }
 
 /// Words that can follow a count of nodes.

@@ -166,8 +166,8 @@ impl fmt::Display for Scattered {
             if *needed == 1 { "" } else { "s" }
         )?;
         match together < needed {
-            true => write!(f, "but at most {together} of them lie so"),
-            false => f.write_str("but none that lie so meet the rest of its request"),
+            true => write!(f, "but at most {together} of them are that close"),
+            false => f.write_str("but none that close meet the rest of its request"),
         }
     }
 }

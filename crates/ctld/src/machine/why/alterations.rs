@@ -189,6 +189,12 @@ fn dropped_options(resources: &Resources) -> impl Iterator<Item = Ladder> {
     let none = JobChanges::default;
     let options = [
         (
+            resources.switches.is_some(),
+            "--switches",
+            "Switches=0",
+            JobChanges { switches: Some(0), ..none() },
+        ),
+        (
             resources.constraint.is_some(),
             "--constraint",
             "Features=",

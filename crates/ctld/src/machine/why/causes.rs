@@ -1,8 +1,10 @@
 //! What holds a waiting job, in plain words and as far as the asker may know.
 
 use sluice_model::access::{Caller, Concerned, Private};
+use sluice_model::counted;
 use sluice_model::dependency::{Condition, DependencyKind};
 use sluice_model::explanation::Cause;
+use sluice_model::ids::JobId;
 use sluice_model::partition::{Partition, PartitionState};
 use sluice_model::reason::Reason;
 use sluice_model::tres::NamedCount;
@@ -14,8 +16,8 @@ use super::sees_terms;
 use crate::record::Hold;
 use crate::state::{Job, Snapshot, reason_for};
 
-/// How many of a dependency's conditions are spelled out.
-const MAX_CONDITIONS: usize = 5;
+/// How many victims, or conditions of a dependency, are spelled out.
+const MAX_NAMED: usize = 5;
 
 pub struct Inquirer<'a> {
     pub snapshot: &'a Snapshot,
@@ -112,11 +114,9 @@ impl Inquirer<'_> {
             (&job.dependency.conditions, if job.dependency.any { ", or " } else { ", and " });
         let mut awaited: Vec<_> = conditions.iter().collect();
         awaited.sort_by_key(|condition| !condition.failed);
-        let mut awaited: Vec<_> = awaited.into_iter().take(MAX_CONDITIONS).map(words).collect();
-        awaited.extend(
-            (conditions.len() > MAX_CONDITIONS)
-                .then(|| format!("{} more", conditions.len() - MAX_CONDITIONS)),
-        );
+        let mut awaited: Vec<_> = awaited.into_iter().take(MAX_NAMED).map(words).collect();
+        awaited
+            .extend((conditions.len() > MAX_NAMED).then(|| format!("{} more", conditions.len() - MAX_NAMED)));
         said(format!("it waits for {}", awaited.join(joint)), &[("conditions", conditions.len() as u64)])
     }
 
@@ -157,23 +157,7 @@ impl Inquirer<'_> {
         let wait = snapshot.wait_in(job, partition).unwrap_or(Wait::Resources);
         let cause = match &wait {
             Wait::Resources | Wait::Priority { .. } => self.waiting_its_turn(job, partition),
-            Wait::Preempting(preempting) => {
-                let is_shown = |id| {
-                    snapshot
-                        .state
-                        .jobs
-                        .get(id)
-                        .is_none_or(|victim| snapshot.state.shows_job(self.asker, victim))
-                };
-                let victims = [("victims", preempting.victims.len() as u64)];
-                match preempting.victims.iter().all(is_shown) && self.may_see(Private::Nodes) {
-                    true => said(preempting, &victims),
-                    false => said(
-                        "room is kept for it, and it waits for the jobs that it preempts to leave",
-                        &victims,
-                    ),
-                }
-            }
+            Wait::Preempting(preempting) => self.preempting(&preempting.victims),
             Wait::Obstacle(obstacle) => self.obstacle(obstacle),
             Wait::Reserved(barrier) => self.barrier(barrier),
             Wait::Limit(refusal) => self.limit(job, refusal),
@@ -186,6 +170,23 @@ impl Inquirer<'_> {
         };
         let (reason, words) = reason_for(&wait);
         Cause { reason: reason.with(&words).into_owned(), ..cause }
+    }
+
+    fn preempting(&self, victims: &[JobId]) -> Cause {
+        let state = &self.snapshot.state;
+        let staying: Vec<_> = victims
+            .iter()
+            .filter_map(|id| state.jobs.get(id))
+            .filter(|job| job.occupation().is_some())
+            .collect();
+        let shown = staying.iter().filter(|job| state.shows_job(self.asker, job)).take(MAX_NAMED);
+        let names = shown.map(|job| listed_as(job)).collect::<Vec<_>>().join(", ");
+        let (count, colon) = (staying.len() as u64, if names.is_empty() { "" } else { ": " });
+        let text = format!(
+            "room is kept for it, and it waits for {} to leave{colon}{names}",
+            counted(count, "preempted job")
+        );
+        said(text, &[("victims", count)])
     }
 
     fn obstacle(&self, obstacle: &Obstacle) -> Cause {
@@ -237,6 +238,37 @@ impl Inquirer<'_> {
         let unshared = LimitRefusal { in_use: 0, ..refusal.clone() };
         said(format!("{unshared}; too little of it is left"), &[bound, asked])
     }
+}
+
+/// As squeue names it.
+fn listed_as(job: &Job) -> String {
+    job.array
+        .as_ref()
+        .map(ToString::to_string)
+        .or(job.het.map(|het| het.to_string()))
+        .unwrap_or(job.id.to_string())
+}
+
+/// What has happened to a job that has started, if it is not simply running.
+pub fn interruption(job: &Job) -> Option<Cause> {
+    let run = job.running()?;
+    let cause = match (run.eviction, run.suspended_at) {
+        (Some(eviction), _) => {
+            let fate = if eviction.requeue && job.may_be_requeued() { "requeued" } else { "ended" };
+            Cause {
+                until: Some(eviction.until),
+                ..said(format!("it is being preempted, and is {fate} after its grace time"), &[])
+            }
+        }
+        (None, Some(_)) if run.awaits_turn => {
+            said("other jobs have its cores, and it resumes by itself in its turn", &[])
+        }
+        (None, Some(_)) => {
+            said("an operator or coordinator suspended it, and only scontrol resume resumes it", &[])
+        }
+        (None, None) => return None,
+    };
+    Some(Cause { reason: Reason::None.to_string(), ..cause })
 }
 
 fn held(job: &Job, hold: Hold) -> Cause {

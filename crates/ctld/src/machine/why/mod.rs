@@ -6,8 +6,10 @@ mod causes;
 mod turn;
 mod twin;
 
+use std::time::Duration;
+
 use sluice_model::access::{Caller, Concerned, Private};
-use sluice_model::explanation::{Explanation, Remedy};
+use sluice_model::explanation::{Cause, Explanation, Remedy};
 use sluice_model::ids::JobRef;
 use sluice_model::rejection::{Rejection, RejectionKind};
 use sluice_model::time::Timestamp;
@@ -20,6 +22,8 @@ use super::Machine;
 use super::inheritance::Inheritance;
 use crate::state::{Job, Selected, Snapshot, State};
 
+/// Plans take a job without a limit to run for a year, so a start near that is no forecast.
+const HORIZON: Duration = Duration::from_secs(300 * 24 * 3600);
 const MAX_REMEDIES: usize = 3;
 /// A ladder this short is tried rung by rung.
 const FEW_RUNGS: u64 = 8;
@@ -68,12 +72,12 @@ impl Inquiry {
         let job = snapshot.state.jobs.get(id).ok_or(RejectionKind::InvalidJobId)?;
         let view = snapshot.job_view(job, tasks.clone(), false, now);
         if !job.is_pending() {
-            let (causes, remedies) = Default::default();
+            let (causes, remedies) = (Vec::from_iter(causes::interruption(job)), Vec::new());
             return Ok(Explanation { job: view, causes, expected_start: None, remedies, is_complete: true });
         }
         let seed = Seed::new(inheritance, &snapshot, job);
         let mut twin = Twin::new(&seed, question);
-        let causes =
+        let mut causes =
             Inquirer { snapshot: &snapshot, machine: &mut twin.machine, asker: &question.asker }.causes(job);
         let is_under_way = job.earmark.is_some() || twin.has_started();
         let remedies = if is_under_way {
@@ -89,7 +93,23 @@ impl Inquiry {
         let planned = snapshot.outlook.planned(job.id).filter(|_| is_first).map(|plan| plan.start.max(now));
         let can_be_foreseen =
             may_start_in_time(&snapshot, job) && (job.dependency.is_empty() || !seed.is_partial);
-        let expected_start = planned.or_else(|| can_be_foreseen.then(|| twin.foresee(&has_time)).flatten());
+        // A plan takes no account of victims whose exempt time will end first.
+        let exempt_until =
+            twin.next_exemption_end().filter(|end| !is_under_way && planned.is_none_or(|start| *end < start));
+        let foreseen = (can_be_foreseen && (planned.is_none() || exempt_until.is_some()))
+            .then(|| twin.foresee(&has_time))
+            .flatten();
+        if let Some(until) = foreseen.and_then(|foreseen| foreseen.preempts_at).filter(|_| job.gate.is_none())
+        {
+            let cause = causes::said("the jobs that it could preempt are exempt", &[]);
+            causes.push(Cause {
+                reason: view.reason.with(&view.reason_suffix).into_owned(),
+                until: Some(until),
+                ..cause
+            });
+        }
+        let starts = planned.into_iter().chain(foreseen.map(|foreseen| foreseen.start));
+        let expected_start = starts.min().filter(|start| start.since(now) < HORIZON);
         Ok(Explanation { job: view, causes, expected_start, remedies, is_complete: has_time() })
     }
 }

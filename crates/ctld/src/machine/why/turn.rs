@@ -2,7 +2,7 @@
 
 use sluice_model::access::Private;
 use sluice_model::explanation::{Cause, JobAhead, NodeGroup};
-use sluice_model::tres::{GPU, Tres, format_megabytes};
+use sluice_model::tres::{GPU, format_megabytes};
 use sluice_model::{counted, hostlist};
 use sluice_sched::{NodeVerdict, Survey, Wait};
 
@@ -12,13 +12,26 @@ use crate::state::Job;
 const MAX_NAMED_AHEAD: usize = 3;
 
 /// `2 nodes with 16 GPUs, 32 CPUs and 64G of memory`
-fn request(tres: &Tres) -> String {
+fn request(job: &Job) -> String {
+    let (tres, asked) = (&job.size.tres, &job.spec.resources);
+    let options = [
+        job.size.whole_nodes.then(|| "--exclusive".to_string()),
+        asked.contiguous.then(|| "--contiguous".into()),
+        (!asked.required_nodes.is_empty())
+            .then(|| format!("--nodelist={}", hostlist::fold(&asked.required_nodes))),
+    ];
+    let options = options.into_iter().flatten().collect::<Vec<_>>().join(" ");
+    let options = if options.is_empty() { options } else { format!(" ({options})") };
     let gpus = Some(tres.get(GPU)).filter(|gpus| *gpus > 0).map(|gpus| counted(gpus, "GPU"));
     let memory = (tres.memory_mb > 0).then(|| format!("{} of memory", format_megabytes(tres.memory_mb)));
     let mut parts: Vec<_> = [gpus, Some(counted(tres.cpus, "CPU")), memory].into_iter().flatten().collect();
     let last = parts.pop().unwrap_or_default();
     let parts = if parts.is_empty() { last } else { format!("{} and {last}", parts.join(", ")) };
-    format!("{} with {parts}{}", counted(tres.nodes, "node"), if tres.nodes > 1 { " in all" } else { "" })
+    format!(
+        "{} with {parts}{}{options}",
+        counted(tres.nodes, "node"),
+        if tres.nodes > 1 { " in all" } else { "" }
+    )
 }
 
 impl Inquirer<'_> {
@@ -29,7 +42,7 @@ impl Inquirer<'_> {
         let scattered = self.machine.scheduler.scattered(&resources, partition);
         let (jobs_ahead, first_ahead) = self.jobs_ahead(job, partition);
         let with_room = survey.nodes.get(&NodeVerdict::HasRoom).map_or(0, Vec::len) as u64;
-        let (needs, sees_nodes) = (request(&job.size.tres), self.may_see(Private::Nodes));
+        let (needs, sees_nodes) = (request(job), self.may_see(Private::Nodes));
         let mut until = None;
         let text = match scattered {
             _ if survey.fits_now && job.het.is_some() => {
@@ -44,6 +57,12 @@ impl Inquirer<'_> {
             Some(scattered) if sees_nodes => {
                 until = self.machine.switch_wait_ends(job).filter(|end| *end > now);
                 scattered.to_string()
+            }
+            _ if sees_nodes && (1..job.size.tres.get(GPU)).contains(&survey.free_gpus) => {
+                format!(
+                    "it needs {needs}, and the nodes with room have {} free",
+                    counted(survey.free_gpus, "GPU")
+                )
             }
             _ => format!("it needs {needs}, and that much is not free"),
         };

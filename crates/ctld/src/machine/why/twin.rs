@@ -70,6 +70,13 @@ pub struct Success {
     pub preempts: u32,
 }
 
+#[derive(Clone, Copy)]
+pub struct Foreseen {
+    pub start: Timestamp,
+    /// When it takes victims, if that is because their exempt time has ended.
+    pub preempts_at: Option<Timestamp>,
+}
+
 impl<'a> Twin<'a> {
     pub fn new(seed: &'a Seed, question: &'a Question) -> Self {
         let mut machine = seed.inheritance.copy_with(seed.jobs.iter().cloned());
@@ -124,20 +131,29 @@ impl<'a> Twin<'a> {
     }
 
     /// When the job starts if every job uses all its time and no other is submitted.
-    pub fn foresee(mut self, has_time: &impl Fn() -> bool) -> Option<Timestamp> {
-        let mut idle_leaps = 0;
+    pub fn foresee(mut self, has_time: &impl Fn() -> bool) -> Option<Foreseen> {
+        let (mut idle_leaps, mut preempts_at, mut exemption_end) = (0, None, None);
         while has_time() && idle_leaps < MAX_IDLE_LEAPS {
             self.run();
             if self.has_started() {
-                return Some(self.machine.now);
+                return Some(Foreseen { start: self.machine.now, preempts_at });
             }
-            self.machine.job(self.subject).filter(|job| job.is_pending())?;
+            let job = self.machine.job(self.subject).filter(|job| job.is_pending())?;
+            preempts_at =
+                preempts_at.or(exemption_end.filter(|end| job.earmark.is_some() && *end == self.machine.now));
             if !self.play_the_nodes() {
                 idle_leaps += u32::from(!self.machine.state.jobs.values().any(|job| job.is_active()));
-                self.leap()?;
+                exemption_end = self.next_exemption_end();
+                self.leap(exemption_end)?;
             }
         }
         None
+    }
+
+    pub fn next_exemption_end(&self) -> Option<Timestamp> {
+        let state = &self.machine.state;
+        let running = state.jobs.values().filter(|job| job.running().is_some());
+        running.filter_map(|job| state.preemptible_from(job)).filter(|end| *end > self.machine.now).min()
     }
 
     /// Ends the prologs and clean-ups that nodes would report on. False if there was none.
@@ -159,14 +175,15 @@ impl<'a> Twin<'a> {
     }
 
     /// Goes to the next moment at which anything happens. Jobs complete at their limits, for `afterok`.
-    fn leap(&mut self) -> Option<()> {
+    fn leap(&mut self, exemption_end: Option<Timestamp>) -> Option<()> {
         let machine = &mut self.machine;
         let ends =
             |job: &Job| job.running().filter(|run| run.suspended_at.is_none()).map(|run| run.limit_end());
         let jobs = machine.state.jobs.clone();
         let next =
             jobs.values().filter_map(|job| ends(job)).chain(machine.timers.first().map(|timer| timer.0));
-        machine.now = machine.now.max(next.min().filter(|next| *next != Timestamp::NEVER)?);
+        machine.now =
+            machine.now.max(next.chain(exemption_end).min().filter(|next| *next != Timestamp::NEVER)?);
         for job in jobs.values() {
             if ends(job).is_some_and(|end| end <= machine.now) {
                 let ending = Ending::new(JobState::Completed, Reason::None, machine.now);

@@ -150,3 +150,21 @@ fn private_users_keep_their_limits_and_their_other_qos_to_themselves() {
     assert_eq!((changes(&own), changes(&anothers)), (vec!["with --qos=spare"], vec![]));
     assert!(own.causes[0].text.contains("MaxJobsPerUser") && anothers.causes[0].numbers.is_empty());
 }
+
+#[test]
+fn exempt_time_and_grace_time_are_named_and_counted_in_the_start() {
+    let mut site = Site::new("PreemptType=preempt/qos\nPreemptMode=REQUEUE\nPreemptExemptTime=5");
+    site.edit_qos("normal", |qos| qos.grace_seconds = 120);
+    site.edit_qos("urgent", |qos| qos.preempts = vec!["normal".into()]);
+    site.submit("bob", "N=4 exclusive t=600");
+    site.submit("ann", "qos=urgent t=10");
+    let why = site.why("2");
+    assert!(why.causes[1].text.contains("exempt"), "{why:?}");
+    assert_eq!(site.minutes_to_start(&why), Some(7));
+    site.rig.pass(300);
+    assert_eq!(
+        site.why("2").causes[0].text,
+        "room is kept for it, and it waits for 1 preempted job to leave: 1"
+    );
+    assert!(site.why("1").causes[0].text.contains("is requeued after its grace time"));
+}
