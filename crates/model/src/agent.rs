@@ -171,7 +171,8 @@ pub struct Grant {
     /// Whether to run the prolog now and report its end.
     pub run_prolog: bool,
     pub het: Option<HetPart>,
-    pub core_sharing: CoreSharing,
+    /// `None` in a journal that was written without it.
+    pub core_sharing: Option<CoreSharing>,
     /// How the attempt before this one ended.
     pub last_state: Option<JobState>,
 }

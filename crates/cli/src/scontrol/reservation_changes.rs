@@ -46,7 +46,7 @@ const KEYS: &[(&str, Option<Key>)] = &[
     ("AllowedPartitions", Some(Names(|changes| &mut changes.partitions))),
     ("Comment", Some(Plain(|changes, text| set(&mut changes.comment, text)))),
     ("MaxStartDelay", Some(Plain(|changes, text| set(&mut changes.max_start_delay, text.parse::<TimeLimit>()?)))),
-    ("Skip", Some(Plain(|changes, text| Ok(changes.skip = text.is_empty() || input::yes_or_no(text)?)))),
+    ("Skip", Some(Plain(skip))),
     ("BurstBuffer", None), ("Watts", None),
 ];
 
@@ -80,6 +80,11 @@ pub fn read(pairs: &[Pair<'_>]) -> Result<(String, ReservationChanges)> {
 /// Whole seconds, so that a duration is shown as it was given.
 fn when(text: &str) -> Result<Timestamp> {
     Ok(Timestamp::from_seconds(input::date_time(text, Lean::Future)?.seconds()))
+}
+
+fn skip(changes: &mut ReservationChanges, text: &str) -> Result<()> {
+    changes.skip = text.is_empty() || input::yes_or_no(text)?;
+    Ok(())
 }
 
 fn count(text: &str) -> Result<u32> {

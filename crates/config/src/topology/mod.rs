@@ -91,7 +91,8 @@ pub(crate) fn read(
     let placed: HashSet<_> =
         domains.iter().filter(|domain| domain.level == 0).flat_map(|leaf| &leaf.nodes).collect();
     let outside: Vec<_> = nodes.iter().map(|node| &node.name).filter(|name| !placed.contains(name)).collect();
-    if !outside.is_empty() && !(optional && kind == TopologyKind::Tree) && !report.has_errors() {
+    let may_lie_outside = optional && kind == TopologyKind::Tree;
+    if !outside.is_empty() && !may_lie_outside && !report.has_errors() {
         let outside = excerpt(&hostlist::fold(&outside));
         global.warn(PLUGIN, format!("topology.conf leaves out {outside}, so no job can run there"));
     }

@@ -32,6 +32,8 @@ fn member(job: &JobRecord) -> Option<&Run> {
     job.running().filter(|run| job.het.is_none() && (run.awaits_turn || run.suspended_at.is_none()))
 }
 
+type Rivals = HashMap<JobId, Vec<Arc<Job>>>;
+
 impl Machine {
     pub(super) fn note_in_gang(&mut self, old: Option<&Job>, new: &Job) {
         old.and_then(|old| waiting_since(old))
@@ -98,7 +100,7 @@ impl Machine {
     }
 
     /// The stirred members, with all that they contend with however indirectly, and the rivals of each.
-    fn contest(&mut self) -> (Vec<Arc<Job>>, HashMap<JobId, Vec<Arc<Job>>>) {
+    fn contest(&mut self) -> (Vec<Arc<Job>>, Rivals) {
         let mut open: Vec<_> = self.gang.stirred.iter().filter_map(|id| self.job(*id)).collect();
         let (mut jobs, mut rivals) = (Vec::new(), HashMap::new());
         while let Some(job) = open.pop() {

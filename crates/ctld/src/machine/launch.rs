@@ -154,7 +154,7 @@ impl Machine {
             node_count: run.allocated.nodes as u32,
             run_prolog: run.in_prolog.contains(position),
             het: job.het,
-            core_sharing: self.state.core_sharing(job),
+            core_sharing: Some(self.state.core_sharing(job)),
             last_state: job.last_state,
         };
         self.order(&share.node, Order::Allocate(grant.into()));

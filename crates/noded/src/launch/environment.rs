@@ -96,7 +96,7 @@ fn describe_sharing(env: &mut Environment, grant: &Grant) {
         Sharing::Default | Sharing::Oversubscribe => "NO",
     };
     env.set("SLURM_JOB_EXCLUSIVE", exclusive);
-    env.set("SLURM_JOB_OVERSUBSCRIBE", grant.core_sharing);
+    env.set("SLURM_JOB_OVERSUBSCRIBE", grant.core_sharing.unwrap_or_default());
 }
 
 /// The job as far as its grant tells, which is without its nodes.

@@ -103,7 +103,7 @@ fn a_job_that_waits_for_switches_is_planned_for_a_leaf_or_for_the_end_of_its_wai
         assert_eq!(rig.planned_minute(job), Some(planned));
         assert_eq!(
             rig.scheduler.scattered(&resources.into(), PARTITION).unwrap().to_string(),
-            "it needs 2 nodes under one leaf switch; 2 have room, but at most 1 of them lie so"
+            "it needs 2 nodes under one leaf switch; 2 have room, but at most 1 of them are that close"
         );
         assert_eq!(rig.scheduler.scattered(&ask("N=2").into(), PARTITION), None);
     }

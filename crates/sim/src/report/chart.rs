@@ -49,7 +49,8 @@ pub fn write_chart(file: &Path, runs: &[Run]) -> Result<()> {
         (0..=100).map(|percent| (percent as f64, percentile(&sorted, percent) / wait_unit)).collect()
     };
     let time = format!("{time_name} since the first job");
-    let panels: [(&str, &str, &dyn Fn(&History) -> Line); 3] = [
+    type Plot<'a> = &'a dyn Fn(&History) -> Line;
+    let panels: [(&str, &str, Plot<'_>); 3] = [
         (if has_gpus { "GPUs in use, %" } else { "CPUs in use, %" }, &time, &utilisation),
         ("Jobs waiting", &time, &queue),
         (&format!("Wait, {wait_name}"), "percentile of jobs", &waits),

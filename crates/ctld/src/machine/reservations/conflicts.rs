@@ -50,7 +50,7 @@ impl Machine {
         let mut rivals = Rivals::new();
         let others = self
             .contemporaries(reservation)
-            .filter(|other| !may_overlap(reservation) && !(are_named && may_overlap(other)));
+            .filter(|other| !(may_overlap(reservation) || are_named && may_overlap(other)));
         for other in others {
             for (position, node) in other.nodes.iter().enumerate() {
                 rivals.entry(node).or_default().push((&other.name, other.parts.get(position)));

@@ -73,7 +73,7 @@ fn a_victim_has_its_grace_time_and_is_then_requeued() {
     let job = &snapshot.state.jobs[&JobId(2)];
     let wait = snapshot.outlook.wait(&snapshot.state.standing(job), &job.spec.resources, &job.size, "high");
     let Some(Wait::Preempting(wait)) = wait else { panic!("{wait:?}") };
-    assert_eq!(wait.to_string(), "room on n1 is kept for it, and it waits for job 1 to leave");
+    assert_eq!((wait.planned.nodes.as_str(), &wait.victims[..]), ("n1", &[JobId(1)][..]));
     assert_eq!(wait.planned.start.since(rig.now).as_secs(), 1);
 
     rig.pass(1);
