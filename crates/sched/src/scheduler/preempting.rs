@@ -11,7 +11,7 @@ use sluice_model::tres::Tres;
 
 use super::{Scheduler, Start, describe};
 use crate::outlook::PlannedStart;
-use crate::pass::{Claimant, Decision, Pass, Way};
+use crate::pass::{Claimant, Decision, Way};
 use crate::preemption::{Earmarks, Outlay, Party, Preempting, Preemption, Readiness};
 use crate::priority::Standing;
 use crate::running::Running;
@@ -162,7 +162,9 @@ impl Scheduler {
             let ready = |state| if let Readiness::Ready(decision) = state { Some(decision) } else { None };
             let Some(decisions) = states.into_iter().map(ready).collect::<Option<Vec<_>>>() else { continue };
             ids.iter().for_each(|id| self.count_earmark(*id, false));
-            if Pass::default().may_start_together(&decisions, world!(self, now)) {
+            // Limits are not tested again: it has counted against them since its victims were chosen, and
+            // only jobs that they do not bind can have taken its room.
+            if self.has_licenses_for(&decisions, now) {
                 return Some(decisions);
             }
             // A victim on other nodes has its licences until its processes are gone.
@@ -174,6 +176,15 @@ impl Scheduler {
             }
         }
         None
+    }
+
+    fn has_licenses_for(&self, decisions: &[Decision], now: Timestamp) -> bool {
+        let mut ledger = self.books.ledger().clone();
+        decisions.iter().all(|decision| {
+            let resources = &self.queue.classes[&decision.class].resources;
+            let free = ledger.free_licenses(resources, &span(now, decision.limit));
+            free.map(|licenses| ledger.post_licenses(licenses, &resources.reservations, 1)).is_ok()
+        })
     }
 
     /// When and where a job that does not fit now would start by sharing or preempting, and its victims.

@@ -321,3 +321,16 @@ fn a_partition_can_require_one() {
     rig.submit(inside);
     assert_eq!(rig.machine.state().jobs[&JobId(1)].running().unwrap().partition, "booked");
 }
+
+#[test]
+fn of_two_that_have_begun_a_job_waits_for_the_one_with_its_node() {
+    let mut rig = Rig::new("");
+    for (name, node) in [("a", "n1"), ("b", "n2")] {
+        let changes = ReservationChanges { nodes: names(node), ..terms(&rig, 0, 600, &[]) };
+        create(&mut rig, name, changes).unwrap();
+    }
+    rig.submit(|job| Arc::make_mut(&mut job.spec.resources).required_nodes = vec!["n2".into()]);
+    let snapshot = rig.machine.snapshot();
+    let wait = snapshot.wait_in(&snapshot.state.jobs[&JobId(1)], "main");
+    assert!(matches!(wait, Some(sluice_sched::Wait::Reserved(barrier)) if barrier.reservation == "b"));
+}

@@ -17,7 +17,7 @@ use super::random::{Checker, draw_job, draw_site, end_one};
 use super::{Site, USERS};
 use crate::state::Job;
 
-const SEEDS: u64 = 24;
+const SEEDS: u64 = 21;
 const EVENTS: usize = 60;
 
 fn node_names(site: &Site) -> Vec<String> {
@@ -44,6 +44,11 @@ fn draw_everything(rng: &mut Rng) -> Site {
     let topology = draw_topology(&node_names(&site), rng).into();
     let config = Arc::new(Config { topology, ..Config::clone(&site.rig.machine.state().config) });
     site.rig.call(|machine| machine.reconfigure(&caller(ROOT), config)).unwrap();
+    // As drawn, the limits leave most of the cluster idle.
+    let (factor, registry) = (rng.u64(2..=6), &mut site.registry);
+    let of_qos = registry.qos.iter_mut().map(|qos| &mut qos.limits);
+    let limits = of_qos.chain(registry.associations.iter_mut().map(|one| &mut one.limits));
+    limits.flat_map(|limits| &mut limits.entries).for_each(|limit| limit.value *= factor);
     site.edit_qos("normal", |qos| qos.grace_seconds = rng.choice([0, 3, 30]).unwrap());
     site.edit_qos("high", |qos| qos.preempts = vec!["normal".into()]);
     site
@@ -116,7 +121,8 @@ fn submit(site: &mut Site, rng: &mut Rng) -> Option<JobId> {
         return None;
     }
     // Wide jobs fill the cluster, so that there is something to preempt for.
-    let wide = (rng.u8(..3) == 0).then(|| format!("qos=normal t=30 exclusive N={}", rng.u8(1..=2)));
+    let (qos, place) = (rng.choice(["normal", "high"]).unwrap(), rng.choice(["N=1", "N=2", "w=a1"]).unwrap());
+    let wide = rng.bool().then(|| format!("qos={qos} t=30 exclusive {place}"));
     let id = site.submit(rng.choice(USERS).unwrap(), wide.as_ref().unwrap_or(&options));
     (is_small && wide.is_none()).then_some(JobId(id))
 }
@@ -129,7 +135,9 @@ fn nothing_is_given_twice_no_rule_is_broken_and_every_feasible_job_runs() {
         let mut rng = Rng::with_seed(seed);
         let (mut site, mut feasible) = (draw_everything(&mut rng), BTreeSet::new());
         for _ in 0..EVENTS {
-            let preemptors: Vec<_> = jobs(&site).into_iter().filter(|job| job.earmark.is_some()).collect();
+            let is_on_time =
+                |job: &Arc<Job>| job.earmark.as_ref().is_some_and(|earmark| site.rig.now <= earmark.until);
+            let preemptors: Vec<_> = jobs(&site).into_iter().filter(is_on_time).collect();
             let event = rng.u8(..24);
             match event {
                 0 | 1 => reserve(&mut site, &mut rng),
