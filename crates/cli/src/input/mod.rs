@@ -6,6 +6,7 @@ mod file;
 mod job;
 mod words;
 
+use std::ffi::OsString;
 use std::str::FromStr;
 
 pub use date::{Lean, date_time};
@@ -13,6 +14,7 @@ pub use file::{host_file, hosts, read_limited};
 pub use job::{absolute, count, mail_events, nice, node_range, priority, signal, time_limit, yes_or_no};
 use nix::unistd::{Group, User};
 use sluice_model::ParseError;
+use sluice_model::accounts::edit::Operator;
 use sluice_model::ids::{Gid, Uid};
 pub use words::words;
 
@@ -55,4 +57,20 @@ pub fn groups(text: &str) -> Result<Vec<Gid>, ParseError> {
 /// The user who runs the command.
 pub fn me() -> Uid {
     Uid(nix::unistd::getuid().as_raw())
+}
+
+/// The parts of `Key=value`, `Key+=value` or `Key-=value`.
+pub fn assignment(word: &str) -> Option<(&str, Operator, &str)> {
+    let (key, value) = word.split_once('=')?;
+    Some(match (key.strip_suffix('+'), key.strip_suffix('-')) {
+        (Some(key), _) => (key, Operator::Add, value),
+        (_, Some(key)) => (key, Operator::Subtract, value),
+        _ => (key, Operator::Set, value),
+    })
+}
+
+pub fn texts(operands: Vec<OsString>) -> anyhow::Result<Vec<String>> {
+    let text =
+        |word: OsString| word.into_string().map_err(|word| anyhow::anyhow!("{word:?} is not valid UTF-8"));
+    operands.into_iter().map(text).collect()
 }

@@ -105,8 +105,7 @@ fn run(options: Options) -> Result<ExitCode> {
         has_failed: false,
         is_done: false,
     };
-    let words = options.operands.into_iter().map(OsString::into_string).collect::<Result<Vec<_>, _>>();
-    match words.map_err(|word| anyhow!("{word:?} is not valid UTF-8"))?.as_slice() {
+    match crate::input::texts(options.operands)?.as_slice() {
         [] => manager.read_commands()?,
         words => manager.execute(words)?,
     }

@@ -46,12 +46,7 @@ pub struct Pair<'a> {
 
 impl<'a> Pair<'a> {
     pub fn read(word: &'a str) -> Option<Self> {
-        let (key, value) = word.split_once('=')?;
-        let (key, operator) = match (key.strip_suffix('+'), key.strip_suffix('-')) {
-            (Some(key), _) => (key, Operator::Add),
-            (_, Some(key)) => (key, Operator::Subtract),
-            _ => (key, Operator::Set),
-        };
+        let (key, operator, value) = crate::input::assignment(word)?;
         Some(Self { key: key.trim(), operator, value: unquoted(value) })
     }
 

@@ -1,6 +1,7 @@
 //! scontrol's words, which may be abbreviated and in any case, and its `Key=value` pairs.
 
 use anyhow::{Result, bail};
+pub use sluice_model::accounts::edit::Operator;
 
 /// Looks a word up in a table whose names are written `Name|Alias`. An abbreviation that fits several
 /// names means the shortest, if the others only add to it: `req` is `requeue`, not `requeuehold`.
@@ -25,13 +26,6 @@ pub fn supported<T: Copy>(what: &str, typed: &str, table: &[(&'static str, Optio
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Operator {
-    Set,
-    Add,
-    Subtract,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Pair<'a> {
     pub key: &'a str,
     pub operator: Operator,
@@ -41,11 +35,7 @@ pub struct Pair<'a> {
 impl<'a> Pair<'a> {
     /// `Key=value`, `Key+=value` or `Key-=value`.
     pub fn read(word: &'a str) -> Option<Self> {
-        let (key, value) = word.split_once('=')?;
-        let operators = [('+', Operator::Add), ('-', Operator::Subtract)];
-        let marked =
-            operators.iter().find_map(|(sign, operator)| Some((key.strip_suffix(*sign)?, *operator)));
-        let (key, operator) = marked.unwrap_or((key, Operator::Set));
+        let (key, operator, value) = crate::input::assignment(word)?;
         Some(Self { key, operator, value })
     }
 

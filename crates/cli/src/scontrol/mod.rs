@@ -116,8 +116,7 @@ fn run(options: Options) -> Result<ExitCode> {
         is_done: false,
     };
     control.cluster.select(options.value("clusters"))?;
-    let words = options.operands.into_iter().map(OsString::into_string).collect::<Result<Vec<_>, _>>();
-    match words.map_err(|word| anyhow!("{word:?} is not valid UTF-8"))?.as_slice() {
+    match crate::input::texts(options.operands)?.as_slice() {
         [] => control.read_commands()?,
         words => control.execute(words)?,
     }

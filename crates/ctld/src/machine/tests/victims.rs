@@ -110,13 +110,12 @@ fn lending() -> Rig {
     rig
 }
 
-fn borrow(rig: &mut Rig, gpus: u64, node: &str, seconds: u32) {
+fn borrow(rig: &mut Rig, gpus: u64, node: &str, seconds_before_end: u32) {
     rig.submit(|job| {
         ask(job, "main", gpus, node);
         job.spec.time_limit = Some(TimeLimit(5));
-        let seconds_before_end = seconds.try_into().unwrap();
         job.spec.warning = Some(WarningSignal { signal: Signal(12), seconds_before_end, batch_shell: true });
-        Arc::make_mut(&mut job.spec.resources).yields_after_seconds = Some(seconds);
+        Arc::make_mut(&mut job.spec.resources).yields_after_seconds = Some(seconds_before_end);
     });
 }
 

@@ -165,9 +165,8 @@ fn nothing_is_given_twice_no_rule_is_broken_and_every_feasible_job_runs() {
             }
         }
         let snapshot = site.rig.machine.snapshot();
-        for job in snapshot.state.jobs.values().filter(|job| job.is_pending() && feasible.contains(&job.id)) {
-            panic!("job {} never ran: {:?}", job.id, snapshot.reason(job));
-        }
+        let stuck = snapshot.state.jobs.values().find(|job| job.is_pending() && feasible.contains(&job.id));
+        assert_eq!(stuck.map(|job| (job.id, snapshot.reason(job))), None, "a job never ran");
     }
     println!("{preempted} jobs were preempted, and {reserved} ran in reservations");
     assert!(preempted >= 10 && reserved > 0);

@@ -200,9 +200,8 @@ fn no_limit_is_passed_and_every_job_within_them_runs() {
             Checker::check(&site);
         }
         let snapshot = site.rig.machine.snapshot();
-        for job in snapshot.state.jobs.values().filter(|job| job.is_pending() && small.contains(&job.id.0)) {
-            panic!("job {} never ran: {:?}", job.id, snapshot.reason(job));
-        }
+        let stuck = snapshot.state.jobs.values().find(|job| job.is_pending() && small.contains(&job.id.0));
+        assert_eq!(stuck.map(|job| (job.id, snapshot.reason(job))), None, "a job never ran");
     }
     assert!(held > 100, "the limits held only {held} jobs");
 }
