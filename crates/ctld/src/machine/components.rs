@@ -83,7 +83,7 @@ impl Machine {
             return Ok(None);
         }
         let components =
-            jobs.iter().map(|job| (self.state.standing(job), &job.spec.resources, job.partitions()));
+            jobs.iter().map(|job| (self.state.standing_of_new(job), &job.spec.resources, job.partitions()));
         if self.scheduler.never_fit_together(components, self.now) {
             let why = "each component fits by itself, but they do not fit together";
             return Err(RejectionKind::NodeConfigUnavailable.because(why));

@@ -148,7 +148,7 @@ impl Machine {
             record.waited_for = gate.filter(|gate| *gate != Reason::None).unwrap_or(record.waited_for);
         }
         self.check_earmark(&mut record, gate.is_some());
-        Job { due: self.next_due(&record), record, size, gate }
+        Job { due: self.next_due(&record), charge: self.state.charge(&record), record, size, gate }
     }
 
     /// What keeps a pending job out of the queue.

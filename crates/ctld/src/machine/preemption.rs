@@ -55,7 +55,7 @@ impl Machine {
         planned: &Start,
     ) -> Option<(Start, Vec<JobId>)> {
         let (standing, resources, now) =
-            (self.state.standing(job), self.state.queued_resources(job), self.now);
+            (self.state.standing_of_new(job), self.state.queued_resources(job), self.now);
         if planned.at <= now || job.begin.is_some_and(|begin| begin > now) {
             return None;
         }

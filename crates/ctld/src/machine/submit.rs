@@ -101,7 +101,7 @@ impl Machine {
         self.check_submit_limits(std::slice::from_ref(&job), tasks, None)?;
         job.id = self.state.header.next_job.max(self.state.config.jobs.first_id);
         self.settle_switches(&mut job);
-        let (standing, from) = (self.state.standing(&job), job.begin.unwrap_or(self.now));
+        let (standing, from) = (self.state.standing_of_new(&job), job.begin.unwrap_or(self.now));
         let resources = self.state.queued_resources(&job);
         let predict = |name| self.scheduler.predict(&standing, &resources, name, from, self.now);
         let start =

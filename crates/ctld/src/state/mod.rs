@@ -26,7 +26,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use sluice_config::Config;
-use sluice_model::accounts::{Accounts, QosFlag};
+use sluice_model::accounts::{Accounts, Charge, QosFlag};
 use sluice_model::agent::StepOfAttempt;
 use sluice_model::command::JobEnding;
 use sluice_model::ids::JobId;
@@ -52,6 +52,8 @@ pub struct Job {
     pub record: JobRecord,
     /// In the first of its partitions.
     pub size: Arc<Size>,
+    /// As [`State::charge`] gives it, which is too dear to ask for each line of a listing.
+    pub charge: Charge,
     /// What keeps a pending job out of the scheduler's queue.
     pub gate: Option<Reason>,
     /// When something about it next falls due.
@@ -160,7 +162,16 @@ impl State {
         job.spec.partitions.iter().map(String::as_str).filter(|name| self.partition_gate(job, name).is_none())
     }
 
-    pub fn standing(&self, job: &JobRecord) -> Standing {
+    pub fn standing(&self, job: &Job) -> Standing {
+        self.standing_under(job, job.charge)
+    }
+
+    /// For a job that is being submitted.
+    pub fn standing_of_new(&self, job: &JobRecord) -> Standing {
+        self.standing_under(job, self.charge(job))
+    }
+
+    fn standing_under(&self, job: &JobRecord, charge: Charge) -> Standing {
         let position = job.array.as_ref().map_or((job.id, 0), |part| (part.array, part.first_index()));
         let deferral = Duration::from_secs(job.deferral_seconds.into());
         let expectation = job.expected_run.map(|run| Expectation { run, deferral });
@@ -168,7 +179,7 @@ impl State {
         Standing {
             job: job.id,
             user: job.owner.uid,
-            charge: self.charge(job),
+            charge,
             submitted: deferred(job.submitted),
             position,
             accruing_since: if self.config.priority.accrue_always {
