@@ -66,6 +66,8 @@ fn its_policy_lets_a_real_job_checkpoint() {
         cluster.run(&format!("squeue -h -j {beyond_quota} -o %r; scancel {beyond_quota}")),
         "AssocGrpGRES"
     );
+    // Whole nodes count with all their GPUs, so the quota would hold the next job too.
+    cluster.run("sacctmgr -i modify account production set GrpTRES=gres/gpu:h100=-1");
     let train =
         r#"'trap "echo saved; exit" USR1; echo run ${SLURM_RESTART_COUNT:-0}; while :; do sleep 0.1; done'"#;
     cluster.submit(&format!(
