@@ -131,7 +131,17 @@ impl Cluster {
     }
 
     pub fn signal(&self, daemon: &str, signal: Signal) {
-        kill(self.pid(daemon), signal).unwrap();
+        let pid = self.pid(daemon);
+        kill(pid, signal).unwrap();
+        if signal == Signal::SIGSTOP {
+            // Its other threads run on, and answer calls, until the one that takes the signal has had a core.
+            let is_stopped = |thread: fs::DirEntry| {
+                let status = fs::read_to_string(thread.path().join("status"));
+                status.map_or(true, |status| status.contains("State:\tT"))
+            };
+            let threads = || fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
+            eventually("a daemon to stop", || threads().all(is_stopped).then_some(()));
+        }
     }
 
     /// Kills a daemon, and returns once `sluice up` has started it again.
