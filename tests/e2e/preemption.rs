@@ -5,6 +5,7 @@ use sluice_tests::{Cluster, Test};
 pub fn tests() -> Vec<Test> {
     sluice_tests::tests![
         the_example_checkpoints_and_resumes,
+        srun_names_the_preemption_and_blames_no_rank,
         the_sites_signal_reaches_a_handler_and_spares_the_script,
         a_grace_time_outlasts_the_controller,
     ]
@@ -54,4 +55,17 @@ fn a_grace_time_outlasts_the_controller() {
     cluster.run("touch go");
     cluster.await_state(preemptor, "RUNNING");
     cluster.await_state(1, "PENDING");
+}
+
+fn srun_names_the_preemption_and_blames_no_rank() {
+    let cluster = cluster();
+    cluster.submit(
+        "-p low --exclusive --no-requeue -o log --wrap 'srun -n1 sh -c \"echo up; exec sleep 1000\"'",
+    );
+    cluster.await_file("log");
+    cluster.refused("srun --immediate -p high true", "Requested nodes are busy");
+    assert_eq!(cluster.run("squeue -h -j 1 -O PreemptTime").trim(), "N/A");
+    cluster.run("sbatch -Q --wait -p high --wrap true");
+    let log = cluster.run("cat log");
+    assert!(log.contains("StepId=1.0 is being preempted") && !log.contains("failed first"), "{log}");
 }

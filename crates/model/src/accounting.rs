@@ -85,9 +85,8 @@ impl AttemptRecord {
             RunTime { start, end, elapsed: since(start) - suspended, suspended }
         };
         let (start, end) = step.map_or((self.start, self.end), |step| (Some(step.start), step.end));
-        // Only a step that lasts as long as its job is known to have shared the job's past suspensions.
-        let is_whole_job = step.is_none_or(|step| !matches!(step.step, StepId::Numbered(_)));
-        let resumed = if is_whole_job { self.suspended_ms / 1000 } else { 0 };
+        let by_end = step.and_then(|step| step.suspended_by_end_ms).unwrap_or(self.suspended_ms);
+        let resumed = by_end.saturating_sub(step.map_or(0, |step| step.suspended_before_ms)) / 1000;
         let whole = measure(start, end, resumed);
         let Some((from, until)) = window else { return whole };
 
@@ -149,6 +148,9 @@ pub struct StepRecord {
     /// These two for a step that srun started.
     pub distribution: Option<Distribution>,
     pub origin: Option<StepOrigin>,
+    /// How long its job had been suspended by its start and, if it did not last as long as the job, by its end.
+    pub suspended_before_ms: u64,
+    pub suspended_by_end_ms: Option<u64>,
 }
 
 impl StepRecord {

@@ -99,4 +99,6 @@ pub struct Resources {
     pub waives_max_nodes: bool,
     /// It asked for zero GPUs, so no default applies.
     pub declines_gpus: bool,
+    /// It gives up unless it starts at once, so no job is told to leave for it.
+    pub is_immediate: bool,
 }

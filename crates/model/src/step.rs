@@ -104,6 +104,8 @@ pub enum StepNews {
     NodeLost(String),
     /// From `scontrol notify`.
     Message(String),
+    /// Its job has been given notice, so a task that ends from now on has not failed.
+    Preempted,
     /// The last: its end is stored, and what it held is free for the job's next step.
     Ended,
 }

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -130,7 +131,10 @@ impl Asker {
         mut components: Vec<Submission>,
         catch: impl FnOnce() -> io::Result<Signals>,
     ) -> Result<Result<(Held, Signals), ExitCode>> {
-        components.iter_mut().for_each(|component| component.spec.holder = Some(self.holder));
+        for Submission { spec, .. } in &mut components {
+            spec.holder = Some(self.holder);
+            Arc::make_mut(&mut spec.resources).is_immediate = self.patience == Some(Duration::ZERO);
+        }
         let submitted = super::submit(cluster, components)?;
         let (job, signals) = (submitted.job, catch()?);
         submitted.warnings.iter().for_each(|warning| self.say(format_args!("warning: {warning}")));
@@ -224,6 +228,7 @@ impl Asker {
             Reason::Dependency | Reason::BeginTime | Reason::JobHeldUser | Reason::JobHeldAdmin => {
                 RejectionKind::InvalidDependency.name()
             }
+            Reason::Limit => RejectionKind::AccountingPolicy.name(),
             reason => hindrance(reason).unwrap_or(BUSY),
         };
         session::error(self.name(), format_args!("Unable to allocate resources: {why}"));

@@ -75,6 +75,8 @@ fn started(state: JobState, end: Option<i64>, usage: Option<Usage>) -> HistoryEn
         cancelled_by: None,
         distribution: None,
         origin: None,
+        suspended_before_ms: 0,
+        suspended_by_end_ms: None,
         time_limit: None,
     });
     entry
@@ -149,6 +151,18 @@ fn suspensions_and_the_window_cut_elapsed_time() {
     assert_eq!(parsable("-XT -o ElapsedRaw -E uts150", &entry), "30");
     assert_eq!(parsable("-XT -o ElapsedRaw -S uts150", &entry), "30");
     assert_eq!(parsable("-XT -o ElapsedRaw -E uts105", &entry), "0");
+}
+
+#[test]
+fn a_step_bears_the_suspensions_of_its_own_time() {
+    let mut entry = started(JobState::Running, None, None);
+    entry.attempt.suspended_ms = 30_000;
+    let step = &mut entry.steps[0];
+    (step.step, step.suspended_before_ms) = (StepId::Numbered(0), 5000);
+    assert_eq!(parsable("-o Suspended", &entry), "00:00:30 / 00:00:25");
+    let step = &mut entry.steps[0];
+    (step.end, step.suspended_by_end_ms) = (Some(at(150)), Some(15_000));
+    assert_eq!(parsable("-o Suspended,ElapsedRaw", &entry), "00:00:30|60 / 00:00:10|30");
 }
 
 #[test]

@@ -129,8 +129,7 @@ fn job_ref(text: &str) -> Result<JobRef> {
 fn settle_in(cluster: &mut Cluster, job: &JobRef, typed: Vec<Options>) -> Result<Vec<(JobRef, Options)>> {
     // A plain step needs nothing of its job that the controller will not fill in.
     let leads_components = std::env::var("SLURM_JOB_ID_HET_GROUP_0").is_ok_and(|id| id == job.id.to_string());
-    let needs_job =
-        leads_components || typed.len() > 1 || typed[0].has("het-group") || torch::lacks_count(&typed[0]);
+    let needs_job = leads_components || typed.len() > 1 || typed[0].has("het-group") || typed[0].has("torch");
     let leader = JobRef { component: None, ..job.clone() };
     let components =
         needs_job.then(|| cluster.allocation(&leader)).transpose()?.unwrap_or_default().components;
@@ -144,6 +143,9 @@ fn settle_in(cluster: &mut Cluster, job: &JobRef, typed: Vec<Options>) -> Result
 /// `job` is the allocation that srun was run in, if it had to ask for that.
 fn settle(mut options: Options, job: Option<&RunningJob>) -> Result<Options> {
     inherited::settle(&mut options)?;
+    if let Some(job) = job.filter(|_| options.has("torch")) {
+        torch::claim_gpus(&mut options, job)?;
+    }
     if torch::lacks_count(&options) {
         torch::count_tasks(&mut options, job)?;
     }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use sluice_model::binding::{CpuBind, CpuBindKind, GpuBind};
+use sluice_model::gres::Gres;
 use sluice_model::ids::JobRef;
 use sluice_model::interactive::RunningJob;
 use sluice_model::launch_settings::{LaunchSettings, Mpi};
@@ -100,6 +101,13 @@ impl Part {
         let asked = Arc::make_mut(&mut ask.shape.resources);
         let nodes = Some((own.allocation.shares.len() as u32).min(asked.tasks.unwrap_or(u32::MAX)));
         (asked.min_nodes, asked.max_nodes) = (nodes, nodes);
+        let takes_gpus = self.launch.torch && !self.options.has("gres") && !torch::names_gpus(asked);
+        if let Some(count) = torch::unasked_gpus(own).filter(|_| takes_gpus) {
+            asked.gres_per_node.push(Gres::gpus(None, count));
+            if torch::lacks_count(&self.options) {
+                asked.tasks_per_gpu = Some(1);
+            }
+        }
         // Tasks that the user did not count share all of the job's CPUs, and so do ranks on nodes of their own.
         let is_counted = asked.tasks.or(asked.tasks_per_node).or(asked.tasks_per_gpu).is_some();
         ask.shape.exact &= is_counted && !(self.launch.torch && self.options.has("exclusive"));

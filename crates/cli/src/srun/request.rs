@@ -87,7 +87,7 @@ pub fn request(
                     return Ok(Granted { dialer, news, has_waited: hindrance.is_some() });
                 }
                 StepNews::Message(text) => session::note(format_args!("{NAME}: {text}")),
-                StepNews::NodeLost(_) | StepNews::Terminating(_) => {}
+                StepNews::NodeLost(_) | StepNews::Preempted | StepNews::Terminating(_) => {}
                 StepNews::Ended => {
                     return Err(anyhow!(
                         "Unable to create step for job {job}: it ended before it could start"

@@ -21,6 +21,27 @@ pub fn lacks_count(options: &Options) -> bool {
     options.has("torch") && options.last_of(&counts).is_none()
 }
 
+/// How many GPUs each node has for a job that got them with its whole nodes. A step has those only if it asks.
+pub fn unasked_gpus(job: &RunningJob) -> Option<u64> {
+    let fewest = job.allocation.shares.iter().map(|share| u64::from(share.gpus.len())).min();
+    fewest.filter(|count| *count > 0 && !names_gpus(&job.spec.resources))
+}
+
+pub fn names_gpus(asked: &Resources) -> bool {
+    let lists = [&asked.gres_per_node, &asked.gres_per_job, &asked.gres_per_socket, &asked.gres_per_task];
+    asked.declines_gpus || lists.into_iter().any(|list| gpu_count(list) > 0)
+}
+
+/// Has the step ask for the GPUs that came with its job's whole nodes, unless it has chosen its own.
+pub fn claim_gpus(options: &mut Options, job: &RunningJob) -> Result<()> {
+    match unasked_gpus(job) {
+        Some(count) if !options.has("gres") && !names_gpus(&shape::asked(options, &mut Vec::new())?) => {
+            imply(options, &[&format!("--gpus-per-node={count}")])
+        }
+        _ => Ok(()),
+    }
+}
+
 /// One task for each GPU, if there are GPUs. `job` is the allocation that srun was run in.
 pub fn count_tasks(options: &mut Options, job: Option<&RunningJob>) -> Result<()> {
     let asked = shape::asked(options, &mut Vec::new())?;

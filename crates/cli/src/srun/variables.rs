@@ -18,6 +18,9 @@ use crate::allocation::environment::{self, Environment};
 use crate::allocation::{job, step_defaults};
 use crate::input;
 
+/// Slurm's sbatch and salloc set these, and its srun does not.
+const OF_JOBS_ONLY: [&str; 4] =
+    ["SLURM_GPUS_PER_TASK", "SLURM_GPU_BIND", "SLURM_NTASKS_PER_GPU", "SLURM_HINT"];
 /// What `--preserve-env` leaves as the job has it.
 const COUNTS: [&str; 4] = ["SLURM_NNODES", "SLURM_NTASKS", "SLURM_NPROCS", "SLURM_TASKS_PER_NODE"];
 
@@ -64,7 +67,8 @@ pub fn for_tasks(part: &Part, permit: &Permit, jobs: &[RunningJob], is_own_job: 
         open_mode: part.launch.open_mode,
         ..JobSpec::default()
     };
-    set(&mut environment, step_defaults::variables(options, &spec)?);
+    let defaults = step_defaults::variables(options, &spec)?;
+    set(&mut environment, defaults.into_iter().filter(|(name, _)| !OF_JOBS_ONLY.contains(name)));
     set(&mut environment, of_options(&part.shape.resources));
     set(&mut environment, of_step);
     set(&mut environment, of_command(part, permit));

@@ -14,6 +14,7 @@ use sluice_model::ids::{JobRef, StepId};
 use sluice_model::link::Measurement;
 use sluice_model::rejection::{Rejection, RejectionKind};
 use sluice_model::statistics::TaskStatistics;
+use sluice_model::step::StepView;
 use sluice_model::view::{JobFilter, JobQuery};
 
 use self::fields::{FIELDS, Field, Line};
@@ -111,7 +112,13 @@ fn running_steps(cluster: &mut Cluster, job: &JobRef) -> Result<Vec<StepRecord>>
         {
             Ok(Vec::new())
         }
-        steps => Ok(steps?.into_iter().map(|step| step.record).collect()),
+        steps => {
+            // An array's own id names the one task that bears it.
+            let is_meant = |step: &StepView| {
+                step.array.is_none() || job.tasks.is_some() || step.record.attempt.job == job.id
+            };
+            Ok(steps?.into_iter().filter(is_meant).map(|step| step.record).collect())
+        }
     }
 }
 

@@ -251,6 +251,8 @@ fn step(job: &JobRecord, step: StepId, shares: &[NodeShare], start: Timestamp) -
         cancelled_by: None,
         distribution: None,
         origin: None,
+        suspended_before_ms: 0,
+        suspended_by_end_ms: None,
         time_limit: None,
     }
 }

@@ -11,12 +11,14 @@ use sluice_model::preemption::{Eviction, PreemptMode};
 use sluice_model::reason::Reason;
 use sluice_model::resources::Resources;
 use sluice_model::signal::{ExitStatus, Signal, SignalScope};
+use sluice_model::step::StepNews;
 use sluice_model::time::Timestamp;
 use sluice_model::topology::Switches;
 use sluice_sched::{Preemption, Start, notice_of_recall};
 
 use super::Machine;
 use super::ending::{CLOCK_SLACK, Sequel};
+use super::listeners::{News, Subject};
 use crate::record::{Ending, JobRecord};
 
 /// Whether a script that ended then had done so before its notice, and only the news was late.
@@ -72,9 +74,12 @@ impl Machine {
                 // The end of a wait for switches only loosens the request.
                 let switches = job.spec.resources.switches.map(|own| Switches { is_waived: true, ..own });
                 let resources = Resources { switches, ..Resources::clone(&job.spec.resources) };
-                (resources, job.spec.time_limit, self.state.charge(job))
+                (resources, job.spec.time_limit)
             };
-            self.state.jobs.get(&record.id).is_some_and(|old| asks(old) != asks(record))
+            self.state
+                .jobs
+                .get(&record.id)
+                .is_some_and(|old| asks(old) != asks(record) || old.charge != self.state.charge(record))
         };
         if record.earmark.is_some() && (!record.is_pending() || is_gated || is_changed(record)) {
             record.earmark = None;
@@ -101,6 +106,9 @@ impl Machine {
         let eviction = Eviction { by, at: self.now, until: self.now + grace, requeue };
         for part in &parts {
             self.edit_run(part.id, |run| run.eviction = Some(eviction));
+            for step in self.state.steps_of(part.id).map(|step| step.lead()).collect::<Vec<_>>() {
+                self.tell(Subject::Step(step), News::Step(StepNews::Preempted));
+            }
             self.warn_victim(part, !grace.is_zero(), recall.is_some());
         }
         if let Some(first) = parts.first().filter(|_| grace.is_zero()) {

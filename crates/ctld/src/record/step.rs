@@ -47,8 +47,6 @@ pub struct LiveStep {
     /// Each job that the step has a part in. The parts end together.
     pub parts: Vec<AttemptId>,
     pub no_kill: bool,
-    /// How long its job had been suspended before it.
-    pub suspended_before_ms: u64,
     /// Those that have yet to report its end.
     pub nodes: IndexSet,
     /// Those that failed beneath it.
@@ -90,7 +88,8 @@ impl LiveStep {
 
     /// Its start, put off by the suspensions since that are over.
     fn unsuspended_start(&self, run: &Run) -> Timestamp {
-        self.record.start + Duration::from_millis(run.suspended_ms.saturating_sub(self.suspended_before_ms))
+        self.record.start
+            + Duration::from_millis(run.suspended_ms.saturating_sub(self.record.suspended_before_ms))
     }
 
     /// When its own time limit is reached, if it is not suspended again.

@@ -37,7 +37,7 @@ wire_message!(JobRecord <=> pb::JobRecord {
 });
 wire_message!(StepStop <=> pb::StepStop { cause, by, at, at_once });
 wire_message!(LiveStep <=> pb::LiveStep {
-    record, layout, resources, request, key, parts, no_kill, suspended_before_ms, nodes, lost, last_end, stop,
+    record, layout, resources, request, key, parts, no_kill, nodes, lost, last_end, stop,
     missed_signals,
 });
 wire_message!(ArrayRecord <=> pb::ArrayRecord {

@@ -90,6 +90,8 @@ pub fn step(job: &AttemptRecord, step: StepId) -> StepRecord {
         cancelled_by: None,
         distribution: None,
         origin: None,
+        suspended_before_ms: 0,
+        suspended_by_end_ms: None,
         time_limit: None,
     }
 }

@@ -67,6 +67,7 @@ wire_message!(resources::Resources <=> pb::Resources {
     gres_per_node, gres_per_job, gres_per_task, sharing, overcommit, contiguous, spread, use_min_nodes,
     constraint, prefer, required_nodes, excluded_nodes, tasks_per_socket, gres_per_socket, gres_flags,
     required_tasks, switches, segment_size, spread_segments, consolidate_segments, reservations, reservation_is_optional, yields_after_seconds, licenses, waives_min_nodes, waives_max_nodes, declines_gpus,
+    is_immediate,
 });
 
 wire_enum!(spec::MailEvent <=> pb::MailEvent {
@@ -248,6 +249,7 @@ wire_message!(accounting::AttemptRecord <=> pb::AttemptRecord {
 wire_message!(accounting::EarlierSize <=> pb::EarlierSize { until, suspended_ms, node_list, allocated });
 wire_message!(accounting::StepRecord <=> pb::StepRecord {
     attempt, created, step, name, state, exit, start, end, node_list, tasks, allocated, usage, cancelled_by, time_limit, distribution, origin,
+    suspended_before_ms, suspended_by_end_ms,
 });
 wire_message!(accounting::LedgerEntry <=> pb::LedgerEntry { sequence, attempts, steps, capacities });
 wire_message!(accounting::Delivery <=> pb::Delivery { cluster, store, entries });

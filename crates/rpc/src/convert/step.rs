@@ -31,7 +31,7 @@ wire_message!(step::StepRequest <=> pb::StepRequest { request, parts, key, origi
 wire_message!(step::StepOrigin <=> pb::StepOrigin { host, pid, submit_line });
 wire_oneof!(step::StepNews <=> pb::StepNews, pb::step_news::Kind {
     Waiting, Created, Terminating, NodeLost, Message,
-} bare { Ended });
+} bare { Preempted, Ended });
 wire_message!(step::StepShare <=> pb::StepShare { share, ranks, address, port });
 wire_message!(step::StepLayout <=> pb::StepLayout {
     attempt, step, kind, shares, cpus_per_task, threads_per_core, distribution, ports,

@@ -169,6 +169,7 @@ impl Pass {
             Some(Way::Preempt(..)) if let Some(decision) = self.start_elsewhere(id, class, world) => {
                 return Some(decision);
             }
+            Some(Way::Preempt(victims, ..)) if job.class.resources.is_immediate && !victims.is_empty() => {}
             Some(Way::Preempt(victims, earmark, _)) => {
                 self.room.found = Some(Preemption { victims, earmarks: vec![(id, earmark)] });
             }
@@ -195,6 +196,9 @@ impl Pass {
             let mut ways = entry.classes.iter().map(|class| Claimant::new(&entry.standing, *class, world));
             let (job, way) = ways.find_map(|job| Some((job, self.preempt_for(&job, &outlay, world)?)))?;
             let Way::Preempt(victims, earmark, parts) = way else { return None };
+            if job.class.resources.is_immediate && !victims.is_empty() {
+                return None;
+            }
             let (id, owner) = (job.standing.job, (job.standing.user, job.class.size.exclusive_user));
             let shares = parts.iter().zip(&earmark.allocation.shares);
             let held = |(part, share): (&Part, _)| {

@@ -28,6 +28,7 @@ pub struct Ending {
     /// srun was told to go, and waits for no reader.
     pub is_signalled: bool,
     is_killed: bool,
+    is_preempted: bool,
     has_lost_output: bool,
     /// Stands in place of what the tasks' own ends make of the step.
     pub verdict: Option<Fate>,
@@ -85,7 +86,7 @@ impl Step<'_> {
     }
 
     pub(super) fn blame(&mut self, peer: u32, rank: u32, how: impl Display) {
-        if !self.ending.is_stopping && self.ending.first_failure.is_none() {
+        if !self.ending.is_stopping && !self.ending.is_preempted && self.ending.first_failure.is_none() {
             let line = format!("rank {rank} on {} failed first: {how}", self.links.node(peer));
             self.ending.first_failure = Some((Instant::now(), line));
         }
@@ -143,11 +144,23 @@ impl Step<'_> {
         }
     }
 
-    pub(super) fn on_termination(&mut self) {
+    fn excuse_recent_failure(&mut self) {
         if !self.ending.is_stopping && self.ending.verdict.is_none() {
             self.ending.first_failure.take_if(|(when, _)| when.elapsed() < ORDER_LEAD);
         }
+    }
+
+    pub(super) fn on_termination(&mut self) {
+        self.excuse_recent_failure();
         self.abort();
+    }
+
+    /// The tasks may use the grace time, so they are left to run.
+    pub(super) fn on_preemption(&mut self) {
+        self.excuse_recent_failure();
+        if !std::mem::replace(&mut self.ending.is_preempted, true) {
+            self.say(format!("{} is being preempted", self.title));
+        }
     }
 
     /// SIGTERM now, and SIGKILL after `KillWait`.

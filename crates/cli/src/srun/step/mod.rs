@@ -188,6 +188,7 @@ impl<'a> Step<'a> {
                 }
             }
             Ok(StepNews::Message(text)) => self.say(text),
+            Ok(StepNews::Preempted) => self.on_preemption(),
             Ok(StepNews::Ended) => {
                 self.expects_end = false;
                 self.close_unreached();

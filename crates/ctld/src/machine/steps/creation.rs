@@ -214,6 +214,8 @@ impl Machine {
             time_limit: ask.time_limit.filter(|limit| limit.minutes().is_some_and(|minutes| minutes > 0)),
             distribution: Some(layout.distribution),
             origin: Some(waiter.request.origin.clone()),
+            suspended_before_ms: job.running().map_or(0, |run| run.suspended_ms),
+            suspended_by_end_ms: None,
         };
         LiveStep {
             record,
@@ -224,7 +226,6 @@ impl Machine {
             key: waiter.request.key.clone(),
             parts: waiter.attempts.clone(),
             no_kill: ask.no_kill,
-            suspended_before_ms: job.running().map_or(0, |run| run.suspended_ms),
             lost: IndexSet::default(),
             last_end: self.now,
             stop: None,

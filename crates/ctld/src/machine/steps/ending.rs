@@ -52,7 +52,8 @@ fn closing_record(step: &LiveStep, run: Option<&Run>) -> StepRecord {
         _ => JobState::Completed,
     };
     let cancelled_by = step.stop.and_then(|stop| stop.by).filter(|_| state == JobState::Cancelled);
-    StepRecord { state, cancelled_by, end: Some(step.last_end.max(start)), ..step.record.clone() }
+    let (end, suspended_by_end_ms) = (Some(step.last_end.max(start)), run.map(|run| run.suspended_ms));
+    StepRecord { state, cancelled_by, end, suspended_by_end_ms, ..step.record.clone() }
 }
 
 impl Machine {
