@@ -61,7 +61,14 @@ fn allow_groups_closes_a_partition() {
     other.refused("sbatch -p team --wrap true", "group not permitted");
     let held = other.submit("--hold --wrap true");
     other.refused(&format!("scontrol update job {held} partition=team"), "group not permitted");
+    cluster.refused(&format!("scontrol update job {held} partition=team"), "group not permitted");
     assert!(member.run("sinfo -h -o %R").contains("team") && !other.run("sinfo -h -o %R").contains("team"));
+
+    let running = member.submit("-p team --wrap 'sleep 1000'");
+    cluster.await_state(running, "RUNNING");
+    cluster.run(&format!("scontrol update partition=team AllowGroups=root && scontrol requeue {running}"));
+    cluster.run(&format!("scontrol update job {running} StartTime=now"));
+    cluster.await_output(&format!("squeue -h -j {running} -o %r | grep -o 'not in group'"), "not in group");
 }
 
 fn a_whole_node_partition_gives_every_core_and_gpu() {

@@ -5,7 +5,12 @@ use sluice_tests::{Cluster, Shell, Test, open_folder, program};
 const SITE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../etc/teams");
 
 pub fn tests() -> Vec<Test> {
-    sluice_tests::tests![the_whole_site_keeps_its_tiers, its_policy_lets_a_real_job_checkpoint]
+    sluice_tests::tests![
+        the_whole_site_keeps_its_tiers,
+        a_replayed_job_keeps_its_cpus_beside_the_sites_default,
+        its_policy_lets_a_real_job_checkpoint,
+        a_partition_whose_qos_is_gone_is_named
+    ]
 }
 
 /// All 128 nodes, in the simulator: `gpu-low` fills them, and then each higher tier asks for too much.
@@ -42,6 +47,16 @@ fn the_whole_site_keeps_its_tiers() {
     }
 }
 
+fn a_replayed_job_keeps_its_cpus_beside_the_sites_default() {
+    let scratch = open_folder();
+    let shell = Shell::new(scratch.path(), &program(""));
+    std::fs::write(shell.path("trace.csv"), "submit,run,limit,nodes,cpus,gpus\n0,60,120,1,16,8\n").unwrap();
+    shell.run(&format!("sluice simulate --config {SITE}/slurm.conf --jobs jobs.csv trace.csv"));
+    let jobs = std::fs::read_to_string(shell.path("jobs.csv")).unwrap();
+    let (headings, row) = jobs.trim().split_once('\n').unwrap();
+    assert!(headings.split(',').zip(row.split(',')).any(|cell| cell == ("cpus", "16")), "{jobs}");
+}
+
 /// The site's policy and accounts, on two pretend nodes.
 fn its_policy_lets_a_real_job_checkpoint() {
     let file = std::fs::read_to_string(format!("{SITE}/slurm.conf")).unwrap();
@@ -76,4 +91,12 @@ fn its_policy_lets_a_real_job_checkpoint() {
     cluster.await_output("cat log", "run 0");
     cluster.run("sbatch -Q --wait -A production --gres=gpu:8 --wrap 'grep -q saved log'");
     cluster.await_output("grep -E '^(run|saved)' log", "run 0\nsaved\nrun 1");
+}
+
+fn a_partition_whose_qos_is_gone_is_named() {
+    let cluster = Cluster::setup().conf("PartitionName=dev Nodes=n1 QOS=small").start();
+    cluster.run("sacctmgr -i add qos small");
+    assert_eq!(cluster.run("scontrol reconfigure 2>&1 | grep -c QOS=small || true"), "0");
+    cluster.run("sacctmgr -i delete qos small");
+    cluster.run("scontrol reconfigure 2>&1 | grep 'partition dev has QOS=small, which does not exist'");
 }

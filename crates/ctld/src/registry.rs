@@ -111,7 +111,14 @@ async fn take(handle: &Handle, registry: Registry) -> Result<Option<u64>> {
         "dbd has gone back to an older registry"
     );
     if registry != **copy {
-        handle.call(move |machine| machine.set_registry(registry.into())).await?;
+        let newly_missing = handle.call(move |machine| {
+            let before = machine.state().missing_partition_qos();
+            machine.set_registry(registry.into());
+            Vec::from_iter(
+                machine.state().missing_partition_qos().into_iter().filter(|one| !before.contains(one)),
+            )
+        });
+        newly_missing.await?.iter().for_each(|warning| tracing::warn!("{warning}"));
     }
     Ok(Some(version))
 }

@@ -67,4 +67,6 @@ pub struct UsageRecord {
     pub rate: Amounts,
     /// That of the last `RawUsage=` that was acted on.
     pub reset_serial: u64,
+    /// What was used before this has been forgotten, and so cannot be refunded.
+    pub cleared_at: Timestamp,
 }

@@ -114,6 +114,8 @@ fn shape(job: &TraceJob, offer: &Offer<'_>, remark: &mut impl FnMut(&str)) -> Re
         min_nodes: nodes,
         max_nodes: nodes,
         tasks: job.cpus.map(|cpus| cpus.max(nodes.unwrap_or(1))),
+        // Or `DefCpuPerGPU` would add to the CPUs that the trace gives.
+        cpus_per_task: job.cpus.map(|_| 1),
         ..Resources::default()
     };
     let Some(gpus) = job.gpus else {

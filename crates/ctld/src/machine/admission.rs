@@ -17,6 +17,7 @@ use sluice_model::tres::MAX_MEGABYTES;
 use sluice_sched::Obstacle;
 
 use super::Machine;
+use crate::state::Bar;
 
 const MAX_PARTITIONS: usize = 256;
 const MAX_GRES_TERMS: usize = 32;
@@ -223,8 +224,8 @@ impl Machine {
         let short = |host: &'_ str| host.split('.').next().map(str::to_owned);
         let (kind, why) = if matches!(partition.state, PartitionState::Drain | PartitionState::Inactive) {
             (RejectionKind::PartitionUnavailable, format!("partition {name} is {}", partition.state))
-        } else if partition.requires_reservation && spec.resources.reservations.is_empty() {
-            (RejectionKind::AccessDenied, format!("partition {name} is only for jobs in a reservation"))
+        } else if let Some(bar) = Bar::without_reservation(spec, partition) {
+            return Err(bar.rejection());
         } else if partition.root_only && !is_root {
             (RejectionKind::AccessDenied, format!("partition {name} is for root only"))
         } else if is_root && partition.disable_root_jobs.unwrap_or(self.state.config.jobs.disable_root_jobs) {

@@ -14,7 +14,7 @@ use sluice_model::signal::{Signal, SignalScope};
 use super::admission::check_length;
 use super::ending::Sequel;
 use super::signals::check_signal;
-use super::{Machine, components};
+use super::{ClosedPartitions, Machine, components};
 use crate::record::{Answer, Ending, Hold, JobRecord};
 use crate::state::{Job, Selected, distinct, matcher};
 
@@ -31,8 +31,12 @@ fn reference_to(job: &JobRecord) -> JobRef {
 }
 
 impl Machine {
-    /// `closed` names the partitions that the caller's groups may not use.
-    pub fn command(&mut self, caller: &Caller, closed: &[String], command: &JobCommand) -> JobOutcomes {
+    pub fn command(
+        &mut self,
+        caller: &Caller,
+        closed: &ClosedPartitions,
+        command: &JobCommand,
+    ) -> JobOutcomes {
         if let Some(Answer::Commanded(earlier)) = self.receipts.answer_to(caller.uid, command.request) {
             return earlier.clone();
         }
@@ -130,7 +134,7 @@ impl Machine {
     fn act_on(
         &mut self,
         caller: &Caller,
-        closed: &[String],
+        closed: &ClosedPartitions,
         selected: &Selected,
         action: &JobAction,
     ) -> Result<(), Rejection> {
@@ -155,6 +159,7 @@ impl Machine {
             Some(tasks) => self.split_each(job.id, &tasks),
             None => vec![job.id],
         };
+        let closed = closed.get(&job.owner).map_or(&[][..], Vec::as_slice);
         ids.into_iter().try_for_each(|id| self.act(caller, closed, id, action))
     }
 

@@ -15,6 +15,9 @@ use sluice_model::tres::NamedCount;
 
 use super::Machine;
 
+/// For each of some owners of jobs, the partitions that their groups may not use.
+pub type ClosedPartitions = HashMap<Arc<Owner>, Vec<String>>;
+
 /// Those of a job's partitions that are among `closed`.
 pub(super) fn closed_among(spec: &JobSpec, closed: &[String]) -> Vec<String> {
     spec.partitions.iter().filter(|name| closed.contains(name)).cloned().collect()
@@ -49,14 +52,7 @@ impl Machine {
         if before.is_none_or(|before| before.resources.licenses != spec.resources.licenses) {
             self.check_licenses(&spec.resources)?;
         }
-        let flags = spec.qos.as_ref().and_then(|name| self.state.accounts.qos_named(name));
-        match flags
-            .filter(|qos| qos.has(QosFlag::RequiresReservation) && spec.resources.reservations.is_empty())
-        {
-            Some(qos) => Err(RejectionKind::InvalidQos
-                .because(format!("QOS {} is only for jobs in a reservation", qos.name))),
-            None => Ok(warnings),
-        }
+        Ok(warnings)
     }
 
     fn settle_account(&self, spec: &mut JobSpec, owner: &Owner) -> Result<Option<String>, Rejection> {
@@ -99,7 +95,14 @@ impl Machine {
         let warning = is_unknown
             .then(|| format!("there is no QOS named {qos}; the job is treated as if it named none"));
         spec.qos = Some(qos);
-        state.qos_bar(user, spec).map_or(Ok(warning), |bar| Err(bar.rejection()))
+        if let Some(bar) = state.qos_bar(user, spec) {
+            return Err(bar.rejection());
+        }
+        // Until dbd has been heard from, no QOS is known, and the name may yet prove good.
+        if is_unknown && !state.accounts.registry.qos.is_empty() {
+            spec.qos = Some(state.default_qos(state.association(user, spec)).into());
+        }
+        Ok(warning)
     }
 
     /// As in Slurm, a wckey that the job did not name itself is marked with `*`.
@@ -193,9 +196,9 @@ impl Machine {
         }
     }
 
-    /// Takes in, for each of these owners of waiting jobs, the partitions that their groups may not use now.
-    pub fn set_closed_partitions(&mut self, closed: &HashMap<Arc<Owner>, Vec<String>>) {
-        for job in self.state.jobs.clone().values().filter(|job| job.is_pending()) {
+    /// Also for jobs that have started or ended, since they can be requeued.
+    pub fn set_closed_partitions(&mut self, closed: &ClosedPartitions) {
+        for job in self.state.jobs.clone().values() {
             let now_closed = closed.get(&job.owner).map(|closed| closed_among(&job.spec, closed));
             if let Some(now_closed) = now_closed.filter(|now_closed| *now_closed != job.closed_partitions) {
                 self.edit_job(job.id, |job| job.closed_partitions = now_closed);

@@ -115,6 +115,8 @@ impl Machine {
     }
 
     fn rivals_of(&self, job: &Job) -> Vec<Arc<Job>> {
+        // Once time slices are switched off, cores are shared at will. GPUs never are.
+        let slices_cores = self.state.config.preemption.time_slice.is_some();
         let mut rivals = Vec::new();
         for (_, share) in job.shares() {
             let neighbours = self.state.node_named(&share.node).into_iter().flat_map(|node| &node.jobs);
@@ -123,7 +125,7 @@ impl Machine {
                 other.id != job.id
                     && other.running().is_none_or(|run| run.awaits_turn || run.suspended_at.is_none())
                     && theirs.any(|(_, theirs)| {
-                        !theirs.cores.intersection(&share.cores).is_empty()
+                        (slices_cores && !theirs.cores.intersection(&share.cores).is_empty())
                             || !theirs.gpus.intersection(&share.visible_gpus()).is_empty()
                             || !share.gpus.intersection(&theirs.visible_gpus()).is_empty()
                     })

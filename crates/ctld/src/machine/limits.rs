@@ -90,7 +90,8 @@ impl Machine {
             let (books, request) =
                 (self.scheduler.books(), Request { subject, tres: &assessed.size.tres, limit, nodes: None });
             let Some(refusal) = books.refusal_alone(&request) else { return Ok(()) };
-            if let Some(longest) = books.longest_alone(&request).filter(|_| job.spec.time_limit.is_none()) {
+            let suffices = |longest: &_| job.spec.time_limit.is_none() && job.spec.time_min <= Some(*longest);
+            if let Some(longest) = books.longest_alone(&request).filter(suffices) {
                 Arc::make_mut(&mut job.spec).time_limit = Some(longest);
                 return Ok(());
             }
@@ -127,8 +128,8 @@ impl Machine {
         wanted: Option<&Licenses>,
     ) -> Result<(), Rejection> {
         self.check(caller, Action::OverrideJob)?;
-        let resources = Arc::make_mut(&mut Arc::make_mut(&mut job.spec).resources);
-        resources.licenses = wanted.cloned().map(Box::new);
+        Arc::make_mut(&mut Arc::make_mut(&mut job.spec).resources).licenses = wanted.cloned().map(Box::new);
+        let resources = &*self.state.held_resources(job);
         self.check_licenses(resources)?;
         let run = job.run.as_deref_mut().ok_or(RejectionKind::JobNotRunning)?;
         let mut ledger = self.scheduler.books().ledger().clone();
@@ -179,7 +180,7 @@ impl Machine {
             // A requeued job no longer says which of its alternatives it had.
             let given = job.run.as_ref().map(|run| License::all_in(&run.allocated).collect());
             let held = given.unwrap_or_else(|| asked.terms.clone());
-            self.scheduler.restore_licenses(job.id, held, &job.spec.resources);
+            self.scheduler.restore_licenses(job.id, held, &self.state.held_resources(job));
         }
     }
 

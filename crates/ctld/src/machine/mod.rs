@@ -52,6 +52,7 @@ use sluice_model::time::Timestamp;
 use sluice_sched::{RunTimes, Scheduler};
 
 use self::capacity::Capacity;
+pub use self::entitlement::ClosedPartitions;
 use self::listeners::Listeners;
 pub use self::listeners::{ListenerId, News, Parting};
 pub use self::output::{Batch, Changes, Effect, Hook, HookKind, Mail};

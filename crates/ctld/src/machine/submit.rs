@@ -114,7 +114,10 @@ impl Machine {
                     RejectionKind::NodeConfigUnavailable.because(why)
                 },
             )?;
-        let (start, victims) = self.sooner_by_making_room(&job, &start).unwrap_or((start, Vec::new()));
+        let (start, mut victims) = self.sooner_by_making_room(&job, &start).unwrap_or((start, Vec::new()));
+        victims.retain(|id| {
+            self.job(*id).is_some_and(|victim| self.state.shows_job(&applicant.caller, &victim))
+        });
         let (cpus, node_list) =
             (start.allocation.shares.iter().map(|share| share.cpus).sum(), start.allocation.node_list());
         Ok(Forecast { job: job.id, start: start.at, cpus, node_list, partition: start.partition, victims })

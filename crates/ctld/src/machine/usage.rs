@@ -59,10 +59,8 @@ impl Machine {
     /// For a job that was thought to have run until its ending, but stopped `at` an earlier time.
     pub(super) fn refund_since(&mut self, job: &JobRecord, at: Timestamp) {
         let running = self.state.running(&JobRecord { ending: None, ..job.clone() });
-        // What came before a reset is forgotten already.
-        let from = self.state.header.usage_since.map_or(at, |reset| reset.max(at));
-        if let Some((running, ending)) = running.zip(job.ending.as_ref().filter(|ending| from < ending.at)) {
-            self.scheduler.refund(&running, &(from..ending.at));
+        if let Some((running, ending)) = running.zip(job.ending.as_ref().filter(|ending| at < ending.at)) {
+            self.scheduler.refund(&running, &(at..ending.at));
         }
     }
 

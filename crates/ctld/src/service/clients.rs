@@ -226,7 +226,7 @@ impl Controller for ClientService {
     async fn command_jobs(&self, request: Request<pb::JobCommand>) -> Answer<pb::JobOutcomes> {
         let (caller, command): (_, JobCommand) = self.open(request).await?;
         check_filter(&command.filter)?;
-        let closed = self.closed_to(&caller, &self.handle.snapshot()).await.unwrap_or_default();
+        let closed = self.closed_for_command(&caller, &command).await;
         answer(self.call_twice(move |machine| machine.command(&caller, &closed, &command)).await)
     }
 

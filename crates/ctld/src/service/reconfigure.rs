@@ -43,11 +43,12 @@ impl ClientService {
         let late = needing_restart(&old, &config)
             .into_iter()
             .map(|what| format!("a change of {what} takes effect when ctld restarts"));
-        let warnings: Vec<_> = warnings.iter().map(ToString::to_string).chain(late).collect();
+        let mut warnings: Vec<_> = warnings.iter().map(ToString::to_string).chain(late).collect();
         self.directory.forget();
         let witness = caller.witness.clone();
         self.handle.call(move |machine| machine.reconfigure(&caller, config.into())).await??;
         self.review_groups(witness).await?;
+        warnings.extend(self.handle.snapshot().state.missing_partition_qos());
         tracing::info!("reconfigured");
         warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         Ok(Reconfigured { warnings })

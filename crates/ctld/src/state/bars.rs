@@ -42,9 +42,20 @@ pub enum Bar<'a> {
         qos: &'a str,
         partition: &'a Partition,
     },
+    PartitionNeedsReservation {
+        partition: &'a str,
+    },
+    QosNeedsReservation {
+        qos: &'a str,
+    },
 }
 
-impl Bar<'_> {
+impl<'a> Bar<'a> {
+    pub fn without_reservation(spec: &JobSpec, partition: &'a Partition) -> Option<Self> {
+        (partition.requires_reservation && spec.resources.reservations.is_empty())
+            .then_some(Self::PartitionNeedsReservation { partition: &partition.name })
+    }
+
     /// Whether it is one of the partition's lists, which `EnforcePartLimits` governs.
     pub fn is_partition_limit(&self) -> bool {
         matches!(self, Self::Group { .. } | Self::Account { .. } | Self::Qos { .. })
@@ -53,10 +64,13 @@ impl Bar<'_> {
     pub fn reason(&self) -> Reason {
         match self {
             Self::NoAssociation { .. } => Reason::InvalidAccount,
-            Self::NoSuchQos { .. } | Self::QosNotGranted { .. } | Self::QosOfPartition { .. } => {
-                Reason::InvalidQos
+            Self::NoSuchQos { .. }
+            | Self::QosNotGranted { .. }
+            | Self::QosOfPartition { .. }
+            | Self::QosNeedsReservation { .. } => Reason::InvalidQos,
+            Self::Group { .. } | Self::Account { .. } | Self::PartitionNeedsReservation { .. } => {
+                Reason::PartitionConfig
             }
-            Self::Group { .. } | Self::Account { .. } => Reason::PartitionConfig,
             Self::Qos { .. } => Reason::QosNotAllowed,
         }
     }
@@ -85,6 +99,7 @@ impl Bar<'_> {
         let kind = match self {
             Self::NoAssociation { .. } | Self::Account { .. } => RejectionKind::InvalidAccount,
             Self::Group { .. } => RejectionKind::GroupNotPermitted,
+            Self::PartitionNeedsReservation { .. } => RejectionKind::AccessDenied,
             _ => RejectionKind::InvalidQos,
         };
         kind.because(self.to_string())
@@ -116,6 +131,10 @@ impl fmt::Display for Bar<'_> {
             Self::QosOfPartition { qos, partition } => {
                 write!(f, "QOS {qos} is relative to partition {partition}, and not for jobs to name")
             }
+            Self::PartitionNeedsReservation { partition } => {
+                write!(f, "partition {partition} is only for jobs in a reservation")
+            }
+            Self::QosNeedsReservation { qos } => write!(f, "QOS {qos} is only for jobs in a reservation"),
         }
     }
 }
@@ -126,12 +145,20 @@ fn admits(allowed: &[String], denied: &[String], is_meant: impl Fn(&String) -> b
 }
 
 impl State {
-    /// What keeps a waiting job out of one of its partitions, for its account, QOS or groups.
+    /// What keeps a waiting job out of one of its partitions: its account, QOS, groups or lack of a reservation.
     pub fn bar<'a>(&'a self, job: &'a JobRecord, partition: &'a Partition) -> Option<Bar<'a>> {
         let (user, spec) = (job.owner.user.as_str(), &*job.spec);
         self.account_bar(user, spec)
             .or_else(|| self.qos_bar(user, spec))
             .or_else(|| self.partition_bar(spec, &job.closed_partitions, partition))
+            .or_else(|| self.qos_reservation_bar(spec))
+            .or_else(|| Bar::without_reservation(spec, partition))
+    }
+
+    pub fn qos_reservation_bar<'a>(&self, spec: &'a JobSpec) -> Option<Bar<'a>> {
+        let lacks_one =
+            spec.resources.reservations.is_empty() && self.qos_has(spec, QosFlag::RequiresReservation);
+        spec.qos.as_deref().filter(|_| lacks_one).map(|qos| Bar::QosNeedsReservation { qos })
     }
 
     pub fn account_bar<'a>(&self, user: &'a str, spec: &'a JobSpec) -> Option<Bar<'a>> {

@@ -45,7 +45,7 @@ impl State {
             user: job.owner.uid,
             charge: self.charge(job),
             partition: run.partition.clone(),
-            resources: job.spec.resources.clone(),
+            resources: self.held_resources(job),
             allocation: run.granted(),
             tres: run.allocated.clone(),
             priority: run.priority,

@@ -3,6 +3,7 @@
 use sluice_model::access::{Caller, Concerned, Private};
 use sluice_model::accounts::QosFlag;
 use sluice_model::enforcement::{LicensesView, LimitsInUse, LimitsView};
+use sluice_model::partition::Partition;
 use sluice_model::reason::Reason;
 use sluice_model::time::{TimeLimit, Timestamp};
 use sluice_sched::limits::{self, Gauge, Submitted};
@@ -24,6 +25,19 @@ impl State {
             tasks: job.task_count(),
             accrues: is_eligible.then_some(job.accrues_from != Some(Timestamp::NEVER)),
         }
+    }
+
+    /// A warning for each partition whose QOS does not exist, once dbd has said which do.
+    pub fn missing_partition_qos(&self) -> Vec<String> {
+        let missing = |partition: &Partition| {
+            let qos = partition.qos.as_ref().filter(|name| self.accounts.qos_named(name).is_none())?;
+            Some(format!(
+                "partition {} has QOS={qos}, which does not exist and so limits nothing",
+                partition.name
+            ))
+        };
+        let is_known = !self.accounts.registry.qos.is_empty();
+        self.partitions.iter().filter(|_| is_known).filter_map(missing).collect()
     }
 
     /// The words that Slurm shows in place of the name of a job's gate, if it has any.
@@ -50,7 +64,8 @@ impl State {
                 partition.default_time.is_none() && self.rules.has(charge, QosFlag::PartitionTimeLimit);
             (goes_beyond || longest < partition.default_limit()).then_some(longest)
         };
-        job.spec.partitions.iter().filter_map(in_partition).min()
+        let longest = job.spec.partitions.iter().filter_map(in_partition).min()?;
+        Some(longest).max(job.spec.time_min)
     }
 }
 

@@ -90,6 +90,15 @@ impl State {
         Resources { reservations, reservation_is_optional, ..Resources::clone(asked) }.into()
     }
 
+    /// The request of a job that has started. Its licences count against the reservations that they were
+    /// tested against, those that drew it in too.
+    pub fn held_resources(&self, job: &JobRecord) -> Arc<Resources> {
+        match job.spec.resources.licenses {
+            Some(_) => self.queued_resources(job),
+            None => job.spec.resources.clone(),
+        }
+    }
+
     /// Under `PrivateData`, a user is shown those that they could run in.
     pub fn reservation_list(&self, caller: &Caller, user: &Owner, now: Timestamp) -> ReservationList {
         let sees_all = self.shows(caller, Private::Reservations, Concerned::default());

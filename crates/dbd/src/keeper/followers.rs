@@ -121,8 +121,9 @@ impl Keeper {
     /// unless its cluster is to be removed: the end of those jobs may never be heard of.
     pub(super) async fn active_jobs(&self, edits: &[RegistryEdit]) -> Result<Vec<ActiveJob>, Error> {
         let removals: Vec<_> = edits.iter().filter(|edit| edit.verb == RegistryVerb::Remove).collect();
+        let jobs_matter = !removals.is_empty() || edits.iter().any(|edit| edit.terms.new_name.is_some());
         let (mut active, edition) = (Vec::new(), self.edition());
-        for Cluster { name, .. } in edition.registry.clusters.iter().filter(|_| !removals.is_empty()) {
+        for Cluster { name, .. } in edition.registry.clusters.iter().filter(|_| jobs_matter) {
             let removes = |edit: &&RegistryEdit| {
                 edit.entity == Entity::Cluster
                     && edit.selection.clusters.iter().any(|it| it.eq_ignore_ascii_case(name))

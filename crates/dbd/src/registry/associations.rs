@@ -176,7 +176,9 @@ impl Editor<'_> {
     pub(super) fn remove_associations(&mut self, ids: &[AssociationId]) -> Refusable<Vec<Association>> {
         let ids = self.draft.with_descendants(ids, |_| true);
         let doomed: HashSet<_> = ids.iter().copied().collect();
-        self.refuse_if_active(|active| active.charge.association.is_some_and(|id| doomed.contains(&id)))?;
+        self.refuse_if_active("remove", |active| {
+            active.charge.association.is_some_and(|id| doomed.contains(&id))
+        })?;
         let removed: Vec<_> = ids.iter().filter_map(|id| self.draft.take(*id)).collect();
         let defaults = removed.iter().filter(|gone| self.draft.is_default(gone));
         let mut lost: BTreeSet<_> =
@@ -197,13 +199,13 @@ impl Editor<'_> {
         Ok(removed)
     }
 
-    pub(super) fn refuse_if_active(&self, is_affected: impl Fn(&ActiveJob) -> bool) -> Refusable {
+    pub(super) fn refuse_if_active(&self, deed: &str, is_affected: impl Fn(&ActiveJob) -> bool) -> Refusable {
         let jobs = self.context.active.iter().filter(|active| is_affected(active)).map(|active| {
             let association = active.charge.association.and_then(|id| self.draft.get(id));
             let whose = association.map(|found| format!(" of {}", described(found)));
             format!("job {}{}", active.job, whose.unwrap_or_default())
         });
-        refuse_any("Job(s) active, cancel job(s) before remove", jobs)
+        refuse_any(&format!("Job(s) active, cancel job(s) before {deed}"), jobs)
     }
 
     pub(super) fn check_default_qos(&self) -> Refusable {

@@ -165,7 +165,7 @@ impl Editor<'_> {
         }
         let (ids, names): (Vec<_>, BTreeSet<_>) =
             self.wanted_qos(wanted).into_iter().map(|qos| (qos.id, qos.name)).unzip();
-        self.refuse_if_active(|active| active.charge.qos.is_some_and(|id| ids.contains(&id)))?;
+        self.refuse_if_active("remove", |active| active.charge.qos.is_some_and(|id| ids.contains(&id)))?;
         let defaults = self.draft.associations().filter_map(|association| {
             let qos = association.default_qos.as_ref().filter(|qos| names.contains(*qos))?;
             Some(format!("{qos} for {}", described(association)))

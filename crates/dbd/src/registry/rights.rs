@@ -79,7 +79,11 @@ impl Editor<'_> {
     /// A coordinator's own account is not theirs to change.
     pub(super) fn require_coordinator_above(&self, association: &Association) -> Refusable {
         match association.parent.and_then(|parent| self.draft.get(parent)) {
-            Some(parent) => self.require_coordinator(parent),
+            Some(parent) => self.require_coordinator(parent).map_err(|refusal| {
+                refusal
+                    .kind
+                    .because(format!("only an operator or a coordinator of {} may do that", parent.account))
+            }),
             None => self.require(Action::Operate),
         }
     }

@@ -178,11 +178,16 @@ impl Editor<'_> {
         if self.draft.users.contains_key(new) {
             return Err(invalid(format!("there is a user {new} already")));
         }
+        // A job finds its association by its owner's name.
+        let ids: Vec<_> = self.draft.of_user(old).map(|association| association.id).collect();
+        self.refuse_if_active("rename", |active| {
+            active.charge.association.is_some_and(|id| ids.contains(&id))
+        })?;
         let draft = &mut self.draft;
         if let Some(user) = draft.users.remove(old) {
             draft.users.insert(new.into(), User { name: new.into(), ..user });
         }
-        for id in draft.of_user(old).map(|association| association.id).collect::<Vec<_>>() {
+        for id in ids {
             let Some(association) = draft.take(id) else { continue };
             if let Some(default) = draft.default_accounts.remove(&(old.into(), association.cluster.clone())) {
                 draft.default_accounts.insert((new.into(), association.cluster.clone()), default);

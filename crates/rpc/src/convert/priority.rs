@@ -7,7 +7,7 @@ use crate::{pb, wire_message, wire_oneof};
 wire_oneof!(usage::Bearer <=> pb::Bearer, pb::bearer::Kind { Association, Qos });
 wire_message!(usage::TresAmount <=> pb::TresAmount { name, amount });
 wire_message!(usage::Amounts <=> pb::Amounts { raw, wall, tres });
-wire_message!(usage::UsageRecord <=> pb::UsageRecord { bearer, as_of, used, rate, reset_serial });
+wire_message!(usage::UsageRecord <=> pb::UsageRecord { bearer, as_of, used, rate, reset_serial, cleared_at });
 wire_message!(priority::Weights <=> pb::Weights {
     age, association, fair_share, job_size, partition, qos, tres,
 });

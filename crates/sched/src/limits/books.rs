@@ -178,18 +178,23 @@ impl Books {
     pub fn refusal_to_submit(&self, jobs: &[Submitted], replaced: Option<JobId>) -> Option<LimitRefusal> {
         use LimitName::*;
         let rules = &self.rules;
-        let counted_in = replaced.and_then(|id| self.submitted.get(&id)).map(|old| old.scopes(rules));
+        let old = replaced.and_then(|id| self.submitted.get(&id));
+        let old_bounds =
+            old.into_iter().flat_map(Submitted::subjects).flat_map(|subject| rules.bounds(&subject));
+        let passed: Vec<_> = old_bounds.map(|bound| (bound.rule.name, bound.scope)).collect();
         let bounds = jobs.iter().flat_map(Submitted::subjects).flat_map(|subject| rules.bounds(&subject));
         let mut bounds = bounds.filter(|bound| {
             matches!(
                 bound.rule.name,
                 GrpSubmitJobs | MaxSubmitJobs | MaxSubmitJobsPerAccount | MaxSubmitJobsPerUser
-            ) && counted_in.as_ref().is_none_or(|scopes| !scopes.contains(&bound.scope))
+            ) && !passed.contains(&(bound.rule.name, bound.scope))
         });
         bounds.find_map(|bound| {
             let within = jobs.iter().filter(|job| job.scopes(rules).contains(&bound.scope));
             let asked = within.map(|job| u64::from(job.tasks)).sum();
-            let in_use = self.held.get(&bound.scope).map_or(0, |held| held.submitted);
+            let own = old.filter(|old| old.scopes(rules).contains(&bound.scope)).map_or(0, |old| old.tasks);
+            let in_use =
+                self.held.get(&bound.scope).map_or(0, |held| held.submitted).saturating_sub(own.into());
             (in_use + asked > bound.value).then(|| self.refusal(&bound, in_use, asked))
         })
     }

@@ -90,12 +90,18 @@ impl Ledger {
         };
         let bookings = || self.bookings.iter().filter_map(|booking| Some((booking, booked(booking, name)?)));
         let (total, in_use) = (self.license_total(name), self.license_use(name, None));
+        let is_own = |booking: &Booking| job.reservations.contains(&booking.reservation.name);
         if let Some((own, booked)) =
-            bookings().find(|(one, _)| job.reservations.contains(&one.reservation.name))
+            bookings().find(|(one, _)| is_own(one) && one.reservation.is_active(span.start))
         {
-            return short(booked, self.license_use(name, Some(own)), 0).or_else(|| short(total, in_use, 0));
+            let shortage =
+                short(booked, self.license_use(name, Some(own)), 0).or_else(|| short(total, in_use, 0));
+            // A job that a reservation only draws in may also take what nobody has reserved.
+            if shortage.is_none() || !job.reservation_is_optional {
+                return shortage;
+            }
         }
-        let ahead = bookings().filter(|(booking, _)| booking.meets(span));
+        let ahead = bookings().filter(|(booking, _)| !is_own(booking) && booking.meets(span));
         let idle =
             ahead.map(|(booking, booked)| booked.saturating_sub(self.license_use(name, Some(booking))));
         short(total, in_use, idle.fold(0, u32::saturating_add))

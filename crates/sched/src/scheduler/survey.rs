@@ -29,6 +29,7 @@ pub enum NodeVerdict {
     /// It would not do even if it were empty.
     Unsuited(Unfit),
     NotAskedFor,
+    OutsideReservation,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -79,6 +80,7 @@ impl Scheduler {
                         NodeVerdict::Unsuited(Unfit::Excluded)
                     }
                     Ok(()) if lacks_features(node) => NodeVerdict::Unsuited(Unfit::Features),
+                    Ok(()) if shape.size.is_reserved => NodeVerdict::OutsideReservation,
                     Ok(()) => NodeVerdict::NotAskedFor,
                 };
             };
@@ -94,8 +96,14 @@ impl Scheduler {
                 _ if node.barred_until(job.user, counts.exclusive_user).is_some() => {
                     NodeVerdict::KeptForAnotherUser
                 }
-                _ if !has_room(unreserved(pool, index, &|exact| free(index, exact))) => NodeVerdict::Reserved,
-                _ => NodeVerdict::HasRoom,
+                _ => match unreserved(pool, index, &|exact| free(index, exact))
+                    .map(|left| counts.room(node, &left))
+                {
+                    Some(Ok(_)) => NodeVerdict::HasRoom,
+                    // What the node has free is not in the job's part of it.
+                    Some(Err(lacking)) if shape.size.is_reserved => NodeVerdict::Busy(lacking),
+                    _ => NodeVerdict::Reserved,
+                },
             }
         };
         let mut nodes = BTreeMap::<_, Vec<_>>::new();
@@ -131,6 +139,7 @@ impl fmt::Display for NodeVerdict {
             Self::Closed => "down or drained",
             Self::Unsuited(why) => return why.fmt(f),
             Self::NotAskedFor => "not among those that it asks for",
+            Self::OutsideReservation => "outside its reservation",
         })
     }
 }

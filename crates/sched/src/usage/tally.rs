@@ -30,6 +30,14 @@ struct Flow {
 struct Own {
     meter: Meter,
     reset_serial: u64,
+    cleared_at: Timestamp,
+}
+
+impl Own {
+    fn clear(&mut self, at: Timestamp) {
+        self.meter.clear(at);
+        self.cleared_at = at;
+    }
 }
 
 pub struct Tally {
@@ -86,7 +94,7 @@ impl Tally {
     fn edit(&mut self, bearer: Bearer) -> &mut Own {
         let half_life = self.half_life_of(bearer);
         self.changed.insert(bearer);
-        let fresh = || Own { meter: Meter { half_life, ..Meter::default() }, reset_serial: 0 };
+        let fresh = || Own { meter: Meter { half_life, ..Meter::default() }, ..Own::default() };
         self.own.entry(bearer).or_insert_with(fresh)
     }
 
@@ -98,6 +106,11 @@ impl Tally {
             let fresh = || Meter { half_life, ..Meter::default() }.into();
             change(Arc::make_mut(self.usage.meters.entry(above).or_insert_with(fresh)));
         }
+    }
+
+    /// The part of the past that a refund can reach begins at the bearer's last reset.
+    fn since_reset(&self, bearer: Bearer, at: Timestamp) -> Timestamp {
+        self.own.get(&bearer).map_or(at, |own| own.cleared_at.max(at))
     }
 
     fn flow(&self, job: &Running, partitions: &[Partition]) -> Option<Flow> {
@@ -123,7 +136,10 @@ impl Tally {
             return;
         }
         if let Some(Flow { bearers, rate }) = self.flows.remove(&id) {
-            bearers.into_iter().for_each(|bearer| self.each_meter(bearer, |meter| meter.stop(&rate, at)));
+            for bearer in bearers {
+                let at = self.since_reset(bearer, at);
+                self.each_meter(bearer, |meter| meter.stop(&rate, at));
+            }
         }
         if let Some(flow) = new {
             for bearer in &flow.bearers {
@@ -135,7 +151,10 @@ impl Tally {
 
     pub fn refund(&mut self, job: &Running, partitions: &[Partition], stretch: &Range<Timestamp>) {
         let Some(Flow { bearers, rate }) = self.flow(job, partitions) else { return };
-        bearers.into_iter().for_each(|bearer| self.each_meter(bearer, |meter| meter.refund(&rate, stretch)));
+        for bearer in bearers {
+            let stretch = self.since_reset(bearer, stretch.start)..self.since_reset(bearer, stretch.end);
+            self.each_meter(bearer, |meter| meter.refund(&rate, &stretch));
+        }
     }
 
     /// Takes up stored usage, before any job is said to run. Its jobs count as having run until `now`.
@@ -143,12 +162,13 @@ impl Tally {
         // A stored rate is replaced by that of the jobs that turn out to run.
         let flowing = records.iter().filter(|record| record.rate != Amounts::default());
         self.changed = flowing.map(|record| record.bearer).collect();
-        let own = records.into_iter().map(|UsageRecord { bearer, as_of, used, rate, reset_serial }| {
-            let mut meter = Meter { half_life: self.half_life_of(bearer), as_of, used, rate, jobs: 0 };
-            meter.settle(now);
-            meter.rate = Amounts::default();
-            (bearer, Own { meter, reset_serial })
-        });
+        let own =
+            records.into_iter().map(|UsageRecord { bearer, as_of, used, rate, reset_serial, cleared_at }| {
+                let mut meter = Meter { half_life: self.half_life_of(bearer), as_of, used, rate, jobs: 0 };
+                meter.settle(now);
+                meter.rate = Amounts::default();
+                (bearer, Own { meter, reset_serial, cleared_at })
+            });
         self.own = own.collect();
         self.apply_resets(now);
         self.sum_up(now);
@@ -201,7 +221,7 @@ impl Tally {
                 self.clear_beneath(id, now);
             }
             let own = self.edit(bearer);
-            own.meter.clear(now);
+            own.clear(now);
             (own.meter.used.raw, own.reset_serial) = (raw_usage, serial);
         }
     }
@@ -209,7 +229,7 @@ impl Tally {
     fn clear_beneath(&mut self, id: AssociationId, now: Timestamp) {
         for (bearer, own) in &mut self.own {
             if upwards(&self.accounts, *bearer).any(|above| above == Bearer::Association(id)) {
-                own.meter.clear(now);
+                own.clear(now);
                 self.changed.insert(*bearer);
             }
         }
@@ -217,7 +237,7 @@ impl Tally {
 
     /// Forgets all that was used before `at`. No job may have started or stopped since.
     pub fn clear(&mut self, at: Timestamp) {
-        self.own.values_mut().for_each(|own| own.meter.clear(at));
+        self.own.values_mut().for_each(|own| own.clear(at));
         self.changed.extend(self.own.keys());
         self.sum_up(at);
     }
@@ -239,9 +259,9 @@ impl Tally {
     }
 
     fn record(&self, bearer: Bearer) -> Option<UsageRecord> {
-        let Own { meter, reset_serial } = self.own.get(&bearer)?;
+        let &Own { ref meter, reset_serial, cleared_at } = self.own.get(&bearer)?;
         let (used, rate) = (meter.used.clone(), meter.rate.clone());
-        Some(UsageRecord { bearer, as_of: meter.as_of, used, rate, reset_serial: *reset_serial })
+        Some(UsageRecord { bearer, as_of: meter.as_of, used, rate, reset_serial, cleared_at })
     }
 
     /// All of it, brought up to `now`.

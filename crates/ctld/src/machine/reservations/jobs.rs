@@ -3,7 +3,6 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use sluice_model::accounts::QosFlag;
 use sluice_model::ids::JobId;
 use sluice_model::job::Owner;
 use sluice_model::rejection::{Rejection, RejectionKind};
@@ -58,12 +57,8 @@ impl Machine {
             let mut seen = HashSet::new();
             Arc::make_mut(&mut spec.resources).reservations.retain(|name| seen.insert(name.clone()));
         }
-        let qos = spec.qos.as_ref().and_then(|name| self.state.accounts.qos_named(name));
-        if let Some(qos) =
-            qos.filter(|qos| qos.has(QosFlag::RequiresReservation) && spec.resources.reservations.is_empty())
-        {
-            return Err(RejectionKind::InvalidQos
-                .because(format!("QOS {} is only for jobs in a reservation", qos.name)));
+        if let Some(bar) = self.state.qos_reservation_bar(spec) {
+            return Err(bar.rejection());
         }
         for name in &spec.resources.clone().reservations {
             let reservation =

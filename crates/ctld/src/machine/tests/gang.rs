@@ -96,6 +96,16 @@ fn an_administrators_suspension_takes_a_job_out_of_the_gang() {
 }
 
 #[test]
+fn all_run_once_slices_are_switched_off() {
+    let mut rig = rig(SLICES);
+    (0..2).for_each(|_| _ = submit(&mut rig, "p", 4, 0));
+    assert_eq!(states(&rig), "R S");
+    let config = super::rig::config(&format!("{NODE}\n{}", SLICES.replace("GANG", "OFF")));
+    rig.call(|machine| machine.reconfigure(&caller(ROOT), config)).unwrap();
+    assert_eq!(states(&rig), "R R");
+}
+
+#[test]
 fn gpus_are_sliced_only_where_that_is_switched_on() {
     let mut rig = rig(SLICES);
     (0..2).for_each(|_| _ = submit(&mut rig, "p", 1, 2));

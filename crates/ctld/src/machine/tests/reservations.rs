@@ -45,7 +45,7 @@ fn edit(
     let edit = ReservationEdit { request: RequestId(rig.requests), kind, name: name.into(), changes };
     let user =
         Owner { uid: Uid(uid), user: if uid == ALICE { "alice" } else { "bob" }.into(), ..Owner::default() };
-    let known = KnownNames { users: vec!["alice".into(), "bob".into()], groups: vec![team(&[])] };
+    let known = KnownNames { users: ["alice", "ann", "bob"].map(Into::into).into(), groups: vec![team(&[])] };
     let mut send = || rig.call(|machine| machine.edit_reservation(&caller(uid), &user, &edit, &known));
     let answer = send();
     if answer.is_ok() && kind != EditKind::Delete {

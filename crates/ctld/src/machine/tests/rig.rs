@@ -217,7 +217,7 @@ impl Rig {
         self.requests += 1;
         let filter = JobFilter { jobs: JobRef::parse_list(jobs).unwrap(), ..JobFilter::default() };
         let command = JobCommand { request: RequestId(self.requests), filter, action };
-        let outcomes = self.call(|machine| machine.command(&caller(uid), &[], &command));
+        let outcomes = self.call(|machine| machine.command(&caller(uid), &Default::default(), &command));
         outcomes.failures.first().map_or(Ok(()), |failure| Err(failure.rejection.kind))
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sluice_model::accounts::{Association, NORMAL_QOS, Qos, Registry};
+use sluice_model::accounts::{Association, NORMAL_QOS, Qos, Registry, UsageReset};
 use sluice_model::agent::{Report, StepEnded, StepOutcome};
 use sluice_model::command::{JobAction, JobChanges};
 use sluice_model::ids::{AssociationId, JobId, QosId, StepId};
@@ -92,6 +92,26 @@ fn so_is_one_that_is_requeued_or_was_thought_to_have_timed_out() {
         rig.restart();
         assert_eq!(raw(&rig), 20, "exit code {code}");
     }
+}
+
+#[test]
+fn a_late_ending_refunds_nothing_from_before_a_reset() {
+    let mut rig = site(NO_DECAY);
+    start(&mut rig);
+    rig.pass(10);
+    let ended = rig.now;
+    rig.pass(20);
+    let mut registry = Registry::clone(&rig.machine.state().accounts.registry);
+    registry.version += 1;
+    registry.associations[1].usage_reset = Some(UsageReset { serial: 1, raw_usage: 100.0 });
+    rig.call(|machine| machine.set_registry(registry.into()));
+    rig.pass(5);
+    rig.restart();
+    rig.register("n1", |_| {});
+    let (attempt, outcome) = (attempt(1, 0), StepOutcome::Exited(ExitStatus::SUCCESS));
+    let report = StepEnded { attempt, step: StepId::Batch, outcome, ended, usage: None };
+    rig.report("n1", Report::StepEnded(report.into()));
+    assert_eq!(raw(&rig), 100);
 }
 
 #[test]

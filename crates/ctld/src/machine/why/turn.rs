@@ -17,6 +17,7 @@ fn request(job: &Job) -> String {
     let options = [
         job.size.whole_nodes.then(|| "--exclusive".to_string()),
         asked.contiguous.then(|| "--contiguous".into()),
+        (!asked.reservations.is_empty()).then(|| format!("--reservation={}", asked.reservations.join(","))),
         (!asked.required_nodes.is_empty())
             .then(|| format!("--nodelist={}", hostlist::fold(&asked.required_nodes))),
     ];

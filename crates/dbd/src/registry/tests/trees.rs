@@ -94,6 +94,7 @@ fn what_has_jobs_stays_and_an_id_is_not_given_twice() {
     for line in ["remove user ann", "remove account a", "remove qos high", "remove cluster alpha"] {
         site.refused(line, "cancel job(s) before remove: job 7 of user ann in account b");
     }
+    site.refused("modify user ann : name=anne", "cancel job(s) before rename: job 7");
     site.context.active.clear();
     site.refused("remove account root", "root");
     site.refused("remove user", "say which");

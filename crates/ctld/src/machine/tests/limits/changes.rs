@@ -129,3 +129,49 @@ fn private_usage_leaves_a_qos_its_limits_but_not_their_use() {
     assert!(of_qos[0].limits.iter().any(|limit| limit.bound == Some(5)));
     assert!(of_qos[0].limits.iter().all(|limit| limit.used.is_none()));
 }
+
+#[test]
+fn a_change_of_qos_is_no_way_around_a_limit_on_submitting() {
+    let mut site = Site::new("");
+    site.limit("ann", "MaxSubmitJobs=1");
+    site.qos("many", "MaxSubmitJobsPerUser=50");
+    let to_normal = || JobChanges { qos: Some("normal".into()), ..JobChanges::default() };
+    site.submit("ann", "hold qos=many");
+    site.update(ANN, 1, to_normal()).unwrap();
+    site.submit("ann", "hold qos=many");
+    assert_eq!(site.update(ANN, 2, to_normal()), Err(AccountingPolicy));
+}
+
+#[test]
+fn a_job_is_not_given_less_than_its_least_time() {
+    let mut site = Site::new("");
+    site.qos("normal", "MaxWall=10");
+    site.qos("strict", "MaxWall=10 DenyOnLimit");
+    site.submit("ann", "time-min=60");
+    assert_eq!(site.reasons(), ["QOSMaxWallDurationPerJobLimit"]);
+    assert_eq!(site.refusal("ann", "time-min=60 qos=strict"), AccountingPolicy);
+}
+
+#[test]
+fn an_unknown_qos_is_no_way_into_a_partition_that_denies_the_default() {
+    let mut site = Site::new("AccountingStorageEnforce=limits\nPartitionName=paid Nodes=ALL DenyQos=normal");
+    site.submit("ann", "p=paid qos=nosuch");
+    assert_eq!(site.reasons(), ["QOSNotAllowed"]);
+}
+
+#[test]
+fn a_preemptor_that_moves_to_another_association_must_meet_its_limits() {
+    let mut site = Site::new("PreemptType=preempt/qos\nPreemptMode=REQUEUE");
+    site.edit_qos("normal", |qos| qos.grace_seconds = 120);
+    site.edit_qos("high", |qos| qos.preempts = vec!["normal".into()]);
+    site.submit("bob", "N=4 exclusive");
+    site.submit("ann", "qos=high");
+    assert!(site.job(2).earmark.is_some());
+    site.join(Some("vision"), "vision", Some("ann"));
+    let new = site.registry.associations.last_mut().unwrap();
+    (new.partition, new.is_default) = (Some("main".into()), false);
+    super::set_limits(&mut new.limits, "MaxJobs=0");
+    site.apply();
+    assert!(site.job(2).earmark.is_none());
+    assert_eq!(site.reasons(), ["R", "AssocMaxJobsLimit"]);
+}

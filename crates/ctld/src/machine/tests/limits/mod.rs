@@ -5,6 +5,7 @@ mod changes;
 mod everything;
 mod licenses;
 mod random;
+mod reservations;
 mod rights;
 mod running;
 mod why;
@@ -66,7 +67,7 @@ fn submission(options: &str) -> Submission {
                 (resources.min_nodes, resources.max_nodes) = (least.parse().ok(), most.parse().ok());
             }
             "w" => resources.required_nodes = vec![value.into()],
-            "reservation" => resources.reservations = vec![value.into()],
+            "reservation" => resources.reservations = value.split(',').map(Into::into).collect(),
             "gpus" => resources.gres_per_node = Gres::parse_gpu_list(value).unwrap(),
             "no-gpus" => resources.declines_gpus = true,
             "L" => resources.licenses = Some(Box::new(value.parse().unwrap())),

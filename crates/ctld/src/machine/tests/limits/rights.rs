@@ -33,7 +33,8 @@ fn the_refusal_for_a_hidden_job_does_not_depend_on_the_filter() {
         let mut command =
             JobCommand { request: RequestId(1 << 40), filter: Default::default(), action: JobAction::Cancel };
         (command.filter.jobs, command.filter.accounts) = (vec![job.clone()], vec![account.into()]);
-        let failures = site.rig.call(|machine| machine.command(&caller(1002), &[], &command)).failures;
+        let failures =
+            site.rig.call(|machine| machine.command(&caller(1002), &Default::default(), &command)).failures;
         let kinds = Vec::from_iter(failures.iter().map(|failure| failure.rejection.kind));
         assert_eq!(kinds, [RejectionKind::AccessDenied], "{account}");
     }
@@ -47,4 +48,17 @@ fn an_association_is_for_its_partition_in_any_case() {
     let job = site.submit("ann", "p=GPU");
     let charge = site.rig.machine.state().charge(&site.job(job));
     assert_eq!(charge.association, Some(site.association("ann").id));
+}
+
+#[test]
+fn a_trial_submission_names_no_hidden_victim() {
+    for (private, victims) in [("", 1), ("PrivateData=jobs", 0)] {
+        let mut site = Site::new(&format!("PreemptType=preempt/qos\nPreemptMode=REQUEUE\n{private}"));
+        site.edit_qos("high", |qos| qos.preempts = vec!["normal".into()]);
+        site.submit("bob", "N=4 exclusive t=100");
+        let owner = Owner { uid: Uid(1000), user: "ann".into(), ..Owner::default() };
+        let ann = Applicant { caller: caller(1000), owner: owner.into(), closed: Vec::new() };
+        let forecast = site.rig.call(|machine| machine.test_submit(&ann, submission("qos=high t=5")));
+        assert_eq!(forecast.unwrap().victims.len(), victims, "{private}");
+    }
 }

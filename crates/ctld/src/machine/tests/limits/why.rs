@@ -1,6 +1,8 @@
 //! `sluice why`, on a site with limits.
 
 use sluice_model::explanation::Explanation;
+use sluice_model::gres::Gres;
+use sluice_model::reservation::ReservationChanges;
 
 use super::*;
 use crate::machine::Question;
@@ -167,4 +169,23 @@ fn exempt_time_and_grace_time_are_named_and_counted_in_the_start() {
         "room is kept for it, and it waits for 1 preempted job to leave: 1"
     );
     assert!(site.why("1").causes[0].text.contains("is requeued after its grace time"));
+}
+
+#[test]
+fn a_job_whose_reservation_is_full_is_told_so() {
+    use super::super::reservations::{create, names, terms};
+    let mut site = Site::new("");
+    let gpus = Some(Gres::gpus(None, 2));
+    let changes = ReservationChanges {
+        nodes: names("a1"),
+        users: names("ann"),
+        gpus,
+        ..terms(&site.rig, 0, 3600, &[])
+    };
+    create(&mut site.rig, "half", changes).unwrap();
+    (0..2).for_each(|_| _ = site.submit("ann", "t=5 gpus=2 reservation=half"));
+    let cause = &site.why("2").causes[0];
+    assert!(cause.text.contains("--reservation=half"), "{cause:?}");
+    let groups: Vec<_> = cause.nodes.iter().map(|group| (group.count, group.condition.as_str())).collect();
+    assert_eq!(groups, [(1, "with too few GPUs free"), (3, "outside its reservation")]);
 }
