@@ -80,6 +80,10 @@ impl Editor<'_> {
     pub(super) fn require_coordinator_above(&self, association: &Association) -> Refusable {
         match association.parent.and_then(|parent| self.draft.get(parent)) {
             Some(parent) => self.require_coordinator(parent).map_err(|refusal| {
+                // Any other refusal names its own cause, such as being on a compute node.
+                if self.require_coordinator(association).is_err() {
+                    return refusal;
+                }
                 refusal
                     .kind
                     .because(format!("only an operator or a coordinator of {} may do that", parent.account))
