@@ -102,3 +102,12 @@ pub struct Resources {
     /// It gives up unless it starts at once, so no job is told to leave for it.
     pub is_immediate: bool,
 }
+
+impl Resources {
+    /// Its generic resources, whatever they are counted by.
+    pub fn all_gres(&self) -> impl Iterator<Item = &Gres> {
+        [&self.gres_per_node, &self.gres_per_job, &self.gres_per_socket, &self.gres_per_task]
+            .into_iter()
+            .flatten()
+    }
+}

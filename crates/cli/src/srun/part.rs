@@ -101,8 +101,9 @@ impl Part {
         let asked = Arc::make_mut(&mut ask.shape.resources);
         let nodes = Some((own.allocation.shares.len() as u32).min(asked.tasks.unwrap_or(u32::MAX)));
         (asked.min_nodes, asked.max_nodes) = (nodes, nodes);
-        let takes_gpus = self.launch.torch && !self.options.has("gres") && !torch::names_gpus(asked);
-        if let Some(count) = torch::unasked_gpus(own).filter(|_| takes_gpus) {
+        if self.launch.torch
+            && let Some(count) = torch::unasked_gpus(&self.options, asked, own)
+        {
             asked.gres_per_node.push(Gres::gpus(None, count));
             if torch::lacks_count(&self.options) {
                 asked.tasks_per_gpu = Some(1);

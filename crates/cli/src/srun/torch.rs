@@ -1,6 +1,7 @@
 //! `--torch`: what `torch.distributed` needs in order to start without a launcher. The nodes set the ranks.
 
 use anyhow::Result;
+use sluice_model::gres::GPU;
 use sluice_model::hostlist;
 use sluice_model::interactive::RunningJob;
 use sluice_model::resources::Resources;
@@ -21,24 +22,23 @@ pub fn lacks_count(options: &Options) -> bool {
     options.has("torch") && options.last_of(&counts).is_none()
 }
 
-/// How many GPUs each node has for a job that got them with its whole nodes. A step has those only if it asks.
-pub fn unasked_gpus(job: &RunningJob) -> Option<u64> {
+fn names_gpus(asked: &Resources) -> bool {
+    asked.declines_gpus || asked.all_gres().any(|gres| gres.name == GPU && gres.count > 0)
+}
+
+/// How many GPUs to take on each node, if they came with the job's whole nodes and the step has not chosen its
+/// own. A step has those only if it asks.
+pub fn unasked_gpus(options: &Options, asked: &Resources, job: &RunningJob) -> Option<u64> {
+    let has_chosen = options.has("gres") || names_gpus(asked) || names_gpus(&job.spec.resources);
     let fewest = job.allocation.shares.iter().map(|share| u64::from(share.gpus.len())).min();
-    fewest.filter(|count| *count > 0 && !names_gpus(&job.spec.resources))
+    fewest.filter(|count| *count > 0 && !has_chosen)
 }
 
-pub fn names_gpus(asked: &Resources) -> bool {
-    let lists = [&asked.gres_per_node, &asked.gres_per_job, &asked.gres_per_socket, &asked.gres_per_task];
-    asked.declines_gpus || lists.into_iter().any(|list| gpu_count(list) > 0)
-}
-
-/// Has the step ask for the GPUs that came with its job's whole nodes, unless it has chosen its own.
+/// Has a step inside `job` ask for its [`unasked_gpus`].
 pub fn claim_gpus(options: &mut Options, job: &RunningJob) -> Result<()> {
-    match unasked_gpus(job) {
-        Some(count) if !options.has("gres") && !names_gpus(&shape::asked(options, &mut Vec::new())?) => {
-            imply(options, &[&format!("--gpus-per-node={count}")])
-        }
-        _ => Ok(()),
+    match unasked_gpus(options, &shape::asked(options, &mut Vec::new())?, job) {
+        Some(count) => imply(options, &[&format!("--gpus-per-node={count}")]),
+        None => Ok(()),
     }
 }
 

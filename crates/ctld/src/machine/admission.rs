@@ -34,12 +34,10 @@ pub(super) fn check_length(what: &str, text: &str) -> Result<(), Rejection> {
 
 /// The bounds on what a job or step asks for.
 pub(super) fn check_resources(resources: &Resources) -> Result<(), Rejection> {
-    let Resources { gres_per_node, gres_per_job, gres_per_socket, gres_per_task, .. } = resources;
-    let gres = || [gres_per_node, gres_per_job, gres_per_socket, gres_per_task].into_iter().flatten();
-    if gres().count().max(resources.gres_flags.len()) > MAX_GRES_TERMS {
+    if resources.all_gres().count().max(resources.gres_flags.len()) > MAX_GRES_TERMS {
         return Err(RejectionKind::InvalidRequest.because("the list of generic resources is too long"));
     }
-    let mut names = gres().flat_map(|gres| [Some(&gres.name), gres.kind.as_ref()]).flatten();
+    let mut names = resources.all_gres().flat_map(|gres| [Some(&gres.name), gres.kind.as_ref()]).flatten();
     names.try_for_each(|name| check_length("a resource's name", name))?;
     if resources.memory.is_some_and(|memory| memory.megabytes > MAX_MEGABYTES) {
         return Err(RejectionKind::InvalidMemory.because("no node has that much"));

@@ -98,8 +98,8 @@ impl Machine {
         if let Some(bar) = state.qos_bar(user, spec) {
             return Err(bar.rejection());
         }
-        // Until dbd has been heard from, no QOS is known, and the name may yet prove good.
-        if is_unknown && !state.accounts.registry.qos.is_empty() {
+        // Otherwise the name may yet prove good.
+        if is_unknown && state.knows_qos() {
             spec.qos = Some(state.default_qos(state.association(user, spec)).into());
         }
         Ok(warning)
@@ -152,10 +152,9 @@ impl Machine {
         };
         let default = named(&settings.default_gpus_by_qos, spec.qos.as_ref())
             .or_else(|| named(&settings.default_gpus_by_partition, spec.partitions.first()));
-        let lists = [&asked.gres_per_node, &asked.gres_per_job, &asked.gres_per_socket, &asked.gres_per_task];
         let has_chosen = asked.declines_gpus
             || asked.tasks_per_gpu.is_some()
-            || lists.into_iter().flatten().any(|gres| gres.name == GPU || is_shared(&gres.name));
+            || asked.all_gres().any(|gres| gres.name == GPU || is_shared(&gres.name));
         if let Some(count) = default.filter(|count| *count > 0 && !has_chosen) {
             // A job cannot have fewer GPUs than nodes.
             let count = count.max(asked.min_nodes.unwrap_or(1).into());

@@ -102,12 +102,16 @@ impl Machine {
         if self.tell(Subject::Job(job.leader()), News::Job(JobNews::Message(text.into()))) {
             return Ok(());
         }
-        let steps: Vec<_> = self.state.steps_of(job.id).map(|step| Subject::Step(step.lead())).collect();
-        let message = News::Step(StepNews::Message(text.into()));
-        match steps.into_iter().filter(|step| self.tell(*step, message.clone())).count() {
+        match self.tell_steps(job.id, &StepNews::Message(text.into())) {
             0 => Err(RejectionKind::Disabled.because("no srun or salloc follows the job")),
             _ => Ok(()),
         }
+    }
+
+    /// Returns how many of the job's steps have an srun that listens.
+    pub(super) fn tell_steps(&mut self, job: JobId, news: &StepNews) -> usize {
+        let steps: Vec<_> = self.state.steps_of(job).map(|step| Subject::Step(step.lead())).collect();
+        steps.into_iter().filter(|step| self.tell(*step, News::Step(news.clone()))).count()
     }
 
     /// Tells each holder whose job has changed what it has not heard.

@@ -18,7 +18,6 @@ use sluice_sched::{Preemption, Start, notice_of_recall};
 
 use super::Machine;
 use super::ending::{CLOCK_SLACK, Sequel};
-use super::listeners::{News, Subject};
 use crate::record::{Ending, JobRecord};
 
 /// Whether a script that ended then had done so before its notice, and only the news was late.
@@ -106,9 +105,7 @@ impl Machine {
         let eviction = Eviction { by, at: self.now, until: self.now + grace, requeue };
         for part in &parts {
             self.edit_run(part.id, |run| run.eviction = Some(eviction));
-            for step in self.state.steps_of(part.id).map(|step| step.lead()).collect::<Vec<_>>() {
-                self.tell(Subject::Step(step), News::Step(StepNews::Preempted));
-            }
+            self.tell_steps(part.id, &StepNews::Preempted);
             self.warn_victim(part, !grace.is_zero(), recall.is_some());
         }
         if let Some(first) = parts.first().filter(|_| grace.is_zero()) {

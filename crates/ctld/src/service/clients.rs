@@ -103,7 +103,7 @@ impl ClientService {
         if caller.may(Action::Administer, state.config.slurm_user) {
             return None;
         }
-        if state.partitions.iter().all(|partition| partition.allow_groups.is_empty()) {
+        if !super::groups::has_group_lists(state) {
             return Some(Vec::new());
         }
         let owner = self.directory.owner(caller.uid, Some(caller.gid)).await.unwrap_or_default();

@@ -11,7 +11,7 @@ use super::clients::ClientService;
 use crate::machine::ClosedPartitions;
 use crate::state::{Job, State};
 
-fn has_group_lists(state: &State) -> bool {
+pub(super) fn has_group_lists(state: &State) -> bool {
     state.partitions.iter().any(|partition| !partition.allow_groups.is_empty())
 }
 

@@ -32,6 +32,11 @@ impl State {
             .unwrap_or(NORMAL_QOS)
     }
 
+    /// No QOS is known until dbd has been heard from.
+    pub fn knows_qos(&self) -> bool {
+        !self.accounts.registry.qos.is_empty()
+    }
+
     pub fn qos_has(&self, spec: &JobSpec, flag: QosFlag) -> bool {
         spec.qos.as_ref().and_then(|name| self.accounts.qos_named(name)).is_some_and(|qos| qos.has(flag))
     }

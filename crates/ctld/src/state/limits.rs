@@ -36,8 +36,7 @@ impl State {
                 partition.name
             ))
         };
-        let is_known = !self.accounts.registry.qos.is_empty();
-        self.partitions.iter().filter(|_| is_known).filter_map(missing).collect()
+        self.partitions.iter().filter(|_| self.knows_qos()).filter_map(missing).collect()
     }
 
     /// The words that Slurm shows in place of the name of a job's gate, if it has any.

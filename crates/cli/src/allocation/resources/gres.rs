@@ -86,16 +86,14 @@ fn check_task_rivals(options: &Options) -> Result<()> {
 }
 
 fn check_combination(resources: &Resources) -> Result<()> {
-    let Resources { gres_per_node, gres_per_job, gres_per_socket, gres_per_task, .. } = resources;
-    let all = || [gres_per_node, gres_per_job, gres_per_socket, gres_per_task].into_iter().flatten();
-    let has = |name: &str| all().any(|gres| gres.name == name);
+    let has = |name: &str| resources.all_gres().any(|gres| gres.name == name);
     let has_gpus = has(GPU) || resources.tasks_per_gpu.is_some();
     ensure!(has_gpus || resources.cpus_per_gpu.is_none(), "--cpus-per-gpu needs a request for GPUs");
     let ways = [has_gpus, has(SHARD), has(MPS)].into_iter().filter(|is_asked| *is_asked);
     ensure!(ways.count() < 2, "whole GPUs, shards and MPS are mutually exclusive");
     ensure!(
         !resources.gres_flags.contains(&GresFlag::OneTaskPerSharing)
-            || gres_per_task.iter().any(|gres| is_shared(&gres.name)),
+            || resources.gres_per_task.iter().any(|gres| is_shared(&gres.name)),
         "--gres-flags=one-task-per-sharing needs shards or MPS in --tres-per-task"
     );
     Ok(())

@@ -7,7 +7,7 @@ use sluice_model::agent::{Report, StepEnded, StepOutcome};
 use sluice_model::command::{JobAction, JobChanges};
 use sluice_model::ids::{AssociationId, JobId, QosId, StepId};
 use sluice_model::signal::ExitStatus;
-use sluice_model::time::TimeLimit;
+use sluice_model::time::{TimeLimit, Timestamp};
 use sluice_model::usage::Bearer;
 
 use super::rig::{ROOT, Rig, attempt, caller, config};
@@ -35,6 +35,14 @@ fn start(rig: &mut Rig) {
         (spec.account, spec.no_kill) = (Some("root".into()), true);
         std::sync::Arc::make_mut(&mut spec.resources).min_nodes = Some(2);
     });
+}
+
+fn report_after_restart(rig: &mut Rig, ended: Timestamp) {
+    rig.restart();
+    rig.register("n1", |_| {});
+    let (attempt, outcome) = (attempt(1, 0), StepOutcome::Exited(ExitStatus::SUCCESS));
+    let report = StepEnded { attempt, step: StepId::Batch, outcome, ended, usage: None };
+    rig.report("n1", Report::StepEnded(report.into()));
 }
 
 fn raw(rig: &Rig) -> u64 {
@@ -66,11 +74,7 @@ fn a_job_that_is_reported_late_is_charged_to_its_real_end() {
     rig.pass(10);
     let ended = rig.now;
     rig.pass(20);
-    rig.restart();
-    rig.register("n1", |_| {});
-    let (attempt, outcome) = (attempt(1, 0), StepOutcome::Exited(ExitStatus::SUCCESS));
-    let report = StepEnded { attempt, step: StepId::Batch, outcome, ended, usage: None };
-    rig.report("n1", Report::StepEnded(report.into()));
+    report_after_restart(&mut rig, ended);
     assert_eq!(raw(&rig), 20);
 }
 
@@ -106,11 +110,7 @@ fn a_late_ending_refunds_nothing_from_before_a_reset() {
     registry.associations[1].usage_reset = Some(UsageReset { serial: 1, raw_usage: 100.0 });
     rig.call(|machine| machine.set_registry(registry.into()));
     rig.pass(5);
-    rig.restart();
-    rig.register("n1", |_| {});
-    let (attempt, outcome) = (attempt(1, 0), StepOutcome::Exited(ExitStatus::SUCCESS));
-    let report = StepEnded { attempt, step: StepId::Batch, outcome, ended, usage: None };
-    rig.report("n1", Report::StepEnded(report.into()));
+    report_after_restart(&mut rig, ended);
     assert_eq!(raw(&rig), 100);
 }
 
