@@ -8,6 +8,7 @@ use std::env;
 use std::path::PathBuf;
 
 mod binding;
+pub mod bundle;
 mod cgroup;
 mod daemons;
 mod fields;

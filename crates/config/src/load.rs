@@ -4,6 +4,7 @@ use std::path::{self, Path};
 
 use sluice_model::node::NodeSpec;
 
+use crate::bundle::Bundle;
 use crate::fields::Fields;
 use crate::node_names::{NameBudget, NodeNames};
 use crate::problems::{Place, Problem, Problems, Report};
@@ -28,6 +29,7 @@ struct Files {
     cgroup: Vec<Line>,
     topology: Vec<Line>,
     toml: Vec<Entry>,
+    bundle: Bundle,
 }
 
 impl Config {
@@ -65,7 +67,8 @@ impl Config {
             gres: reader.optional_file(&beside("gres.conf")),
             cgroup: reader.optional_file(&beside("cgroup.conf")),
             topology: reader.optional_file(&beside("topology.conf")),
-            toml: sluice_toml::read(&beside("sluice.toml"), &report),
+            toml: sluice_toml::read(&beside("sluice.toml"), &report, &mut reader.read),
+            bundle: Bundle::new(&source.file, reader.read),
         };
         amend(&mut files, &Place::file(&source.file));
         warn_of_spank_plugins(&beside("plugstack.conf"), &report);
@@ -178,6 +181,8 @@ fn build(files: Files, source: &Source, report: &Report) -> Result<Loaded, Probl
         private: global.value("PrivateData", crate::privacy::kinds),
         limits: crate::limits::read(&global, &toml, accounting.enabled),
         keys: daemons.keys(),
+        certificate_lifetime: toml.value("tls.lifetime", sluice_toml::certificate_lifetime),
+        bundle: files.bundle.into(),
         steps: crate::steps::read(&global, agent.kill_wait, controller.node_timeout),
         binding,
         controller,

@@ -45,6 +45,10 @@ pub struct Config {
     pub private: Vec<Private>,
     /// The folder that `sluice init` fills.
     pub keys: PathBuf,
+    /// How long the certificate of a host that joined lasts without renewal.
+    pub certificate_lifetime: Duration,
+    /// The files that this was read from.
+    pub bundle: Arc<crate::bundle::Bundle>,
     pub controller: ControllerSettings,
     pub limits: crate::LimitSettings,
     pub accounting: AccountingSettings,

@@ -1,6 +1,7 @@
 //! sluice.toml. A store's URL may hold a password, so no message here quotes a value.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use toml::de::{DeTable, DeValue};
 use url::Url;
@@ -8,18 +9,22 @@ use url::Url;
 use crate::fields::Fields;
 use crate::problems::{Place, Report, excerpt};
 use crate::syntax::Entry;
+use crate::values::Parsed;
 use crate::{keys, text_file};
 
 const MAX_BYTES: usize = 1 << 20;
 
-/// The file's settings, each under the name `TABLE.KEY`.
-pub(crate) fn read(path: &Path, report: &Report) -> Vec<Entry> {
+/// The file's settings, each under the name `TABLE.KEY`. `copies` gets what other hosts may see of it.
+pub(crate) fn read(path: &Path, report: &Report, copies: &mut Vec<(PathBuf, String)>) -> Vec<Entry> {
     if text_file::is_absent(path) {
         return Vec::new();
     }
     let file = Place::file(path);
     match text_file::read(path) {
-        Ok(text) if text.len() <= MAX_BYTES => return entries(&text, &file, report),
+        Ok(text) if text.len() <= MAX_BYTES => {
+            copies.push((path.into(), without_passwords(&text)));
+            return entries(&text, &file, report);
+        }
         Ok(_) => report.error(&file, format!("this file is larger than {} MiB", MAX_BYTES >> 20)),
         Err(error) => report.error(&file, format!("cannot read this file: {error}")),
     }
@@ -70,9 +75,44 @@ pub(crate) fn store_url(toml: &Fields, key: &str) -> Option<String> {
         );
         return None;
     };
-    if url.password().is_some() || url.query_pairs().any(|(name, _)| name == "password") {
+    if has_password(&url) {
         let advice = "put it in the daemon's ~/.pgpass or PGPASSWORD";
         toml.warn(key, format!("{key} holds a password, and every user can read this file: {advice}"));
     }
     Some(text.into())
+}
+
+fn has_password(url: &Url) -> bool {
+    url.password().is_some() || url.query_pairs().any(|(name, _)| name == "password")
+}
+
+fn without_passwords(text: &str) -> String {
+    let (document, _) = DeTable::parse_recoverable(text);
+    let values =
+        document.get_ref().values().filter_map(|table| table.get_ref().as_table()).flat_map(DeTable::values);
+    let mut urls: Vec<_> = values
+        .filter_map(|value| {
+            Some((value.span(), Url::parse(value.get_ref().as_str()?).ok().filter(has_password)?))
+        })
+        .collect();
+    urls.sort_by_key(|(span, _)| span.start);
+    let mut text = text.to_owned();
+    for (span, mut url) in urls.into_iter().rev() {
+        let kept: Vec<_> = url.query_pairs().into_owned().filter(|(name, _)| name != "password").collect();
+        let _ = url.set_password(None);
+        url.set_query(None);
+        if !kept.is_empty() {
+            url.query_pairs_mut().extend_pairs(kept);
+        }
+        text.replace_range(span, &format!("{:?}", url.as_str()));
+    }
+    text
+}
+
+pub(crate) fn certificate_lifetime(text: &str) -> Parsed<Duration> {
+    const TEN_YEARS: u64 = 3650 * 24 * 3600;
+    match sluice_model::time::parse_seconds(text) {
+        Ok(seconds @ 10..=TEN_YEARS) => Ok(Duration::from_secs(seconds)),
+        _ => Err("expected a time such as 90-0, from 10 seconds to 3650 days".into()),
+    }
 }

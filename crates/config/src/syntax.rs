@@ -41,6 +41,8 @@ pub(crate) struct Reader<'a> {
     open: Vec<PathBuf>,
     /// What `%c` stands for in an `Include`.
     cluster_name: Option<String>,
+    /// Every file that was read, with its text.
+    pub read: Vec<(PathBuf, String)>,
     files: usize,
     bytes: usize,
     entries: usize,
@@ -53,6 +55,7 @@ impl<'a> Reader<'a> {
             lines: Vec::new(),
             open: Vec::new(),
             cluster_name: None,
+            read: Vec::new(),
             files: 0,
             bytes: 0,
             entries: 0,
@@ -94,6 +97,7 @@ impl<'a> Reader<'a> {
         self.open.push(resolved);
         self.add_text(&text, &Place::file(path));
         self.open.pop();
+        self.read.push((path.into(), text));
         Ok(())
     }
 

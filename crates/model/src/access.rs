@@ -15,7 +15,7 @@ word_enum!(
 });
 
 /// The other end of a TLS connection, as its certificate names it.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Peer {
     pub role: Role,
     /// For a compute node, its `NodeName`.

@@ -189,6 +189,14 @@ pub struct Ticket {
     pub authority: Bytes,
     /// One for each part of the permit.
     pub jobs: Vec<RunningJob>,
+    pub revoked: Vec<RevokedNode>,
+}
+
+/// A node of a step whose certificates are void if it was admitted with them by `until`.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct RevokedNode {
+    pub node: String,
+    pub until: Timestamp,
 }
 
 /// Asks for a ticket to a step that runs, or for [`Purpose::Broadcast`] to a job or step.

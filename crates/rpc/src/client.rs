@@ -23,6 +23,7 @@ use tonic::{Code, Status, Streaming};
 use crate::local::{Daemon, find};
 use crate::pb::accounting_client::AccountingClient;
 use crate::pb::controller_client::ControllerClient;
+use crate::pb::membership_client::MembershipClient;
 use crate::pb::steps_client::StepsClient;
 use crate::{CONNECTION_WINDOW_BYTES, MAX_MESSAGE_BYTES, STREAM_WINDOW_BYTES, status};
 
@@ -38,6 +39,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
 pub type Controller = ControllerClient<Connection>;
 pub type Steps = StepsClient<Connection>;
+pub type Membership = MembershipClient<Connection>;
 pub type Accounting = AccountingClient<Connection>;
 
 /// How long a call may take.
@@ -123,6 +125,18 @@ impl Client {
     ) -> Result<T, CallError> {
         self.runtime.block_on(self.link.call(Daemon::Controller, patience, async |connection| {
             call(Steps::with_origin(connection, origin()).max_decoding_message_size(MAX_MESSAGE_BYTES)).await
+        }))
+    }
+
+    /// As [`Self::controller`].
+    pub fn membership<T>(
+        &mut self,
+        patience: Patience,
+        mut call: impl AsyncFnMut(Membership) -> Result<T, Status>,
+    ) -> Result<T, CallError> {
+        self.runtime.block_on(self.link.call(Daemon::Controller, patience, async |connection| {
+            call(Membership::with_origin(connection, origin()).max_decoding_message_size(MAX_MESSAGE_BYTES))
+                .await
         }))
     }
 

@@ -1,15 +1,20 @@
 //! Who is behind a request: what the kernel or a certificate says, never what a client says.
 
+use std::sync::Arc;
+
 use http::{HeaderMap, HeaderName, HeaderValue};
 use sluice_model::access::{Caller, Peer, Role, Witness};
 use sluice_model::ids::{Gid, Uid};
 use sluice_model::rejection::RejectionKind;
+use tonic::metadata::MetadataMap;
 use tonic::{Request, Status};
 
+use crate::keys::Facts;
 use crate::status::rejected;
 
 const UID_HEADER: HeaderName = HeaderName::from_static("sluice-uid");
 const GID_HEADER: HeaderName = HeaderName::from_static("sluice-gid");
+const JOIN_PATH: &str = "/sluice.v1.Membership/Join";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct User {
@@ -33,9 +38,26 @@ pub(crate) enum Origin {
     Daemon(Peer),
     /// A daemon speaking for a process on its host; `None` if it does not say clearly for whom.
     Relayed(Peer, Option<User>),
+    /// A host with no certificate.
+    Stranger,
+    /// A host whose certificate is void.
+    Revoked(Peer),
 }
 
 impl Origin {
+    /// Why a request for `path` goes to no service at all.
+    pub fn refusal(&self, path: &str) -> Option<Status> {
+        match self {
+            Self::Stranger if path != JOIN_PATH => {
+                Some(denied("this call needs a certificate of the cluster"))
+            }
+            Self::Revoked(Peer { role, host }) => Some(denied(&format!(
+                "the {role} certificate of {host} is revoked; `sluice invite` and `sluice join` make a new one"
+            ))),
+            _ => None,
+        }
+    }
+
     /// The origin of one request on a connection from `self`. Removes the identity headers.
     pub fn of_request(&self, headers: &mut HeaderMap) -> Self {
         let number = |value: Option<HeaderValue>| value?.to_str().ok()?.parse().ok();
@@ -48,6 +70,13 @@ impl Origin {
             _ => self.clone(),
         }
     }
+}
+
+/// A request as a relay would pass it on. It counts for as much as the sender's certificate lets it.
+pub fn on_behalf_of<T>(uid: Uid, gid: Gid, message: T) -> Request<T> {
+    let mut headers = HeaderMap::new();
+    User { uid, gid }.write_to(&mut headers);
+    Request::from_parts(MetadataMap::from_headers(headers), Default::default(), message)
 }
 
 pub(crate) fn denied(why: &str) -> Status {
@@ -74,6 +103,12 @@ pub fn peer<T>(request: &Request<T>) -> Result<Peer, Status> {
         Some(Origin::Daemon(peer)) => Ok(peer.clone()),
         _ => Err(denied("only the cluster's daemons may make this call")),
     }
+}
+
+/// As [`peer`], with all that the daemon's certificate says.
+pub fn certificate<T>(request: &Request<T>) -> Result<Arc<Facts>, Status> {
+    peer(request)?;
+    request.extensions().get().cloned().ok_or_else(|| denied("the daemon showed no certificate"))
 }
 
 #[cfg(test)]

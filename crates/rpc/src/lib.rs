@@ -7,6 +7,7 @@ pub mod keys;
 mod line;
 pub mod link;
 pub mod local;
+pub mod membership;
 mod quota;
 mod refusals;
 pub mod relay;
@@ -22,10 +23,10 @@ pub mod pb {
     include!(concat!(env!("OUT_DIR"), "/sluice.v1.rs"));
 }
 
-pub use identity::{caller, peer};
+pub use identity::{caller, certificate, on_behalf_of, peer};
 pub use line::Line;
 pub use server::Server;
-pub use tls::channel;
+pub use tls::{channel, socket_address};
 pub use wire::{FromWire, ToWire, WireError};
 
 /// The largest message that a daemon or command reads: above the largest script with its environment.

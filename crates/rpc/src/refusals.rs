@@ -44,6 +44,9 @@ fn explain(error: &io::Error) -> String {
         Some(Error::AlertReceived(Alert::UnknownCA | Alert::DecryptError)) => {
             "its ca.crt is not this cluster's".into()
         }
+        Some(Error::InvalidCertificate(Certificate::ExpiredContext { .. })) => {
+            "its certificate has expired by this host's clock".into()
+        }
         Some(Error::InvalidMessage(_)) => "it does not speak TLS, so it is no Sluice daemon".into(),
         _ => error.to_string(),
     }

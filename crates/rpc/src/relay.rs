@@ -22,6 +22,7 @@ use crate::identity::{Origin, denied};
 use crate::line::Line;
 use crate::pb::accounting_server::AccountingServer;
 use crate::pb::controller_server::ControllerServer;
+use crate::pb::membership_server::MembershipServer;
 use crate::pb::steps_server::StepsServer;
 
 /// How long a command has to call again when the relay that it used is replaced.
@@ -41,6 +42,10 @@ pub fn controller(upstream: Channel) -> Relay<ControllerServer<()>> {
 }
 
 pub fn steps(upstream: Channel) -> Relay<StepsServer<()>> {
+    Relay { upstream, service: PhantomData }
+}
+
+pub fn membership(upstream: Channel) -> Relay<MembershipServer<()>> {
     Relay { upstream, service: PhantomData }
 }
 

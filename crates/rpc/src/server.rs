@@ -6,11 +6,11 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::Either;
 use hyper::body::Incoming;
 use hyper::server::conn::http2::Builder;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use sluice_model::access::Peer;
 use sluice_model::ids::{Gid, Uid};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream, UnixListener};
@@ -25,7 +25,7 @@ use tracing::{debug, warn};
 
 use crate::client::causes;
 use crate::identity::{Origin, User};
-use crate::keys::{Credentials, named_in};
+use crate::keys::{Credentials, Facts, Revocations};
 use crate::line::Line;
 use crate::local::{Daemon, Folder};
 use crate::quota::{Metered, Quota};
@@ -79,11 +79,12 @@ impl Server {
         Ok(())
     }
 
-    /// Serves other daemons, which must show a certificate of this cluster.
+    /// Serves other daemons, which must show a certificate of this cluster that is not revoked.
     pub fn listen_tls(&self, listener: std::net::TcpListener, credentials: &Credentials) -> io::Result<()> {
         let acceptor = tls::acceptor(credentials).map_err(io::Error::other)?;
         listener.set_nonblocking(true)?;
-        self.until_stopped(self.serving().accept_remote(TcpListener::from_std(listener)?, acceptor));
+        let listener = TcpListener::from_std(listener)?;
+        self.until_stopped(self.serving().accept_remote(listener, acceptor, credentials.revocations()));
         Ok(())
     }
 
@@ -114,7 +115,7 @@ impl Server {
 
 impl Serving {
     async fn accept_local(self, listener: UnixListener, sole_user: Option<Uid>) {
-        let quota = Quota::share_of_descriptors(4);
+        let quota = Quota::share_of_descriptors(5);
         loop {
             let Some((stream, _)) = accepted(listener.accept().await).await else { continue };
             let Ok(process) = stream.peer_cred() else { continue };
@@ -130,30 +131,51 @@ impl Serving {
             let serving = self.clone();
             tokio::spawn(async move {
                 let _slot = slot;
-                serving.serve(stream, Origin::Local(user)).await;
+                serving.serve(stream, Origin::Local(user), None).await;
             });
         }
     }
 
-    async fn accept_remote(self, listener: TcpListener, acceptor: TlsAcceptor) {
-        let (strangers, hosts) = (Quota::share_of_descriptors(8), Quota::share_of_descriptors(4));
+    async fn accept_remote(
+        self,
+        listener: TcpListener,
+        acceptor: TlsAcceptor,
+        revoked: watch::Receiver<Revocations>,
+    ) {
+        let (strangers, hosts) = (Quota::share_of_descriptors(16), Quota::share_of_descriptors(2));
         let refusals = Arc::new(Refusals::default());
         loop {
             let Some((stream, address)) = accepted(listener.accept().await).await else { continue };
             let Some(stranger) = strangers.admit(address.ip()) else { continue };
             let (mut serving, acceptor, hosts) = (self.clone(), acceptor.clone(), Arc::clone(&hosts));
-            let refusals = Arc::clone(&refusals);
+            let (refusals, mut revoked) = (Arc::clone(&refusals), revoked.clone());
             tokio::spawn(async move {
                 let greeted = tokio::select! {
                     greeted = handshake(&acceptor, stream) => greeted,
                     _ = serving.stop.changed() => return,
                 };
-                drop(stranger);
+                let is_good = |facts: &Facts| !revoked.borrow().covers(facts);
                 match greeted {
-                    Ok((stream, peer)) => match hosts.admit(peer.host.clone()) {
-                        Some(_slot) => serving.serve(stream, Origin::Daemon(peer)).await,
-                        None => warn!("{} has too many connections", peer.host),
-                    },
+                    Ok((stream, Some(facts))) if is_good(&facts) => {
+                        drop(stranger);
+                        let Some(_slot) = hosts.admit(facts.peer.host.clone()) else {
+                            return warn!("{} has too many connections", facts.peer.host);
+                        };
+                        let (origin, facts) = (Origin::Daemon(facts.peer.clone()), Arc::new(facts));
+                        tokio::select! {
+                            () = serving.serve(stream, origin, Some(facts.clone())) => {}
+                            Ok(_) = revoked.wait_for(|revoked| revoked.covers(&facts)) => {}
+                        }
+                    }
+                    // It keeps its place among the strangers, and has a moment to join or to hear why it is refused.
+                    Ok((stream, facts)) => {
+                        let origin = facts.map_or(Origin::Stranger, |facts| Origin::Revoked(facts.peer));
+                        if let Origin::Revoked(peer) = &origin {
+                            let why = format!("the {} certificate of {} is revoked", peer.role, peer.host);
+                            refusals.log(address.ip(), &io::Error::other(why));
+                        }
+                        let _ = timeout(HANDSHAKE_TIMEOUT, serving.serve(stream, origin, None)).await;
+                    }
                     Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                         refusals.log(address.ip(), &error);
                     }
@@ -163,7 +185,12 @@ impl Serving {
         }
     }
 
-    async fn serve(mut self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, origin: Origin) {
+    async fn serve(
+        mut self,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+        origin: Origin,
+        certificate: Option<Arc<Facts>>,
+    ) {
         let mut builder = Builder::new(TokioExecutor::new());
         builder
             .initial_stream_window_size(STREAM_WINDOW_BYTES)
@@ -171,6 +198,7 @@ impl Serving {
             .auto_date_header(false);
         match origin {
             Origin::Local(_) => builder.max_concurrent_streams(MAX_LOCAL_CALLS),
+            Origin::Stranger | Origin::Revoked(_) => builder.max_concurrent_streams(1),
             _ => builder
                 .max_concurrent_streams(MAX_REMOTE_CALLS)
                 .timer(TokioTimer::new())
@@ -181,6 +209,9 @@ impl Serving {
         let line =
             Line { is_stopping: is_stopping.subscribe(), is_local: matches!(origin, Origin::Local(_)) };
         let service = service_fn(move |mut request: http::Request<Incoming>| {
+            if let Some(refusal) = origin.refusal(request.uri().path()) {
+                return Either::Left(std::future::ready(Ok(refusal.into_http())));
+            }
             let origin = origin.of_request(request.headers_mut());
             let mut request = request.map(|body| match &origin {
                 Origin::Local(user) | Origin::Relayed(_, Some(user)) => {
@@ -190,7 +221,10 @@ impl Serving {
             });
             request.extensions_mut().insert(origin);
             request.extensions_mut().insert(line.clone());
-            self.routes.clone().oneshot(request)
+            if let Some(certificate) = &certificate {
+                request.extensions_mut().insert(Arc::clone(certificate));
+            }
+            Either::Right(self.routes.clone().oneshot(request))
         });
         let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
         tokio::select! {
@@ -212,10 +246,14 @@ async fn accepted<T>(result: io::Result<T>) -> Option<T> {
     result.ok()
 }
 
-async fn handshake(acceptor: &TlsAcceptor, stream: TcpStream) -> io::Result<(TlsStream<TcpStream>, Peer)> {
+async fn handshake(
+    acceptor: &TlsAcceptor,
+    stream: TcpStream,
+) -> io::Result<(TlsStream<TcpStream>, Option<Facts>)> {
     stream.set_nodelay(true)?;
     let stream = timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream)).await??;
-    let peer = stream.get_ref().1.peer_certificates().and_then(|chain| named_in(chain.first()?));
+    let shown = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
     let nameless = || io::Error::new(io::ErrorKind::InvalidData, "its certificate names no host and role");
-    Ok((stream, peer.ok_or_else(nameless)?))
+    let facts = shown.map(|certificate| Facts::of(certificate).ok_or_else(nameless)).transpose()?;
+    Ok((stream, facts))
 }

@@ -8,6 +8,8 @@ use crate::pb::accounting_server::{Accounting, AccountingServer};
 use crate::pb::agents_client::AgentsClient;
 use crate::pb::agents_server::{Agents, AgentsServer};
 use crate::pb::controller_server::{Controller, ControllerServer};
+use crate::pb::membership_client::MembershipClient;
+use crate::pb::membership_server::{Membership, MembershipServer};
 use crate::pb::steps_server::{Steps, StepsServer};
 
 pub fn controller_server<T: Controller>(service: impl Into<std::sync::Arc<T>>) -> ControllerServer<T> {
@@ -32,4 +34,13 @@ pub fn agents_client(channel: Channel) -> AgentsClient<Channel> {
 
 pub fn accounting_client(channel: Channel) -> AccountingClient<Channel> {
     AccountingClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES)
+}
+
+/// Hosts without a certificate reach it, so it reads little.
+pub fn membership_server<T: Membership>(service: std::sync::Arc<T>) -> MembershipServer<T> {
+    MembershipServer::from_arc(service).max_decoding_message_size(256 << 10)
+}
+
+pub fn membership_client(channel: Channel) -> MembershipClient<Channel> {
+    MembershipClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES)
 }

@@ -101,7 +101,7 @@ fn messages_cross_whole_and_the_last_comes_before_the_close() {
     let (mut client, greeting, socket) = call(&dialer, 1);
     assert_eq!(site.admit("n1", &greeting, EXPIRES), Ok(1));
     let own = site.keys(Role::Compute, "n1");
-    let mut node = NodeLink::accept(socket, own.own_pem(), &dialer.permit().key).unwrap();
+    let mut node = NodeLink::accept(socket, &own.own_pem(), &dialer.permit().key).unwrap();
     let large = ToNode::Input((0..3_000_000_u32).map(|n| n as u8).collect());
     client.send(&large);
     assert!(deliver(&mut client, &mut node).unwrap() == [large]);
@@ -118,7 +118,7 @@ fn backed_up_link() -> (ClientLink, NodeLink) {
     let dialer = site.dialer(Role::Controller);
     let (mut client, _, socket) = call(&dialer, 0);
     let mut node =
-        NodeLink::accept(socket, site.keys(Role::Compute, "n0").own_pem(), &dialer.permit().key).unwrap();
+        NodeLink::accept(socket, &site.keys(Role::Compute, "n0").own_pem(), &dialer.permit().key).unwrap();
     client.send(&ToNode::Measure);
     deliver(&mut client, &mut node).unwrap();
     client.send(&ToNode::Input(vec![0; 32 << 20].into()));
@@ -179,7 +179,7 @@ fn each_end_must_be_who_the_permit_says() {
     let other_key = StepKey::generate().unwrap().public();
     for (node, key) in [("n1", &dialer.permit().key), ("n0", &other_key)] {
         let (mut client, _, socket) = call(&dialer, 0);
-        let mut node = NodeLink::accept(socket, site.keys(Role::Compute, node).own_pem(), key).unwrap();
+        let mut node = NodeLink::accept(socket, &site.keys(Role::Compute, node).own_pem(), key).unwrap();
         client.send(&ToNode::Measure);
         assert_eq!(deliver(&mut client, &mut node).unwrap_err().kind(), io::ErrorKind::InvalidData);
     }

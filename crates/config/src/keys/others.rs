@@ -201,6 +201,8 @@ pub const BLOCK_LINE: &[Key] = &[honoured("BlockName"), honoured("BlockSizes"), 
 
 pub const SLUICE_TOML: &[Key] = &[
     extension("tls.keys", "the folder that `sluice init` fills").or("sluice-keys"),
+    extension("tls.lifetime", "how long the certificate of a host that joined lasts without renewal")
+        .or("365-0"),
     extension("controller.store", "the URL of the controller's database"),
     extension("accounting.store", "the URL of the accounting database"),
     extension("accounting.state_dir", "dbd's folder").or("/var/lib/sluice/dbd"),

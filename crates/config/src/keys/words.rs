@@ -264,7 +264,7 @@ pub const CONTROLLER: &[Key] = &[
     not_needed("conmgr_wait_write_delay", TRANSPORT),
     not_needed("conmgr_write_timeout", TRANSPORT),
     not_needed("disable_triggers", "there are no triggers"),
-    unsupported("enable_configless", "every host reads its own copy of these files"),
+    not_needed("enable_configless", "a host that came in by `sluice join` fetches these files"),
     not_needed("enable_async_reply", TUNING),
     not_needed("enable_job_state_cache", TUNING),
     not_needed("enable_rpc_queue", TUNING),

@@ -99,7 +99,12 @@ fn load(site: &Site, section: &str, setting: &str) -> Option<Config> {
         "slurm.conf",
         &format!("NodeName=n[0-1] Features=f\nClusterName=c\n{in_slurm_conf}\nControlMachine=h"),
     );
-    Some(Config { shown: Vec::new(), fingerprint: 0, ..Config::load(&site.source()).ok()?.config })
+    Some(Config {
+        shown: Vec::new(),
+        fingerprint: 0,
+        bundle: Default::default(),
+        ..Config::load(&site.source()).ok()?.config
+    })
 }
 
 fn is_acted_on(key: &Key) -> bool {

@@ -34,19 +34,19 @@ pub struct Caller {
     pub admitted: Admitted,
     pub socket: std::net::TcpStream,
     /// What the node proves itself with.
-    pub credentials: Arc<Credentials>,
+    pub own_pem: String,
 }
 
 impl Caller {
     /// The permit, and the node's key.
     pub fn link(&self) -> (&Admitted, &str) {
-        (&self.admitted, self.credentials.own_pem())
+        (&self.admitted, &self.own_pem)
     }
 }
 
 struct Porter {
     gate: Gate,
-    credentials: Arc<Credentials>,
+    credentials: Credentials,
     greetings: Greetings,
 }
 
@@ -137,7 +137,7 @@ impl Door {
 impl Porter {
     fn new(node: &NodeSpec, credentials: &Credentials) -> io::Result<Arc<Self>> {
         let (gate, greetings) = (Gate::new(credentials, &node.name)?, Greetings::default());
-        Ok(Arc::new(Self { gate, credentials: Arc::new(credentials.clone()), greetings }))
+        Ok(Arc::new(Self { gate, credentials: credentials.clone(), greetings }))
     }
 
     async fn greet(self: Arc<Self>, mut socket: TcpStream, from: SocketAddr) -> Option<Caller> {
@@ -145,7 +145,7 @@ impl Porter {
             Ok(admitted) => Some(Caller {
                 admitted,
                 socket: socket.into_std().ok()?,
-                credentials: self.credentials.clone(),
+                own_pem: self.credentials.own_pem(),
             }),
             Err(why) => {
                 debug!("refused a connection from {from}: {why}");

@@ -39,7 +39,8 @@ wire_message!(step::StepLayout <=> pb::StepLayout {
 wire_enum!(step::Purpose <=> pb::Purpose { Launch, Attach, Measure, Broadcast });
 wire_message!(step::Permit <=> pb::Permit { store, purpose, user, key, expires, parts });
 wire_message!(step::Credential <=> pb::Credential { permit, signature, certificate });
-wire_message!(step::Ticket <=> pb::Ticket { credential, authority, jobs });
+wire_message!(step::Ticket <=> pb::Ticket { credential, authority, jobs, revoked });
+wire_message!(step::RevokedNode <=> pb::RevokedNode { node, until });
 wire_message!(step::AccessRequest <=> pb::AccessRequest { job, purpose, key });
 wire_message!(step::StepView <=> pb::StepView {
     record, array, het, uid, user, partition, run_seconds, resources, ports,

@@ -6,7 +6,7 @@
 
 mod permit;
 mod silence;
-mod tls;
+pub(crate) mod tls;
 
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};
@@ -84,7 +84,7 @@ pub struct Dialer {
 impl Dialer {
     pub fn new(key: StepKey, ticket: Ticket) -> io::Result<Self> {
         let permit = permit::decode(&ticket.credential).map_err(io::Error::other)?;
-        let tls = tls::Client::new(&key, &ticket.authority).map_err(io::Error::other)?;
+        let tls = tls::Client::new(&key, &ticket).map_err(io::Error::other)?;
         Ok(Self { key, ticket, permit, tls })
     }
 

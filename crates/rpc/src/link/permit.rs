@@ -7,12 +7,13 @@ use bytes::Bytes;
 use prost::Message;
 use ring::rand::SystemRandom;
 use ring::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
-use sluice_model::access::Role;
+use sluice_model::access::{Peer, Role};
 use sluice_model::interactive::RunningJob;
 use sluice_model::link::Greeting;
-use sluice_model::step::{Credential, Permit, StepLayout, StepShare, Ticket};
+use sluice_model::step::{Credential, Permit, RevokedNode, StepLayout, StepShare, Ticket};
 use sluice_model::time::Timestamp;
 use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::sync::watch;
 use tokio_rustls::rustls::client::WebPkiServerVerifier;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
@@ -20,7 +21,7 @@ use tokio_rustls::rustls::sign::Signer;
 use x509_parser::parse_x509_certificate;
 
 use super::{invalid, tls};
-use crate::keys::{Credentials, first_certificate};
+use crate::keys::{Credentials, Revocations, first_certificate};
 use crate::tls::provider;
 use crate::{FromWire, ToWire, pb};
 
@@ -66,28 +67,44 @@ pub struct Notary {
     signer: Box<dyn Signer>,
     certificate: Bytes,
     authority: Bytes,
+    revoked: watch::Receiver<Revocations>,
 }
 
 impl Notary {
     pub fn new(credentials: &Credentials) -> io::Result<Self> {
-        let provider = provider();
-        let key = PrivateKeyDer::from_pem_slice(credentials.own_pem.as_bytes()).map_err(unusable)?;
+        let (provider, own_pem) = (provider(), credentials.own_pem());
+        let key = PrivateKeyDer::from_pem_slice(own_pem.as_bytes()).map_err(unusable)?;
         let key = provider.key_provider.load_private_key(key).map_err(unusable)?;
         let schemes = provider.signature_verification_algorithms.supported_schemes();
         let signer = key.choose_scheme(&schemes).ok_or_else(|| unusable("no node could check it"))?;
-        let der = |pem| first_certificate(pem).map(|der| Bytes::from(der.to_vec())).map_err(unusable);
         Ok(Self {
             signer,
-            certificate: der(&credentials.own_pem)?,
-            authority: der(&credentials.authority_pem)?,
+            certificate: first_certificate(&own_pem).map_err(unusable)?.to_vec().into(),
+            authority: credentials.authority().to_vec().into(),
+            revoked: credentials.revocations(),
         })
     }
 
     pub fn ticket(&self, permit: &Permit, jobs: Vec<RunningJob>) -> io::Result<Ticket> {
+        let revoked = self.revoked_nodes(permit);
         let permit = Bytes::from(ToWire::<pb::Permit>::to_wire(permit).encode_to_vec());
         let signature = self.signer.sign(&[PERMIT_PREFIX, &permit].concat()).map_err(unusable)?.into();
         let credential = Credential { permit, signature, certificate: self.certificate.clone() };
-        Ok(Ticket { credential, authority: self.authority.clone(), jobs })
+        Ok(Ticket { credential, authority: self.authority.clone(), jobs, revoked })
+    }
+
+    fn revoked_nodes(&self, permit: &Permit) -> Vec<RevokedNode> {
+        let revoked = self.revoked.borrow();
+        let entry = |node: &String| {
+            let peer = Peer { role: Role::Compute, host: node.clone() };
+            revoked.until(&peer).map(|until| RevokedNode { node: peer.host, until })
+        };
+        permit
+            .parts
+            .iter()
+            .flat_map(|part| &part.shares)
+            .filter_map(|share| entry(&share.share.node))
+            .collect()
     }
 }
 
@@ -159,7 +176,7 @@ pub struct Gate {
 
 impl Gate {
     pub fn new(credentials: &Credentials, node: &str) -> io::Result<Self> {
-        let authority = first_certificate(&credentials.authority_pem).map_err(unusable)?;
+        let authority = credentials.authority().clone();
         Ok(Self { node: node.into(), authority: tls::verifier(authority).map_err(unusable)? })
     }
 

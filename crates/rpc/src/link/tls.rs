@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use sluice_model::access::Role;
+use sluice_model::step::{RevokedNode, Ticket};
+use sluice_model::time::Timestamp;
 use tokio_rustls::rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use tokio_rustls::rustls::client::{AlwaysResolvesClientRawPublicKeys, Resumption, WebPkiServerVerifier};
 use tokio_rustls::rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms};
@@ -19,7 +21,7 @@ use tokio_rustls::rustls::{
 use tower::BoxError;
 
 use super::StepKey;
-use crate::keys::{first_certificate, named_in, server_name};
+use crate::keys::{Facts, first_certificate, server_name};
 use crate::tls::provider;
 
 type Signed = Result<HandshakeSignatureValid, Error>;
@@ -47,20 +49,24 @@ fn spki(key: &[u8]) -> SubjectPublicKeyInfoDer<'static> {
 pub struct Client {
     provider: Arc<CryptoProvider>,
     authority: Arc<WebPkiServerVerifier>,
+    revoked: Vec<RevokedNode>,
     key: Arc<AlwaysResolvesClientRawPublicKeys>,
 }
 
 impl Client {
-    pub fn new(key: &StepKey, authority: &[u8]) -> Result<Self, BoxError> {
+    pub fn new(key: &StepKey, ticket: &Ticket) -> Result<Self, BoxError> {
         let provider = provider();
         let signer = provider.key_provider.load_private_key(key.private.clone_key().into())?;
         let certified = CertifiedKey::new(vec![spki(&key.public()).to_vec().into()], signer);
         let key = Arc::new(AlwaysResolvesClientRawPublicKeys::new(certified.into()));
-        Ok(Self { provider, authority: verifier(authority.to_vec().into())?, key })
+        let authority = verifier(ticket.authority.to_vec().into())?;
+        Ok(Self { provider, authority, revoked: ticket.revoked.clone(), key })
     }
 
     pub fn connection(&self, node: &str) -> Result<Connection, BoxError> {
-        let expected = ExpectedNode { authority: self.authority.clone(), node: node.into() };
+        let revoked_until =
+            self.revoked.iter().find(|revoked| revoked.node == node).map(|revoked| revoked.until);
+        let expected = ExpectedNode { authority: self.authority.clone(), node: node.into(), revoked_until };
         let mut config = ClientConfig::builder_with_provider(self.provider.clone())
             .with_protocol_versions(&[&version::TLS13])?
             .dangerous()
@@ -90,6 +96,7 @@ pub fn server(own_pem: &str, key: &[u8]) -> Result<Connection, BoxError> {
 struct ExpectedNode {
     authority: Arc<WebPkiServerVerifier>,
     node: String,
+    revoked_until: Option<Timestamp>,
 }
 
 impl ServerCertVerifier for ExpectedNode {
@@ -102,9 +109,12 @@ impl ServerCertVerifier for ExpectedNode {
         _: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         check_role(&self.authority, certificate, Role::Compute)?;
-        match named_in(certificate) {
-            Some(peer) if peer.host == self.node => Ok(ServerCertVerified::assertion()),
-            _ => Err(CertificateError::NotValidForName.into()),
+        match Facts::of(certificate).filter(|facts| facts.peer.host == self.node) {
+            Some(facts) if Some(facts.admitted) <= self.revoked_until => {
+                Err(CertificateError::Revoked.into())
+            }
+            Some(_) => Ok(ServerCertVerified::assertion()),
+            None => Err(CertificateError::NotValidForName.into()),
         }
     }
 

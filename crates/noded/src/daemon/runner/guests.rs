@@ -15,7 +15,7 @@ impl Runner {
     pub fn pass(&mut self, id: AttemptId, task: Task, caller: Caller) {
         let permit = caller.admitted.permit();
         let introduction = Introduction {
-            own_pem: caller.credentials.own_pem().into(),
+            own_pem: caller.own_pem.clone(),
             key: permit.key.clone(),
             may_attach: permit.purpose == Purpose::Attach,
             position: caller.admitted.position(),
