@@ -1,10 +1,7 @@
 //! Steps that cross a network, with each node agent in a network namespace of its own.
 
-use sluice_rpc::local::Daemon;
-use sluice_tests::network::INTERFACE;
-use sluice_tests::{ALICE, Shell, Test, eventually, is_alive, need_torch, tests};
-
-use crate::hosts::Hosts;
+use sluice_tests::hosts::Program;
+use sluice_tests::{ALICE, Hosts, Shell, Test, eventually, is_alive, need_torch, tests};
 
 pub fn tests() -> Vec<Test> {
     tests![
@@ -32,7 +29,7 @@ fn start_step(shell: &Shell) -> [String; 2] {
 }
 
 fn a_step_runs_on_several_hosts_from_a_login_host_and_from_a_script() {
-    let hosts = Hosts::start();
+    let hosts = Hosts::setup().start();
     let login = hosts.on("login").as_user(ALICE);
     let show =
         "sh -c 'echo $SLURM_PROCID $(id -un) $(cat) $(ip -4 -o address show eth0 | grep -o 10.0.0.[0-9]*/)'";
@@ -50,9 +47,8 @@ fn a_step_runs_on_several_hosts_from_a_login_host_and_from_a_script() {
 
 fn ranks_of_torch_find_each_other_across_hosts() {
     need_torch();
-    let hosts = Hosts::start();
-    // The hosts have no names for gloo to look up.
-    let login = hosts.on("login").as_user(ALICE).with("GLOO_SOCKET_IFNAME", INTERFACE);
+    let hosts = Hosts::setup().start();
+    let login = hosts.on("login").as_user(ALICE);
     let program = "import os, torch, torch.distributed as d; d.init_process_group('gloo'); \
                    total = torch.tensor([d.get_rank() + 1]); d.all_reduce(total); \
                    print(os.environ['MASTER_ADDR'], total.item()); d.barrier()";
@@ -61,7 +57,7 @@ fn ranks_of_torch_find_each_other_across_hosts() {
 }
 
 fn a_node_that_is_cut_off_ends_the_step_and_takes_no_work_until_it_is_clear() {
-    let hosts = Hosts::start_with(&[SHORT_TIMEOUT, "ReturnToService=2"]);
+    let hosts = Hosts::setup().conf(SHORT_TIMEOUT).conf("ReturnToService=2").start();
     let login = hosts.on("login").as_user(ALICE);
     let [on_n1, on_n2] = start_step(&login);
     let check = format!("if [ -e /proc/{on_n2} ]; then echo shared; else echo alone; fi");
@@ -78,13 +74,12 @@ fn a_node_that_is_cut_off_ends_the_step_and_takes_no_work_until_it_is_clear() {
 }
 
 fn an_allocation_outlives_the_login_hosts_agent_but_not_its_holder() {
-    let mut hosts = Hosts::start();
+    let mut hosts = Hosts::setup().start();
     let login = hosts.on("login").as_user(ALICE);
     login.run("salloc -N2 sh -c 'echo $PPID >holder; while [ -e holder ]; do sleep 0.1; done' >said 2>&1 &");
     let holder = login.await_file("holder");
 
-    hosts.kill_last();
-    hosts.spawn("login", &["noded", "-N", "login"], Daemon::Agent("login"));
+    hosts.crash("login", Program::Noded);
     assert_eq!(login.run("srun --jobid=1 printenv SLURMD_NODENAME | sort"), "n1\nn2");
     // The holder has called again once it has heard this.
     login.await_output("scontrol notify 1 hello; grep -cm1 hello said", "1");
@@ -93,7 +88,7 @@ fn an_allocation_outlives_the_login_hosts_agent_but_not_its_holder() {
 }
 
 fn the_tasks_of_an_srun_that_is_cut_off_end() {
-    let hosts = Hosts::start_with(&[SHORT_TIMEOUT, "InactiveLimit=5"]);
+    let hosts = Hosts::setup().conf(SHORT_TIMEOUT).conf("InactiveLimit=5").start();
     let pids = start_step(&hosts.on("login").as_user(ALICE));
     hosts.network.cut("login");
     pids.iter().for_each(|pid| await_death(pid));
@@ -102,7 +97,7 @@ fn the_tasks_of_an_srun_that_is_cut_off_end() {
 
 /// The allocation is not srun's, so only the node can notice.
 fn a_task_that_keeps_logging_ends_when_its_srun_is_cut_off() {
-    let hosts = Hosts::start_with(&[SHORT_TIMEOUT]);
+    let hosts = Hosts::setup().conf(SHORT_TIMEOUT).start();
     let login = hosts.on("login").as_user(ALICE);
     let task = "sh -c 'echo $$ >pid; while [ -e head ]; do echo line; sleep 0.1; done'";
     login.run(&format!("salloc --no-shell -N1; srun --jobid=1 {task} >said 2>&1 &"));

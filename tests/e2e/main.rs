@@ -14,6 +14,7 @@ mod controller;
 mod diagnostics;
 mod durability;
 mod fair_share;
+mod faults;
 mod hosts;
 mod hosts_steps;
 mod mpi;
@@ -48,6 +49,7 @@ fn main() -> std::process::ExitCode {
         diagnostics::tests(),
         durability::tests(),
         fair_share::tests(),
+        faults::tests(),
         hosts::tests(),
         hosts_steps::tests(),
         mpi::tests(),

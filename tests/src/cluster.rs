@@ -4,14 +4,14 @@ use std::fs;
 use std::io::{BufRead, BufReader};
 use std::ops::Deref;
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Stdio};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tempfile::TempDir;
 
-use crate::{Files, Shell, eventually, is_alive, open_folder, program};
+use crate::{Files, Shell, eventually, is_alive, open_folder, program, send_signal};
 
 const SLURM_CONF: &str = "\
 ClusterName=test
@@ -131,17 +131,7 @@ impl Cluster {
     }
 
     pub fn signal(&self, daemon: &str, signal: Signal) {
-        let pid = self.pid(daemon);
-        kill(pid, signal).unwrap();
-        if signal == Signal::SIGSTOP {
-            // Its other threads run on, and answer calls, until the one that takes the signal has had a core.
-            let is_stopped = |thread: fs::DirEntry| {
-                let status = fs::read_to_string(thread.path().join("status"));
-                status.map_or(true, |status| status.contains("State:\tT"))
-            };
-            let threads = || fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
-            eventually("a daemon to stop", || threads().all(is_stopped).then_some(()));
-        }
+        send_signal(self.pid(daemon), signal);
     }
 
     /// Kills a daemon, and returns once `sluice up` has started it again.
@@ -169,17 +159,19 @@ impl Cluster {
         let output = self.up.insert(up.spawn().unwrap()).stdout.take().unwrap();
         assert!(BufReader::new(output).lines().next().is_some(), "the cluster did not start");
     }
+}
 
-    fn log_tails(&self) -> String {
-        let logs = fs::read_dir(self.state("log")).into_iter().flatten().flatten();
-        logs.map(|log| {
+/// The end of each log in a folder.
+pub(crate) fn log_tails(folder: &Path) -> String {
+    let logs = fs::read_dir(folder).into_iter().flatten().flatten();
+    logs.filter(|log| log.path().extension().is_some_and(|extension| extension == "log"))
+        .map(|log| {
             let text = fs::read_to_string(log.path()).unwrap_or_default();
             let tail: Vec<_> =
                 text.lines().skip(text.lines().count().saturating_sub(LOG_LINES_ON_FAILURE)).collect();
             format!("--- {}\n{}\n", log.file_name().display(), tail.join("\n"))
         })
         .collect()
-    }
 }
 
 impl Deref for Cluster {
@@ -193,7 +185,7 @@ impl Deref for Cluster {
 impl Drop for Cluster {
     fn drop(&mut self) {
         if crate::harness::is_failing() {
-            eprint!("{}", self.log_tails());
+            eprint!("{}", log_tails(&self.state("log")));
         }
         self.stop();
     }

@@ -4,6 +4,8 @@ mod cluster;
 mod conf;
 mod dgx;
 pub mod harness;
+pub mod hosts;
+mod load;
 pub mod network;
 pub mod postgres;
 mod shell;
@@ -12,4 +14,8 @@ pub use cluster::{Cluster, Setup};
 pub use conf::Files;
 pub use dgx::Dgx;
 pub use harness::{Test, need_program, need_root, need_torch, program, skip};
-pub use shell::{ALICE, BOB, Outcome, Shell, eventually, is_alive, open_folder, programs_for_anyone};
+pub use hosts::Hosts;
+pub use load::Load;
+pub use shell::{
+    ALICE, BOB, Outcome, Shell, eventually, is_alive, open_folder, programs_for_anyone, send_signal,
+};

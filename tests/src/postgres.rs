@@ -1,6 +1,7 @@
 //! A private PostgreSQL server for one test.
 //!
-//! It listens only on a socket in its own folder, so there is no port to race for.
+//! It listens only on a socket in its own folder, so there is no port to race for, unless it has a host to
+//! itself.
 
 use std::io::{BufRead, BufReader};
 use std::os::unix::process::CommandExt;
@@ -8,8 +9,13 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::{env, fs, thread};
 
-use nix::unistd::{Uid, User};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::{Pid, Uid, User};
 use tempfile::TempDir;
+
+use crate::network::Host;
+use crate::shell::command_in;
+use crate::{eventually, is_alive, send_signal};
 
 /// Names the folder that holds `postgres`, `initdb` and `psql`.
 const BINARIES_VARIABLE: &str = "SLUICE_TEST_POSTGRES_BIN";
@@ -23,6 +29,7 @@ pub struct Postgres {
     binaries: PathBuf,
     /// Whom the server runs as when the test is root, which PostgreSQL refuses to be.
     user: Option<User>,
+    host: Option<Host>,
     keeper: Option<Child>,
     folder: TempDir,
 }
@@ -41,6 +48,15 @@ impl Postgres {
 
     /// Returns once an empty database accepts connections. Panics if PostgreSQL is not installed.
     pub fn start() -> Self {
+        Self::create(None)
+    }
+
+    /// The same, but it also lets in the user `sluice` from every host of the network.
+    pub fn start_on(host: Host) -> Self {
+        Self::create(Some(host))
+    }
+
+    fn create(host: Option<Host>) -> Self {
         let binaries = Self::binaries().unwrap_or_else(|| {
             panic!("PostgreSQL's server is not installed; install it or set {BINARIES_VARIABLE}")
         });
@@ -52,10 +68,14 @@ impl Postgres {
         if let Some(user) = &user {
             nix::unistd::chown(folder.path(), Some(user.uid), Some(user.gid)).unwrap();
         }
-        let mut server = Self { binaries, user, keeper: None, folder };
+        let mut server = Self { binaries, user, host, keeper: None, folder };
         let arguments =
             ["-D", "data", "-U", "sluice", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"];
         succeed(server.command(&server.binaries.join("initdb")).args(arguments));
+        if host.is_some() {
+            let rules = "local all all trust\nhost all all samenet trust\n";
+            fs::write(server.folder.path().join("data/pg_hba.conf"), rules).unwrap();
+        }
         server.resume();
         server
     }
@@ -77,13 +97,40 @@ impl Postgres {
         }
     }
 
+    /// Stops the server as `pg_ctl stop` does: it ends each session, and writes a checkpoint.
+    pub fn shut_down(&mut self) {
+        let server = self.pid();
+        send_signal(server, Signal::SIGINT);
+        eventually("PostgreSQL to stop", || (!is_alive(server)).then_some(()));
+        self.stop();
+    }
+
+    /// Sends SIGKILL to each of the server's processes.
+    pub fn kill(&mut self) {
+        let server = self.pid();
+        // Stopped, it starts no more.
+        send_signal(server, Signal::SIGSTOP);
+        let children = succeed(Command::new("pgrep").arg(format!("-P{server}")));
+        let children = children.lines().map(|pid| Pid::from_raw(pid.parse().unwrap()));
+        let processes: Vec<_> = children.chain([server]).collect();
+        processes.iter().for_each(|pid| kill(*pid, Signal::SIGKILL).unwrap());
+        eventually("PostgreSQL to die", || (!processes.iter().any(is_alive)).then_some(()));
+        self.stop();
+    }
+
+    fn pid(&self) -> Pid {
+        let file = fs::read_to_string(self.folder.path().join("data/postmaster.pid")).unwrap();
+        Pid::from_raw(file.lines().next().unwrap().parse().unwrap())
+    }
+
     /// Starts a stopped server, and returns once it accepts connections.
     pub fn resume(&mut self) {
         assert!(self.keeper.is_none(), "the server is running");
         let mut command = self.command(Path::new("/bin/sh"));
         command.args(["-c", KEEPER, "keeper"]).arg(self.binaries.join("postgres"));
+        let address = self.host.map(|host| host.address.to_string()).unwrap_or_default();
         command
-            .args(["-D", "data", "-h", "", "-F", "-c", "shared_buffers=16MB", "-k"])
+            .args(["-D", "data", "-h", &address, "-F", "-c", "shared_buffers=16MB", "-k"])
             .arg(self.folder.path());
         command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped());
         let keeper = self.keeper.insert(command.spawn().unwrap());
@@ -96,11 +143,8 @@ impl Postgres {
     }
 
     fn command(&self, program: &Path) -> Command {
-        let mut command = Command::new(program);
-        command.env_clear().env("PATH", "/usr/bin:/bin").current_dir(self.folder.path());
-        if let Some(user) = &self.user {
-            command.uid(user.uid.as_raw()).gid(user.gid.as_raw());
-        }
+        let mut command = command_in(self.host, self.user.as_ref(), self.folder.path(), program.as_ref());
+        command.env_clear().env("PATH", "/usr/bin:/bin");
         command
     }
 }

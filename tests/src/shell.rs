@@ -9,9 +9,11 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use nix::unistd::User;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::{Pid, User};
 use tempfile::TempDir;
 
+use crate::network::Host;
 use crate::{need_root, program};
 
 /// Two ordinary users that every Linux system has.
@@ -27,7 +29,7 @@ const COMMAND_LIMIT: &str = "300";
 pub struct Shell {
     folder: PathBuf,
     user: Option<User>,
-    network: Option<PathBuf>,
+    host: Option<Host>,
     environment: BTreeMap<OsString, OsString>,
 }
 
@@ -46,7 +48,7 @@ impl Shell {
         let mut path = bin.as_os_str().to_owned();
         path.push(":");
         path.push(std::env::var_os("PATH").unwrap_or_default());
-        let shell = Self { folder: folder.into(), user: None, network: None, environment: BTreeMap::new() };
+        let shell = Self { folder: folder.into(), user: None, host: None, environment: BTreeMap::new() };
         shell.with("PATH", path).with("HOME", folder).with("TZ", "UTC").with("LC_ALL", "C")
     }
 
@@ -64,23 +66,15 @@ impl Shell {
         Self { user: Some(user), ..self.with("USER", name) }
     }
 
-    /// The same shell in a network namespace, or with `None` in the test's own.
-    pub fn in_network(&self, namespace: Option<PathBuf>) -> Self {
-        Self { network: namespace, ..self.clone() }
+    /// The same shell on a host of a [`crate::network::Network`].
+    pub fn on(&self, host: Host) -> Self {
+        Self { host: Some(host), ..self.clone() }
     }
 
     /// For a program that the test keeps running.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
-        let mut command =
-            Command::new(if self.network.is_some() { "nsenter".as_ref() } else { program.as_ref() });
-        command.env_clear().envs(&self.environment).current_dir(&self.folder).stdin(Stdio::null());
-        if let Some(namespace) = &self.network {
-            let user =
-                self.user.iter().flat_map(|user| [format!("-S{}", user.uid), format!("-G{}", user.gid)]);
-            command.arg(format!("--net={}", namespace.display())).args(user).arg(program);
-        } else if let Some(user) = &self.user {
-            command.uid(user.uid.as_raw()).gid(user.gid.as_raw());
-        }
+        let mut command = command_in(self.host, self.user.as_ref(), &self.folder, program.as_ref());
+        command.env_clear().envs(&self.environment).stdin(Stdio::null());
         command
     }
 
@@ -141,6 +135,22 @@ impl Shell {
     }
 }
 
+/// With `None`, on the test's own host or as its own user.
+pub(crate) fn command_in(host: Option<Host>, user: Option<&User>, folder: &Path, program: &OsStr) -> Command {
+    let mut command = Command::new(if host.is_some() { "nsenter".as_ref() } else { program });
+    if let Some(host) = host {
+        command.arg(format!("--target={}", host.keeper)).args(["--net", "--uts", "--ipc", "--mount"]);
+        command.args(user.iter().flat_map(|user| [format!("-S{}", user.uid), format!("-G{}", user.gid)]));
+        command.args(["env", "--chdir"]).arg(folder).arg(program);
+    } else {
+        command.current_dir(folder);
+        if let Some(user) = user {
+            command.uid(user.uid.as_raw()).gid(user.gid.as_raw());
+        }
+    }
+    command
+}
+
 /// Asks until there is an answer.
 #[track_caller]
 pub fn eventually<T>(what: &str, ask: impl FnMut() -> Option<T>) -> T {
@@ -161,6 +171,21 @@ fn poll<T>(mut ask: impl FnMut() -> Option<T>) -> Option<T> {
 /// Whether a process exists and is not a zombie.
 pub fn is_alive(pid: impl std::fmt::Display) -> bool {
     fs::read_to_string(format!("/proc/{pid}/status")).is_ok_and(|status| !status.contains("State:\tZ"))
+}
+
+/// After SIGSTOP, returns once the whole process has stopped.
+#[track_caller]
+pub fn send_signal(pid: Pid, signal: Signal) {
+    kill(pid, signal).unwrap();
+    if signal == Signal::SIGSTOP {
+        // Its other threads run on, and answer calls, until the one that takes the signal has had a core.
+        let is_stopped = |thread: fs::DirEntry| {
+            let status = fs::read_to_string(thread.path().join("status"));
+            status.map_or(true, |status| status.contains("State:\tT"))
+        };
+        let threads = || fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
+        eventually("a process to stop", || threads().all(is_stopped).then_some(()));
+    }
 }
 
 /// A temporary folder that every user can reach and write in.
