@@ -17,6 +17,7 @@ mod fair_share;
 mod faults;
 mod hosts;
 mod hosts_steps;
+mod load;
 mod mpi;
 mod preemption;
 mod registry;
@@ -52,6 +53,7 @@ fn main() -> std::process::ExitCode {
         faults::tests(),
         hosts::tests(),
         hosts_steps::tests(),
+        load::tests(),
         mpi::tests(),
         registry::tests(),
         reservations::tests(),

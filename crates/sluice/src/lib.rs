@@ -6,6 +6,7 @@ mod compatibility;
 pub mod daemon;
 mod init;
 mod link;
+mod load;
 pub mod program;
 mod up;
 

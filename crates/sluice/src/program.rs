@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use clap::Parser;
 use sluice_cli::{COMMANDS, Command};
 
-use crate::{check, compatibility, init, link, tell, up};
+use crate::{check, compatibility, init, link, load, tell, up};
 
 /// A Slurm-compatible scheduler for GPU clusters
 #[derive(Parser)]
@@ -22,6 +22,8 @@ enum Subcommand {
     Check(check::Options),
     /// Replay a trace of jobs through the scheduler, to try a policy before applying it
     Simulate(sluice_sim::Options),
+    /// Measure a private controller under emulated nodes and users, at a size and at a tenth of it
+    Load(load::Options),
     /// Print what Sluice does with each of Slurm's options and configuration keys
     Compatibility(compatibility::Options),
     /// Make the cluster's certificate authority and each host's key
@@ -52,6 +54,7 @@ pub fn main() -> ExitCode {
         Subcommand::Why(options) => Ok(sluice_cli::why::run(&options)),
         Subcommand::Check(options) => check::run(&options),
         Subcommand::Simulate(options) => sluice_sim::run(&options),
+        Subcommand::Load(options) => load::run(&options),
         Subcommand::Compatibility(options) => compatibility::run(&options),
         Subcommand::Init(options) => init::run(&options),
         Subcommand::Link(options) => link::run(&options),

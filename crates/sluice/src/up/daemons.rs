@@ -199,7 +199,7 @@ fn ask_to_stop(pid: Pid) {
     let _ = kill(pid, Signal::SIGTERM).and_then(|()| kill(pid, Signal::SIGCONT));
 }
 
-fn start(site: &Site, daemon: &Daemon, own_listener: &mut Option<TcpListener>) -> Result<Pid> {
+pub fn start(site: &Site, daemon: &Daemon, own_listener: &mut Option<TcpListener>) -> Result<Pid> {
     let (program, node, listener) = match daemon {
         Daemon::Controller => ("ctld", None, &site.controller_listener),
         Daemon::Accounting => ("dbd", None, &site.accounting_listener),

@@ -16,11 +16,11 @@ use nix::unistd::{ForkResult, fork};
 use crate::tell;
 
 mod command;
-mod daemons;
+pub(crate) mod daemons;
 mod keeper;
 mod process;
 mod sample;
-mod site;
+pub(crate) mod site;
 
 /// The exit status when the fault is the cluster's and not the command's, as with `env` and `timeout`.
 const CLUSTER_FAILED: u8 = 125;
@@ -42,6 +42,13 @@ pub struct Options {
     /// What to run once the cluster is up [default: $SHELL]. Its exit status becomes ours
     #[arg(last = true)]
     command: Vec<OsString>,
+}
+
+impl Options {
+    /// For another command that needs the files of a private cluster.
+    pub(crate) fn quietly(config: PathBuf, state: PathBuf) -> Self {
+        Self { config: Some(config), demo: false, state: Some(state), quiet: true, command: Vec::new() }
+    }
 }
 
 pub fn run(options: &Options) -> ExitCode {
