@@ -69,16 +69,16 @@ impl Inputs<'_> {
 
     pub fn controller(&self) -> ControllerSettings {
         let global = self.global;
-        let (host, address) = primary_controller(global).unwrap_or_default();
-        let endpoint = Endpoint {
-            host,
-            address: global.given("SlurmctldAddr", host_address).unwrap_or(address),
-            port: global.value("SlurmctldPort", first_port),
-        };
+        let store_url = sluice_toml::store_url(self.toml, "controller.store");
+        let (endpoint, mut standbys) = self.controller_hosts(store_url.as_deref());
+        // One address leads to one controller, as under `sluice up`.
+        standbys.retain(|_| self.source.controller_address.is_none());
         ControllerSettings {
             daemon: self.relocate(self.slurm_daemon("StateSaveLocation", "Slurmctld"), "ctld", "ctld"),
             endpoint: redirect(endpoint, self.source.controller_address),
-            store_url: sluice_toml::store_url(self.toml, "controller.store"),
+            standbys,
+            lease: self.lease(),
+            store_url,
             node_timeout: global.value("SlurmdTimeout", values::timeout),
             return_to_service: match global.value("ReturnToService", values::within(0..=2u8)) {
                 0 => ReturnToService::Never,
@@ -219,30 +219,6 @@ fn log_level(text: &str) -> Parsed<LogLevel> {
         Some(_) => Ok(LogLevel::Debug),
         None => Err(format!("expected one of {}", NAMES.join(", "))),
     }
-}
-
-fn first_port(text: &str) -> Parsed<u16> {
-    let (first, last) = text.split_once('-').unwrap_or((text, text));
-    values::port(last).and(values::port(first))
-}
-
-/// The host and address of the first `HOST[(ADDRESS)]`.
-fn primary_controller(global: &Fields) -> Option<(String, String)> {
-    let mut hosts = global
-        .all("SlurmctldHost")
-        .flat_map(|entry| values::items(&entry.value).map(move |host| (entry, host)));
-    let primary = hosts.next();
-    for (entry, host) in hosts {
-        let message =
-            format!("a standby controller ({}) is not supported: only the first is used", excerpt(host));
-        global.report.warn(&entry.place, message);
-    }
-    global.parse(global.all("SlurmctldHost").next()?, |_| {
-        let text = primary.map_or("", |(_, host)| host);
-        let (host, address) =
-            text.strip_suffix(')').and_then(|text| text.split_once('(')).unwrap_or((text, text));
-        Ok((host_address(host)?, host_address(address)?))
-    })
 }
 
 fn tracked_gres(global: &Fields) -> Vec<String> {

@@ -10,6 +10,7 @@ use std::path::PathBuf;
 mod binding;
 pub mod bundle;
 mod cgroup;
+mod controllers;
 mod daemons;
 mod fields;
 mod gres;

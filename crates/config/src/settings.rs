@@ -110,7 +110,11 @@ pub enum ReturnToService {
 #[derive(Debug, Clone, PartialEq)]
 pub struct ControllerSettings {
     pub daemon: DaemonSettings,
+    /// The first `SlurmctldHost`, and the others.
     pub endpoint: Endpoint,
+    pub standbys: Vec<Endpoint>,
+    /// How long after a leader's last word to the store a standby may take over.
+    pub lease: Duration,
     /// A `postgres://` or `sqlite://` URL; without one, SQLite in the daemon's folder.
     pub store_url: Option<String>,
     /// `SlurmdTimeout`; `None` never gives a node up.

@@ -74,7 +74,14 @@ fn rows(key: &str, config: &Config, global: &Fields) -> Option<Vec<Setting>> {
             global.text(key).map(|value| setting(key, value)).into_iter().collect()
         }
         "SlurmctldHost" => {
-            vec![setting("SlurmctldHost[0]", crate::values::items(&global.all(key).next()?.value).next()?)]
+            let written = |known: &crate::Endpoint| match known.host == known.address {
+                true => known.host.clone(),
+                false => format!("{}({})", known.host, known.address),
+            };
+            // The first is as in the file, whatever replaces its address.
+            let first = crate::values::items(&global.all(key).next()?.value).next()?.to_owned();
+            let hosts = std::iter::once(first).chain(config.controller.standbys.iter().map(written));
+            hosts.enumerate().map(|(index, host)| setting(&format!("{key}[{index}]"), host)).collect()
         }
         _ => return None,
     })

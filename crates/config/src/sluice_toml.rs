@@ -44,6 +44,9 @@ fn entries(text: &str, file: &Place, report: &Report) -> Vec<Entry> {
             report.error(&place, "this line is not UTF-8 text")
         }
         Some(text) => entries.push(Entry::new(name, text.trim(), &place)),
+        None if takes_number(name) && value.is_integer() => {
+            entries.extend(value.as_integer().map(|number| Entry::new(name, &number.to_string(), &place)))
+        }
         None if keys::find(keys::SLUICE_TOML.keys, name).is_none() => {
             entries.push(Entry::new(name, "", &place))
         }
@@ -62,6 +65,11 @@ fn entries(text: &str, file: &Place, report: &Report) -> Vec<Entry> {
         }
     }
     entries
+}
+
+fn takes_number(name: &str) -> bool {
+    let default = keys::find(keys::SLUICE_TOML.keys, name).and_then(|key| key.default);
+    default.is_some_and(|default| default.parse::<u64>().is_ok())
 }
 
 pub(crate) fn store_url(toml: &Fields, key: &str) -> Option<String> {

@@ -25,7 +25,8 @@ use crate::pb::accounting_client::AccountingClient;
 use crate::pb::controller_client::ControllerClient;
 use crate::pb::membership_client::MembershipClient;
 use crate::pb::steps_client::StepsClient;
-use crate::{CONNECTION_WINDOW_BYTES, MAX_MESSAGE_BYTES, STREAM_WINDOW_BYTES, status};
+use crate::pb::survey_client::SurveyClient;
+use crate::{CONNECTION_WINDOW_BYTES, MAX_MESSAGE_BYTES, STREAM_WINDOW_BYTES, pb, status};
 
 /// Names the one socket to use, in place of finding it from slurm.conf.
 pub const SOCKET_VARIABLE: &str = "SLUICE_SOCKET";
@@ -137,6 +138,16 @@ impl Client {
         self.runtime.block_on(self.link.call(Daemon::Controller, patience, async |connection| {
             call(Membership::with_origin(connection, origin()).max_decoding_message_size(MAX_MESSAGE_BYTES))
                 .await
+        }))
+    }
+
+    /// How each controller stands. Empty unless there are several.
+    pub fn survey(&mut self) -> Result<Vec<pb::ControllerProbe>, CallError> {
+        self.runtime.block_on(self.link.call(Daemon::Controller, Patience::Once, async |connection| {
+            match SurveyClient::with_origin(connection, origin()).list_controllers(pb::Empty {}).await {
+                Err(status) if status.code() == Code::Unimplemented => Ok(Vec::new()),
+                listed => Ok(listed?.into_inner().controllers),
+            }
         }))
     }
 

@@ -4,6 +4,7 @@ pub mod client;
 mod convert;
 mod identity;
 pub mod keys;
+pub mod leader;
 mod line;
 pub mod link;
 pub mod local;

@@ -22,6 +22,11 @@ impl Line {
         request.extensions().get().cloned()
     }
 
+    /// Whether the caller is a process on this host.
+    pub fn is_local(&self) -> bool {
+        self.is_local
+    }
+
     pub(crate) fn is_stopping(&self) -> bool {
         *self.is_stopping.borrow()
     }

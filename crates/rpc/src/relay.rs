@@ -14,11 +14,11 @@ use hyper::body::{Body as _, Frame};
 use tonic::Status;
 use tonic::body::Body;
 use tonic::server::NamedService;
-use tonic::transport::Channel;
 use tower::{Service, ServiceExt};
 
 use crate::client::causes;
 use crate::identity::{Origin, denied};
+use crate::leader::Upstream;
 use crate::line::Line;
 use crate::pb::accounting_server::AccountingServer;
 use crate::pb::controller_server::ControllerServer;
@@ -33,24 +33,24 @@ const HANDOVER_TIME: Duration = Duration::from_secs(60);
 /// It takes local callers only, and marks what it sends as relayed. So it can neither turn a compute
 /// node's word into a trusted one, nor lend a user the rights of this daemon's certificate.
 pub struct Relay<S> {
-    upstream: Channel,
+    upstream: Upstream,
     service: PhantomData<fn() -> S>,
 }
 
-pub fn controller(upstream: Channel) -> Relay<ControllerServer<()>> {
-    Relay { upstream, service: PhantomData }
+pub fn controller(upstream: impl Into<Upstream>) -> Relay<ControllerServer<()>> {
+    Relay { upstream: upstream.into(), service: PhantomData }
 }
 
-pub fn steps(upstream: Channel) -> Relay<StepsServer<()>> {
-    Relay { upstream, service: PhantomData }
+pub fn steps(upstream: impl Into<Upstream>) -> Relay<StepsServer<()>> {
+    Relay { upstream: upstream.into(), service: PhantomData }
 }
 
-pub fn membership(upstream: Channel) -> Relay<MembershipServer<()>> {
-    Relay { upstream, service: PhantomData }
+pub fn membership(upstream: impl Into<Upstream>) -> Relay<MembershipServer<()>> {
+    Relay { upstream: upstream.into(), service: PhantomData }
 }
 
-pub fn accounting(upstream: Channel) -> Relay<AccountingServer<()>> {
-    Relay { upstream, service: PhantomData }
+pub fn accounting(upstream: impl Into<Upstream>) -> Relay<AccountingServer<()>> {
+    Relay { upstream: upstream.into(), service: PhantomData }
 }
 
 impl<S> Clone for Relay<S> {
@@ -78,7 +78,7 @@ impl<S> Service<Request<Body>> for Relay<S> {
     }
 }
 
-async fn forward(upstream: Channel, mut request: Request<Body>) -> Result<Response<Body>, Status> {
+async fn forward(upstream: Upstream, mut request: Request<Body>) -> Result<Response<Body>, Status> {
     let Some(Origin::Local(user)) = request.extensions_mut().remove() else {
         return Err(denied("this daemon relays only for its own host's commands"));
     };
@@ -89,7 +89,7 @@ async fn forward(upstream: Channel, mut request: Request<Body>) -> Result<Respon
     headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
     headers.insert(TE, HeaderValue::from_static("trailers"));
     user.write_to(headers);
-    let response = upstream.oneshot(request).await.map_err(|error| Status::unavailable(causes(&error)))?;
+    let response = upstream.oneshot(request).await.map_err(|error| Status::unavailable(causes(&*error)))?;
     Ok(response.map(|body| Body::new(Reply { body, line })))
 }
 

@@ -3,6 +3,7 @@
 use tonic::transport::Channel;
 
 use crate::MAX_MESSAGE_BYTES;
+use crate::leader::Upstream;
 use crate::pb::accounting_client::AccountingClient;
 use crate::pb::accounting_server::{Accounting, AccountingServer};
 use crate::pb::agents_client::AgentsClient;
@@ -28,8 +29,8 @@ pub fn accounting_server<T: Accounting>(service: T) -> AccountingServer<T> {
     AccountingServer::new(service).max_decoding_message_size(MAX_MESSAGE_BYTES)
 }
 
-pub fn agents_client(channel: Channel) -> AgentsClient<Channel> {
-    AgentsClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES)
+pub fn agents_client(controller: impl Into<Upstream>) -> AgentsClient<Upstream> {
+    AgentsClient::new(controller.into()).max_decoding_message_size(MAX_MESSAGE_BYTES)
 }
 
 pub fn accounting_client(channel: Channel) -> AccountingClient<Channel> {
@@ -41,6 +42,6 @@ pub fn membership_server<T: Membership>(service: std::sync::Arc<T>) -> Membershi
     MembershipServer::from_arc(service).max_decoding_message_size(256 << 10)
 }
 
-pub fn membership_client(channel: Channel) -> MembershipClient<Channel> {
-    MembershipClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES)
+pub fn membership_client(controller: impl Into<Upstream>) -> MembershipClient<Upstream> {
+    MembershipClient::new(controller.into()).max_decoding_message_size(MAX_MESSAGE_BYTES)
 }

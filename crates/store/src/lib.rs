@@ -6,6 +6,7 @@
 mod batch;
 mod location;
 mod schema;
+mod session;
 mod transaction;
 
 use std::time::Duration;

@@ -204,6 +204,7 @@ pub const SLUICE_TOML: &[Key] = &[
     extension("tls.lifetime", "how long the certificate of a host that joined lasts without renewal")
         .or("365-0"),
     extension("controller.store", "the URL of the controller's database"),
+    extension("controller.lease", "the seconds that a standby waits for a silent leader").or("5"),
     extension("accounting.store", "the URL of the accounting database"),
     extension("accounting.state_dir", "dbd's folder").or("/var/lib/sluice/dbd"),
     extension("accounting.log_file", "dbd's log"),

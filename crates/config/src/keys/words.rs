@@ -206,7 +206,7 @@ pub const SCHEDULER: &[Key] = &[
     unsupported("ignore_constraint_validation", "features are checked at submission"),
     unsupported("ignore_prefer_validation", "features are checked at submission"),
     unsupported("max_submit_line_size", "the limit on a command line is fixed"),
-    unsupported("no_backup_scheduling", STANDBY),
+    unsupported("no_backup_scheduling", "a standby that takes over does all that the first controller does"),
     not_needed("preempt_reorder_count", FEWEST_VICTIMS),
     not_needed("preempt_strict_order", FEWEST_VICTIMS),
     honoured("preempt_youngest_first").note("as `PreemptParameters=youngest_first`"),

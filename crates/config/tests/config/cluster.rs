@@ -64,14 +64,27 @@ fn settings_that_contradict_each_other_are_reported() {
 }
 
 #[test]
-fn only_the_first_controller_is_used() {
+fn controllers_take_turns_only_on_postgresql() {
     let site = Site::new("SlurmctldHost=first(10.0.0.1)\nSlurmctldPort=7000-7003");
-    let config =
-        site.expect(&["slurm.conf:4: warning: a standby controller (head) is not supported"]).usable();
-    assert_eq!(
-        config.controller.endpoint,
-        Endpoint { host: "first".into(), address: "10.0.0.1".into(), port: 7000 }
+    let warning = "slurm.conf:4: warning: SlurmctldHost=head can stand by only if controller.store";
+    let settings = site.expect(&[warning]).usable().controller;
+    let hosts: Vec<_> = settings.all().map(Endpoint::parts).collect();
+    assert_eq!(hosts, [("first", "10.0.0.1", 7000), ("head", "head", 7000)]);
+    assert!(!settings.takes_turns());
+
+    let site = Site::bare(
+        "ClusterName=c\nControlMachine=a\nControlAddr=10.0.0.1\nBackupController=b\nBackupAddr=10.0.0.2",
     );
+    let toml = |text: &str| std::fs::write(site.0.path().join("sluice.toml"), text).unwrap();
+    toml("[controller]\nstore = 'postgres://db/sluice'\nlease = 9");
+    let settings = site.clean().controller;
+    let hosts: Vec<_> = settings.all().map(Endpoint::parts).collect();
+    assert_eq!(hosts, [("a", "10.0.0.1", 6817), ("b", "10.0.0.2", 6817)]);
+    assert!(settings.takes_turns() && settings.lease.as_secs() == 9);
+    toml("[controller]\nstore = 'postgres://db/sluice'\nlease = 0");
+    site.expect(&["sluice.toml:3: error: controller.lease=0"]);
+    Site::new("SlurmctldHost=head(10.0.0.1)")
+        .expect(&["slurm.conf:3: error: SlurmctldHost=head: head is named"]);
 }
 
 #[test]

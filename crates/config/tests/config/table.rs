@@ -62,6 +62,7 @@ const DEFAULTS: &[&str] = &[
 /// Keys that act only beside another, and are tested with it.
 const DEPENDENT: &[&str] = &[
     "AccountingStorageEnforce",
+    "BackupAddr",
     "gang.gpu_partitions",
     "InteractiveStepOptions",
     "PreemptMode",
