@@ -22,13 +22,13 @@ mod helper;
 mod host;
 mod keeper;
 mod launch;
-mod machine;
+pub mod machine;
 mod mpi;
 mod node;
 mod processes;
 mod spool;
 mod supervisor;
-mod task;
+pub mod task;
 
 pub use check::{HardwareCheck, hardware_check};
 pub use daemon::{end_jobs, run};

@@ -26,6 +26,16 @@ pub struct Node {
     cores: Vec<IndexSet>,
 }
 
+impl From<&Config> for Policy {
+    fn from(Config { agent, .. }: &Config) -> Self {
+        Self {
+            has_epilog: !agent.epilog.is_empty(),
+            serial_hooks: agent.prolog_flags.serial,
+            contain: agent.prolog_flags.contain,
+        }
+    }
+}
+
 impl Node {
     /// Blocks, for seconds if NVML has to wake the GPUs.
     pub fn survey(config: Arc<Config>, spec: NodeSpec, cgroup_name: &str) -> anyhow::Result<Self> {
@@ -59,12 +69,7 @@ impl Node {
     }
 
     pub fn policy(&self) -> Policy {
-        let agent = &self.config.agent;
-        Policy {
-            has_epilog: !agent.epilog.is_empty(),
-            serial_hooks: agent.prolog_flags.serial,
-            contain: agent.prolog_flags.contain,
-        }
+        Policy::from(&*self.config)
     }
 
     pub fn confines_devices(&self) -> bool {
