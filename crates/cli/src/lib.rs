@@ -30,6 +30,7 @@ mod sreport;
 mod srun;
 mod sshare;
 mod sstat;
+pub mod versions;
 pub mod why;
 
 /// One of Slurm's commands.
@@ -37,25 +38,25 @@ pub struct Command {
     pub name: &'static str,
     /// Takes the arguments after the command's name.
     pub main: fn(Vec<OsString>) -> ExitCode,
-    /// Every option that Slurm gives the command, and what Sluice does with it.
-    pub options: &'static [options::OptionSpec],
+    /// With every option that Slurm gives the command, and what Sluice does with it.
+    pub syntax: &'static options::Syntax,
 }
 
 pub const COMMANDS: &[Command] = &[
-    Command { name: "sacct", main: sacct::main, options: sacct::OPTIONS },
-    Command { name: "sacctmgr", main: sacctmgr::main, options: sacctmgr::OPTIONS },
-    Command { name: "salloc", main: salloc::main, options: salloc::OPTIONS },
-    Command { name: "sattach", main: sattach::main, options: sattach::OPTIONS },
-    Command { name: "sbatch", main: sbatch::main, options: sbatch::OPTIONS },
-    Command { name: "sbcast", main: sbcast::main, options: sbcast::OPTIONS },
-    Command { name: "scancel", main: scancel::main, options: scancel::OPTIONS },
-    Command { name: "scontrol", main: scontrol::main, options: scontrol::OPTIONS },
-    Command { name: "sdiag", main: sdiag::main, options: sdiag::OPTIONS },
-    Command { name: "sinfo", main: sinfo::main, options: sinfo::OPTIONS },
-    Command { name: "sprio", main: sprio::main, options: sprio::OPTIONS },
-    Command { name: "squeue", main: squeue::main, options: squeue::OPTIONS },
-    Command { name: "sreport", main: sreport::main, options: sreport::OPTIONS },
-    Command { name: "srun", main: srun::main, options: srun::OPTIONS },
-    Command { name: "sshare", main: sshare::main, options: sshare::OPTIONS },
-    Command { name: "sstat", main: sstat::main, options: sstat::OPTIONS },
+    Command { name: "sacct", main: sacct::main, syntax: &sacct::SYNTAX },
+    Command { name: "sacctmgr", main: sacctmgr::main, syntax: &sacctmgr::SYNTAX },
+    Command { name: "salloc", main: salloc::main, syntax: &salloc::SYNTAX },
+    Command { name: "sattach", main: sattach::main, syntax: &sattach::SYNTAX },
+    Command { name: "sbatch", main: sbatch::main, syntax: &sbatch::SYNTAX },
+    Command { name: "sbcast", main: sbcast::main, syntax: &sbcast::SYNTAX },
+    Command { name: "scancel", main: scancel::main, syntax: &scancel::SYNTAX },
+    Command { name: "scontrol", main: scontrol::main, syntax: &scontrol::SYNTAX },
+    Command { name: "sdiag", main: sdiag::main, syntax: &sdiag::SYNTAX },
+    Command { name: "sinfo", main: sinfo::main, syntax: &sinfo::SYNTAX },
+    Command { name: "sprio", main: sprio::main, syntax: &sprio::SYNTAX },
+    Command { name: "squeue", main: squeue::main, syntax: &squeue::SYNTAX },
+    Command { name: "sreport", main: sreport::main, syntax: &sreport::SYNTAX },
+    Command { name: "srun", main: srun::main, syntax: &srun::SYNTAX },
+    Command { name: "sshare", main: sshare::main, syntax: &sshare::SYNTAX },
+    Command { name: "sstat", main: sstat::main, syntax: &sstat::SYNTAX },
 ];

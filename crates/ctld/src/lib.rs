@@ -96,6 +96,8 @@ async fn serve(source: Source, config: Arc<Config>, listener: TcpListener) -> Re
     server.listen_tls(listener, &credentials).context("cannot serve other hosts")?;
     server.listen_local(&config.file, Daemon::Controller).context("cannot serve this host")?;
 
+    sluice_rpc::local::announce_ready();
+
     let (stop, stopped) = oneshot::channel();
     tokio::spawn(async move {
         await_shutdown(signals, &clients).await;

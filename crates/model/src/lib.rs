@@ -54,5 +54,8 @@ pub use words::{ParseError, counted};
 
 /// The Slurm release whose behaviour Sluice follows. Clients parse it from `--version`.
 pub const SLURM_VERSION: &str = "26.05.0";
-/// Sluice's own version.
-pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// Sluice's own version. A package's build adds the commit.
+pub const VERSION: &str = match option_env!("SLUICE_VERSION") {
+    Some(version) => version,
+    None => env!("CARGO_PKG_VERSION"),
+};

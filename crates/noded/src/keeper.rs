@@ -20,6 +20,7 @@ use nix::sys::time::TimeVal;
 use nix::unistd::Pid;
 use sluice_model::signal::{ExitStatus, Signal};
 
+use crate::cgroup::Shelter;
 use crate::descriptors::{self, Received};
 use crate::helper::Helper;
 use crate::processes::{self, Reaped};
@@ -73,7 +74,13 @@ impl Keeper {
         // This path holds even after an upgrade has replaced the program's file.
         let mut command = Command::new("/proc/self/exe");
         command.arg0("sluice-step").args(self.role.arguments()).current_dir("/");
-        Ok((command.stdin(theirs).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?, ours))
+        let shelter = Shelter::find()?;
+        let mut keeper = command.stdin(theirs).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+        if let Some(Err(error)) = shelter.map(|shelter| shelter.admit(keeper.id())) {
+            let _ = keeper.kill().and_then(|()| keeper.wait());
+            return Err(error);
+        }
+        Ok((keeper, ours))
     }
 }
 

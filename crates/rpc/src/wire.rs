@@ -1,5 +1,7 @@
 //! Conversion between the model and its protobuf form. Reading checks what it reads.
 
+pub mod release;
+
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -19,6 +21,16 @@ use crate::pb;
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("malformed message: {0}")]
 pub struct WireError(pub String);
+
+impl WireError {
+    /// For a value of an enum, or a kind of message, that this release lacks.
+    pub fn unknown(what: impl std::fmt::Display) -> Self {
+        Self(format!(
+            "{what} is unknown to Sluice {}, and may be from a newer release",
+            sluice_model::VERSION
+        ))
+    }
+}
 
 pub trait ToWire<W> {
     fn to_wire(&self) -> W;
@@ -83,7 +95,7 @@ macro_rules! wire_enum {
             fn from_wire(wire: i32) -> Result<Self, $crate::WireError> {
                 match <$wire>::try_from(wire) {
                     $(Ok(<$wire>::$variant) => Ok(Self::$variant),)*
-                    _ => Err($crate::WireError(format!("{wire} is no {}", stringify!($wire)))),
+                    _ => Err($crate::WireError::unknown(format_args!("{} {wire}", stringify!($($model)::+)))),
                 }
             }
         }
@@ -112,7 +124,7 @@ macro_rules! wire_oneof {
                 match wire.kind {
                     $(Some(Kind::$variant(data)) => Ok(Self::$variant($crate::FromWire::from_wire(data)?)),)*
                     $($(Some(Kind::$bare(_)) => Ok(Self::$bare),)*)?
-                    None => Err($crate::WireError(concat!("an unknown kind of ", stringify!($kind)).into())),
+                    None => Err($crate::WireError::unknown(concat!("this kind of ", stringify!($($model)::+)))),
                 }
             }
         }

@@ -3,10 +3,12 @@
 mod check;
 mod check_host;
 mod compatibility;
+mod completions;
 pub mod daemon;
 mod init;
 mod link;
 mod load;
+mod manual;
 pub mod program;
 mod up;
 

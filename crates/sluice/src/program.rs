@@ -5,14 +5,14 @@ use std::io;
 use std::path::Path;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use sluice_cli::{COMMANDS, Command};
 
-use crate::{check, compatibility, init, link, load, tell, up};
+use crate::{check, compatibility, completions, init, link, load, manual, tell, up};
 
 /// A Slurm-compatible scheduler for GPU clusters
 #[derive(Parser)]
-#[command(name = "sluice", version, after_help = slurm_commands_help())]
+#[command(name = "sluice", version = sluice_model::VERSION, after_help = slurm_commands_help())]
 enum Subcommand {
     /// Run a whole cluster on this machine, for as long as a shell or a command runs
     Up(up::Options),
@@ -30,8 +30,18 @@ enum Subcommand {
     Init(init::Options),
     /// Put links named sbatch, squeue and so on in a folder
     Link(link::Options),
+    /// Write a man page for each command and daemon
+    Manual(manual::Options),
+    /// Print a script with which a shell completes the commands' options
+    Completions(completions::Options),
+    /// List the release that each daemon of the cluster runs
+    Versions(sluice_cli::versions::Options),
     /// Test this machine's GPUs: discovery, a CUDA program in a job, and confinement
     HardwareCheck(sluice_noded::HardwareCheck),
+}
+
+pub(crate) fn command() -> clap::Command {
+    Subcommand::command()
 }
 
 fn slurm_commands_help() -> String {
@@ -58,6 +68,9 @@ pub fn main() -> ExitCode {
         Subcommand::Compatibility(options) => compatibility::run(&options),
         Subcommand::Init(options) => init::run(&options),
         Subcommand::Link(options) => link::run(&options),
+        Subcommand::Manual(options) => manual::run(&options),
+        Subcommand::Completions(options) => completions::run(&options),
+        Subcommand::Versions(options) => Ok(sluice_cli::versions::run(&options)),
         Subcommand::HardwareCheck(options) => {
             sluice_noded::hardware_check(&options).map(|passed| ExitCode::from(u8::from(!passed)))
         }

@@ -8,6 +8,11 @@ const WIDTH: usize = 110;
 
 impl Syntax {
     pub fn help(&self) -> String {
+        self.command().render_help().to_string()
+    }
+
+    /// The supported options in clap's terms, for help, man pages and completions. It parses nothing.
+    pub fn command(&self) -> Command {
         let mut command = Command::new(self.name)
             .about(self.about)
             .override_usage(format!("{} [OPTIONS] {}", self.name, self.operands).trim_end().to_owned())
@@ -25,7 +30,7 @@ impl Syntax {
             }
             letters.extend(spec.short);
         }
-        command.render_help().to_string()
+        command
     }
 
     pub fn usage(&self) -> String {

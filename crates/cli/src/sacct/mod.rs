@@ -21,14 +21,14 @@ use sluice_model::time::Timestamp;
 use self::entries::Entries;
 use self::line::Display;
 use self::listing::Listing;
-pub use self::options::OPTIONS;
+use self::options::OPTIONS;
 use crate::format::units::Units;
 use crate::json::{self, HistoryScene};
 use crate::json_option::{self, Printer};
 use crate::options::{Options, Syntax};
 use crate::{format, input, session};
 
-const SYNTAX: Syntax = Syntax {
+pub const SYNTAX: Syntax = Syntax {
     after_help: "Examples:
   sacct                                     your jobs since midnight
   sacct -j 1234 -o JobID,State,Elapsed,AllocTRES%60

@@ -25,8 +25,7 @@ use sluice_model::accounts::edit::RegistryVerb;
 
 pub use self::flat::read_dump;
 use self::keyboard::Keyboard;
-pub use self::options::OPTIONS;
-use self::options::SYNTAX;
+pub use self::options::SYNTAX;
 use crate::format::TableStyle;
 use crate::options::Options;
 use crate::session::{self, Cluster};

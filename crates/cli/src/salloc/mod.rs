@@ -10,19 +10,17 @@ use std::io::IsTerminal;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
-use sluice_model::signal::Signal;
-use sluice_model::spec::{Holder, Submission};
-pub use table::OPTIONS;
-
 use self::command::UserCommand;
-use self::table::SYNTAX;
+pub use self::table::SYNTAX;
 use crate::allocation::components::{self, Operands};
 use crate::allocation::hold::{self, Asker};
 use crate::allocation::{self, job};
 use crate::input;
 use crate::options::Options;
 use crate::session::{self, Cluster};
+use anyhow::{Result, ensure};
+use sluice_model::signal::Signal;
+use sluice_model::spec::{Holder, Submission};
 
 const NAME: &str = SYNTAX.name;
 /// After a wait this long the user may be looking elsewhere.

@@ -21,7 +21,7 @@ use crate::session::{self, Cluster};
 use crate::signals::{self, Signals};
 use crate::srun::tasks::Fate;
 
-const SYNTAX: Syntax = Syntax {
+pub const SYNTAX: Syntax = Syntax {
     operands: "JOB.STEP",
     after_help: "Ending sattach leaves the step running.\n\nExample:\n  sattach --label 1234.0",
     ..Syntax::new("sattach", "Follow a running step's output, and give it input", OPTIONS)
@@ -30,7 +30,7 @@ const NAME: &str = SYNTAX.name;
 
 type O = OptionSpec;
 
-pub const OPTIONS: &[OptionSpec] = &[
+const OPTIONS: &[OptionSpec] = &[
     O::flag("label", "Put its rank before each line").short('l'),
     O::value("input-filter", "RANK", "Give input only to this task"),
     O::value("output-filter", "RANK", "Show only this task's standard output"),

@@ -14,7 +14,7 @@ use sluice_model::command::JobEnding;
 use sluice_model::ids::JobId;
 use sluice_rpc::client::Patience;
 use sluice_rpc::{FromWire, pb};
-pub use table::{OPTIONS, SYNTAX};
+pub use table::SYNTAX;
 
 use self::script::{Script, Source};
 use crate::allocation;

@@ -18,7 +18,7 @@ use crate::session::{self, Cluster};
 
 const NAME: &str = SYNTAX.name;
 
-const SYNTAX: Syntax = Syntax {
+pub const SYNTAX: Syntax = Syntax {
     operands: "SOURCE DESTINATION",
     after_help: "The destination should be on each node's own disk. A relative one is in BcastParameters=DestDir, or \
                  else in this directory.\n\nExample:\n  sbcast --compress weights.pt /tmp/weights.pt",
@@ -28,7 +28,7 @@ const SYNTAX: Syntax = Syntax {
 type O = OptionSpec;
 
 #[rustfmt::skip]
-pub const OPTIONS: &[OptionSpec] = &[
+const OPTIONS: &[OptionSpec] = &[
     O::value("jobid", "JOB[+COMPONENT][.STEP]", "The job or step; by default the job that this runs in").short('j')
         .env(&["SLURM_JOBID", "SLURM_JOB_ID"]),
     O::value("nodelist", "HOSTS", "Only these of its nodes").short('w'),

@@ -20,7 +20,7 @@ const NAME: &str = "scancel";
 const KILL_SCRIPT: JobAction =
     JobAction::Signal(SignalRequest { signal: Signal::KILL, scope: SignalScope::BatchShell });
 
-const SYNTAX: Syntax = Syntax {
+pub const SYNTAX: Syntax = Syntax {
     operands: "[JOB[_INDEX|+COMPONENT][.STEP]...]",
     after_help: "A job must match every filter. Cancelling sends SIGTERM, and SIGKILL after KillWait seconds.\n\n\
                  Examples:\n  scancel 7 '8_[1-4]'\n  scancel --me --state=PENDING\n  scancel --batch --signal=USR1 7",
@@ -30,7 +30,7 @@ const SYNTAX: Syntax = Syntax {
 type O = OptionSpec;
 
 #[rustfmt::skip]
-pub const OPTIONS: &[OptionSpec] = &[
+const OPTIONS: &[OptionSpec] = &[
     O::flag("me", "Your own jobs").heading("Filters"),
     O::value("user", "USER", "This user's jobs").short('u').env(&["SCANCEL_USER"]),
     O::value("name", "NAME", "Jobs with this name").short('n').aliases(&["jobname"]).env(&["SCANCEL_NAME"]),

@@ -18,16 +18,14 @@ use std::ffi::OsString;
 use std::io::{self, BufRead, IsTerminal, Read};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use sluice_model::command::{EditKind, JobAction};
-pub use table::OPTIONS;
-
-use self::table::SYNTAX;
+pub use self::table::SYNTAX;
 use crate::input;
 use crate::json_option::{self, Printer};
 use crate::options::Options;
 use crate::session::{self, Cluster};
 use crate::show::Style;
+use anyhow::{Context, Result, anyhow, ensure};
+use sluice_model::command::{EditKind, JobAction};
 
 const NAME: &str = SYNTAX.name;
 const MAX_LINE_BYTES: usize = 4 << 20;

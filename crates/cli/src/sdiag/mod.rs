@@ -16,12 +16,13 @@ use crate::json_option::{self, JSON, Printer};
 use crate::options::{OptionSpec, Options, Syntax};
 use crate::session::{self, Cluster};
 
-const SYNTAX: Syntax = Syntax::new("sdiag", "Show how busy the controller and its scheduler are", OPTIONS);
+pub const SYNTAX: Syntax =
+    Syntax::new("sdiag", "Show how busy the controller and its scheduler are", OPTIONS);
 
 type O = OptionSpec;
 
 #[rustfmt::skip]
-pub const OPTIONS: &[OptionSpec] = &[
+const OPTIONS: &[OptionSpec] = &[
     O::flag("all", "Show the counters, as by default").short('a'),
     O::flag("reset", "Set the counters to zero (administrators only)").short('r'),
     O::flag("sort-by-id", "List calls by their number, and users by theirs").short('i'),

@@ -12,11 +12,10 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use anyhow::Result;
-pub use options::OPTIONS;
 use sluice_model::access::Private;
 
 use self::fields::FIELDS;
-use self::options::SYNTAX;
+pub use self::options::SYNTAX;
 use self::request::Request;
 use crate::format::listing::NO_RESERVATIONS;
 use crate::json_option::{self, Printer};

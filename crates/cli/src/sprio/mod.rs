@@ -18,14 +18,14 @@ use crate::options::{OptionSpec, Options, Syntax};
 use crate::session::{self, Cluster};
 use crate::{allocation, format, input};
 
-const SYNTAX: Syntax = Syntax {
+pub const SYNTAX: Syntax = Syntax {
     operands: "[JOBS]",
     ..Syntax::new("sprio", "Show what the priorities of waiting jobs are made of", OPTIONS)
 };
 
 type O = OptionSpec;
 
-pub const OPTIONS: &[OptionSpec] = &[
+const OPTIONS: &[OptionSpec] = &[
     O::optional("jobs", "JOBS", "Only these jobs").short('j'),
     O::value("user", "USERS", "Only the jobs of these users").short('u').aliases(&["users"]),
     O::value("partition", "PARTITIONS", "Only in these partitions").short('p'),

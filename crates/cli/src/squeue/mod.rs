@@ -12,12 +12,11 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use anyhow::Result;
-pub use options::OPTIONS;
 use sluice_model::rejection::RejectionKind;
 use sluice_model::view::{ClusterView, JobFilter};
 
 use self::fields::FIELDS;
-use self::options::SYNTAX;
+pub use self::options::SYNTAX;
 use self::request::Request;
 use crate::format::{
     self,

@@ -16,8 +16,7 @@ use sluice_model::report::UsagePage;
 use sluice_rpc::client::{Patience, read_all};
 use sluice_rpc::{FromWire, ToWire, pb};
 
-pub use self::options::OPTIONS;
-use self::options::SYNTAX;
+pub use self::options::SYNTAX;
 use self::request::{Family, Request};
 use self::units::TimeFormat;
 use crate::format::TableStyle;

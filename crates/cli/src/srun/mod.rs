@@ -21,20 +21,11 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
-use sluice_model::ids::{JobId, JobRef};
-use sluice_model::interactive::{Release, RunningJob};
-use sluice_model::launch_settings::Mpi;
-use sluice_model::rejection::{Rejection, RejectionKind};
-use sluice_model::spec::Holder;
-use sluice_model::step::StepAsk;
-pub use table::OPTIONS;
-
 use self::part::Part;
 use self::policy::Policy;
 use self::request::{Busy, Granted};
 use self::step::{Outcome, Sources};
-use self::table::SYNTAX;
+pub use self::table::SYNTAX;
 use self::tasks::Fate;
 use crate::allocation::components::{self, Operands};
 use crate::allocation::hold::{self, Asker, Held};
@@ -43,6 +34,13 @@ use crate::console::UserTerminal;
 use crate::options::{InvalidOption, Options};
 use crate::session::{self, Cluster};
 use crate::signals::{self, Signals};
+use anyhow::{Result, anyhow, ensure};
+use sluice_model::ids::{JobId, JobRef};
+use sluice_model::interactive::{Release, RunningJob};
+use sluice_model::launch_settings::Mpi;
+use sluice_model::rejection::{Rejection, RejectionKind};
+use sluice_model::spec::Holder;
+use sluice_model::step::StepAsk;
 
 const NAME: &str = SYNTAX.name;
 

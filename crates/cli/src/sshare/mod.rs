@@ -22,12 +22,12 @@ use crate::options::{OptionSpec, Options, Syntax};
 use crate::session::{self, Cluster};
 use crate::{allocation, json};
 
-const SYNTAX: Syntax =
+pub const SYNTAX: Syntax =
     Syntax::new("sshare", "Show the shares, usage and fair-share of accounts and users", OPTIONS);
 
 type O = OptionSpec;
 
-pub const OPTIONS: &[OptionSpec] = &[
+const OPTIONS: &[OptionSpec] = &[
     O::flag("all", "Show every user, not only yourself").short('a'),
     O::value("accounts", "ACCOUNTS", "Only these accounts").short('A'),
     O::value("users", "USERS", "Show these users instead of yourself").short('u'),

@@ -28,7 +28,7 @@ use crate::session::{self, Cluster};
 
 const NAME: &str = SYNTAX.name;
 
-const SYNTAX: Syntax = Syntax {
+pub const SYNTAX: Syntax = Syntax {
     operands: "[JOB[.STEP]]",
     after_help: "For a job alone, its lowest numbered step is shown.\n\nExample:\n  sstat --allsteps --jobs=7 \
                  --format=JobID,MaxRSS,MaxRSSNode,AveCPU",
@@ -37,7 +37,7 @@ const SYNTAX: Syntax = Syntax {
 
 type O = OptionSpec;
 
-pub const OPTIONS: &[OptionSpec] = &[
+const OPTIONS: &[OptionSpec] = &[
     O::value("jobs", "JOB[.STEP],...", "The jobs or steps, such as 7, 7.0 or 7.batch").short('j'),
     O::flag("allsteps", "Show every running step of a job").short('a'),
     O::value("format", "FIELD[%WIDTH],...", "The fields to show").short('o').aliases(&["fields"]),

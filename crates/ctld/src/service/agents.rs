@@ -7,7 +7,8 @@ use sluice_model::access::Role;
 use sluice_model::agent::Report;
 use sluice_model::rejection::RejectionKind;
 use sluice_rpc::pb::agents_server::Agents;
-use sluice_rpc::{FromWire, pb, status};
+use sluice_rpc::wire::release;
+use sluice_rpc::{pb, status};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
@@ -29,8 +30,14 @@ impl AgentService {
     }
 }
 
+/// Skips the kinds of report that only a newer agent knows: it would repeat them on every new stream.
 async fn next_report(reports: &mut Streaming<pb::Report>) -> Result<Report, Status> {
-    Ok(Report::from_wire(reports.message().await?.ok_or_else(|| Status::cancelled("the stream ended"))?)?)
+    loop {
+        let report = reports.message().await?.ok_or_else(|| Status::cancelled("the stream ended"))?;
+        if report.kind.is_some() {
+            return Ok(release::read_report(report)?);
+        }
+    }
 }
 
 #[tonic::async_trait]

@@ -158,7 +158,7 @@ impl Controller for ClientService {
     async fn ping(&self, request: Request<pb::Empty>) -> Answer<pb::Pong> {
         sluice_rpc::caller(&request)?;
         let config = &self.handle.snapshot().state.config;
-        Ok(Response::new(pb::Pong {
+        Ok(sluice_rpc::wire::release::stamped(pb::Pong {
             cluster: config.cluster_name.clone(),
             host: config.controller.endpoint.host.clone(),
         }))

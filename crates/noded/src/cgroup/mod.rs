@@ -1,10 +1,11 @@
 //! Tracks and confines jobs with cgroups, version 1 or 2.
 //!
-//! Beneath the cgroup that the agent was started in, each hierarchy has `sluice-RANDOM/job-ID/STEP`.
+//! Beneath the agent's cgroup, or its [`Shelter`], each hierarchy has `sluice-RANDOM/job-ID/STEP`.
 //! Memory is limited for the job as a whole, and memory, CPUs and devices for each step.
 
 mod device_filter;
 mod setup;
+mod shelter;
 mod step;
 
 use std::fs::{self, OpenOptions};
@@ -18,6 +19,7 @@ use sluice_config::CgroupSettings;
 use sluice_model::ids::AttemptId;
 use sluice_model::signal::Signal;
 
+pub use self::shelter::Shelter;
 pub use self::step::{Confinement, StepCgroup};
 use crate::processes;
 

@@ -8,11 +8,11 @@ use nix::unistd::Pid;
 use sluice_config::{CgroupVersion, Config};
 use sluice_model::node::NodeSpec;
 
-use super::{Cgroups, Controller, MemoryLimit, device_filter, write};
+use super::{Cgroups, Controller, MemoryLimit, Shelter, device_filter, write};
 use crate::processes;
 
 /// In version 2 a cgroup that hands controllers down may hold no process, so the agent moves here.
-const AGENT_LEAF: &str = "sluice-agent";
+pub(super) const AGENT_LEAF: &str = "sluice-agent";
 
 impl Cgroups {
     /// `None` if the configuration has no use for cgroups.
@@ -29,11 +29,14 @@ impl Cgroups {
         let limits = limits.into_iter().filter(|(_, wanted)| *wanted && agent.confine_with_cgroup);
         let wanted: Vec<_> =
             [Controller::Freezer].into_iter().chain(limits.map(|(limit, _)| limit)).collect();
-        let (mounts, own) =
-            (fs::read_to_string("/proc/self/mountinfo")?, fs::read_to_string("/proc/self/cgroup")?);
-        let base = locate(settings.version, &wanted, &mounts, &own)?;
+        let shelter = Shelter::find()?;
+        let own = match &shelter {
+            Some(shelter) => shelter.memberships.clone(),
+            None => fs::read_to_string("/proc/self/cgroup")?,
+        };
+        let base = locate(settings.version, &wanted, &fs::read_to_string("/proc/self/mountinfo")?, &own)?;
         if base.unified {
-            base.claim_unified()?;
+            base.claim_unified(shelter.is_some())?;
         }
         let cgroups = base.beneath(name);
         let made = cgroups.make(true).map_err(Into::into).and_then(|()| cgroups.check_limits(config, node));
@@ -43,7 +46,7 @@ impl Cgroups {
         made.map(|()| Some(cgroups))
     }
 
-    fn claim_unified(&self) -> anyhow::Result<()> {
+    fn claim_unified(&self, is_shelter: bool) -> anyhow::Result<()> {
         for controller in [Controller::Memory, Controller::Cpuset] {
             let (Some(folder), name) = (self.folder(controller), controller.name()) else { continue };
             let available = fs::read_to_string(folder.join("cgroup.controllers"))?;
@@ -51,7 +54,7 @@ impl Cgroups {
             ensure!(is_available, "{} has no {name} controller", folder.display());
             // The root is exempt from the rule against processes, and alone has no type.
             if folder.join("cgroup.type").exists() {
-                step_aside(folder)?;
+                step_aside(folder, is_shelter)?;
             }
         }
         self.delegate().context("the agent needs a cgroup to itself (with systemd, Delegate=yes)")
@@ -78,13 +81,15 @@ impl Cgroups {
     }
 }
 
-/// Moves the agent, and those of its helpers and jobs that share its cgroup, into a leaf.
-fn step_aside(base: &Path) -> anyhow::Result<()> {
+/// Moves the agent, and those of its helpers and jobs that share its cgroup, into a leaf. Whatever is in
+/// a shelter is there for the agent's sake, and moves too.
+fn step_aside(base: &Path, is_shelter: bool) -> anyhow::Result<()> {
     let leaf = base.join(AGENT_LEAF);
     fs::create_dir_all(&leaf).with_context(|| leaf.display().to_string())?;
     let residents = fs::read_to_string(base.join("cgroup.procs"))?;
     let ours = [Pid::this()].into_iter().chain(processes::descendants(|_| false));
-    for pid in ours.filter(|pid| residents.lines().any(|line| line == pid.to_string())) {
+    let ours: Vec<_> = ours.map(|pid| pid.to_string()).collect();
+    for pid in residents.lines().filter(|pid| is_shelter || ours.iter().any(|own| own == pid)) {
         // One that has ended cannot be moved, and one that stays makes the next step fail.
         let _ = write(&leaf, "cgroup.procs", pid);
     }
@@ -113,7 +118,7 @@ fn locate(version: CgroupVersion, wanted: &[Controller], mounts: &str, own: &str
 }
 
 /// In the version 1 hierarchy that has `controller`, or without one in version 2's.
-fn own_folder(controller: Option<&str>, mounts: &str, own: &str) -> Option<PathBuf> {
+pub(super) fn own_folder(controller: Option<&str>, mounts: &str, own: &str) -> Option<PathBuf> {
     let lists = |list: &str| list.split(',').any(|item| item == controller.unwrap_or(""));
     let mut memberships = own.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
     let (_, path) = memberships.find(|(controllers, _)| lists(controllers))?;

@@ -8,6 +8,7 @@ use sluice_config::Config;
 use sluice_model::agent::{Order, Registration, Report, TerminationCause};
 use sluice_model::node::NodeSpec;
 use sluice_model::time::Timestamp;
+use sluice_rpc::wire::release::Unreadable;
 use tokio::task::JoinHandle;
 use tokio::time::{Interval, MissedTickBehavior};
 use tracing::{error, info, warn};
@@ -178,17 +179,27 @@ impl Agent {
                 Some(Ok(Order::Reconfigure)) => return Ok(Some(Request::Reconfigure)),
                 Some(Ok(Order::Shutdown)) => return Ok(Some(Request::Stop)),
                 Some(Ok(order)) => self.obey(order),
-                Some(Err(error)) => {
-                    self.detach(Some(format!("{error:#}")));
-                    if error.is::<Disowned>() {
-                        self.handle(Event::Disowned);
-                    }
-                }
+                Some(Err(error)) => self.take_failure(error),
                 None => self.detach(None),
             },
             _ = self.heartbeat.tick(), if beats => self.send(&Report::Heartbeat(host::load())),
         }
         Ok(None)
+    }
+
+    fn take_failure(&mut self, error: anyhow::Error) {
+        match error.downcast::<Unreadable>() {
+            Ok(order) => {
+                warn!("{order}");
+                self.handle(Event::Unreadable(order));
+            }
+            Err(error) => {
+                self.detach(Some(format!("{error:#}")));
+                if error.is::<Disowned>() {
+                    self.handle(Event::Disowned);
+                }
+            }
+        }
     }
 
     fn take_call(&mut self, caller: Caller) {

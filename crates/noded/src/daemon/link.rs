@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use anyhow::Context;
 use sluice_model::agent::{Order, Registration, Report};
-use sluice_rpc::{FromWire, ToWire, pb, services};
+use sluice_rpc::wire::release::{self, Unreadable};
+use sluice_rpc::{ToWire, pb, services};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio_stream::wrappers::ReceiverStream;
@@ -66,7 +67,8 @@ impl Link {
         }
     }
 
-    /// `None` once the link was closed from this side, and every order that had arrived was taken.
+    /// `None` once the link was closed from this side, and every order that had arrived was taken. Any
+    /// error but [`Unreadable`] is the link's end.
     pub async fn next(&mut self) -> Option<anyhow::Result<Order>> {
         let next = self.orders.recv().await;
         self.is_welcomed |= matches!(next, Some(Ok(Order::Welcome(_))));
@@ -79,8 +81,9 @@ impl Link {
 
     /// Passes on orders until the controller ends this stream, as it does on accepting the next.
     async fn drain_into(mut self, orders: &mpsc::Sender<anyhow::Result<Order>>) {
-        while let Ok(Some(Ok(order))) = tokio::time::timeout(HANDOVER_TIMEOUT, self.next()).await
-            && orders.send(Ok(order)).await.is_ok()
+        while let Ok(Some(order)) = tokio::time::timeout(HANDOVER_TIMEOUT, self.next()).await
+            && order.as_ref().err().is_none_or(anyhow::Error::is::<Unreadable>)
+            && orders.send(order).await.is_ok()
         {}
     }
 
@@ -116,8 +119,8 @@ async fn carry(
     }
     let (mut next, mut stream) = greeted.context("it does not answer")?.map_err(explain)?;
     loop {
-        let order = Order::from_wire(next.context("it closed the stream")?)?;
-        if orders.send(Ok(order)).await.is_err() {
+        let order = release::read_order(next.context("it closed the stream")?);
+        if orders.send(order.map_err(Into::into)).await.is_err() {
             return Ok(());
         }
         next = stream.message().await.map_err(explain)?;

@@ -90,6 +90,7 @@ async fn serve(source: &Source, config: Arc<Config>, host: &str, listen: Listen)
     let served = async {
         let contacts = Contacts::load(&config, host)?;
         daemon.configure(config, contacts).await?;
+        sluice_rpc::local::announce_ready();
         loop {
             let request = match &mut daemon.agent {
                 Some(agent) => agent.run(&mut signals).await?,

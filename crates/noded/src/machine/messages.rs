@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use sluice_model::agent::{BatchLaunch, Grant, Order, Report, StepOfAttempt, Termination};
 use sluice_model::ids::AttemptId;
+use sluice_rpc::wire::release::Unreadable;
 
 use super::{Allegiance, Call, CallId, Policy};
 use crate::task::{Task, TaskEnd};
@@ -11,6 +12,8 @@ use crate::task::{Task, TaskEnd};
 #[derive(Debug, Clone, PartialEq)]
 pub enum Event {
     Order(Order),
+    /// An order of a newer controller.
+    Unreadable(Unreadable),
     TaskEnded(AttemptId, Task, TaskEnd),
     /// Answered, sooner or later, with one effect that names the call.
     Called(Call),

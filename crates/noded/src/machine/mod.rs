@@ -11,6 +11,7 @@ mod step_tests;
 mod steps;
 #[cfg(test)]
 mod tests;
+mod unreadable;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -100,7 +101,8 @@ impl Machine {
         match event {
             Event::Order(Order::Welcome(welcome)) => self.welcome(welcome),
             Event::Order(order) if self.welcomed => self.obey(order, now),
-            Event::Order(_) | Event::Time => {}
+            Event::Unreadable(order) if self.welcomed => self.do_without(&order),
+            Event::Order(_) | Event::Unreadable(_) | Event::Time => {}
             Event::Called(call) => self.take_call(call, now),
             Event::TaskEnded(id, task, end) => self.end_task(id, task, end),
             Event::Disconnected => self.welcomed = false,

@@ -18,8 +18,10 @@ use nix::unistd::{User, geteuid};
 use sluice_model::ids::Uid;
 
 mod find;
+mod readiness;
 
 pub(crate) use find::find;
+pub use readiness::announce_ready;
 
 const SHARED_ROOT: &str = "/run/sluice";
 /// In each folder, a link to the cluster's slurm.conf.

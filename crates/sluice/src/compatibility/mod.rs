@@ -59,7 +59,7 @@ impl Tables {
     fn new() -> Self {
         let commands = COMMANDS.iter().map(|command| Table {
             name: command.name,
-            items: command.options.iter().chain(COMMON).flat_map(option_items).collect(),
+            items: command.syntax.options.iter().chain(COMMON).flat_map(option_items).collect(),
         });
         let configuration = SECTIONS.iter().map(|section| Table {
             name: section.title,

@@ -8,12 +8,13 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
-use clap::{Args, Parser};
+use clap::{Args, CommandFactory, Parser};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
 use nix::sys::socket::{Backlog, listen};
 use nix::sys::stat::{Mode, umask};
 use sluice_config::{Config, DaemonSettings, Endpoint, Loaded, Source};
+use sluice_model::VERSION;
 use sluice_model::access::Role;
 use sluice_model::node::NodeSpec;
 use sluice_rpc::keys::key_file;
@@ -28,6 +29,14 @@ mod log;
 /// Scripts, environments and history are for the daemon alone; job users pass through the spool.
 const PRIVATE_STATE: u32 = 0o700;
 const SPOOL: u32 = 0o755;
+
+const CTLD_SIGNALS: &str = "SIGTERM stops it, and jobs run on. SIGHUP does what `scontrol reconfigure` does. \
+                            Its systemd unit is sluice-ctld.";
+const DBD_SIGNALS: &str = "SIGTERM stops it, and the controller keeps the records meanwhile. It reads its \
+                           configuration only when it starts. Its systemd unit is sluice-dbd.";
+const NODED_SIGNALS: &str = "SIGTERM stops it, and jobs run on. SIGHUP makes it read the configuration again. \
+                             SLUICE_JOBS_CGROUP may name a cgroup to keep jobs in, in place of its own. Its \
+                             systemd unit is sluice-noded.";
 
 #[derive(Args)]
 struct Common {
@@ -56,7 +65,7 @@ struct Listening {
 
 /// Sluice's controller: it keeps the queue and places jobs. It stays in the foreground.
 #[derive(Parser)]
-#[command(name = "ctld", version)]
+#[command(name = "ctld", version = VERSION, after_long_help = CTLD_SIGNALS)]
 struct Ctld {
     #[command(flatten)]
     options: Listening,
@@ -64,7 +73,7 @@ struct Ctld {
 
 /// Sluice's accounting daemon: it keeps the history of jobs. It stays in the foreground.
 #[derive(Parser)]
-#[command(name = "dbd", version)]
+#[command(name = "dbd", version = VERSION, after_long_help = DBD_SIGNALS)]
 struct Dbd {
     #[command(flatten)]
     options: Listening,
@@ -73,7 +82,7 @@ struct Dbd {
 /// Sluice's node agent: it runs a node's jobs, and connects a host's commands to the cluster. It stays
 /// in the foreground.
 #[derive(Parser)]
-#[command(name = "noded", version)]
+#[command(name = "noded", version = VERSION, after_long_help = NODED_SIGNALS)]
 struct Noded {
     #[command(flatten)]
     common: Common,
@@ -83,6 +92,10 @@ struct Noded {
     /// Standard input is the listening TCP socket, in place of the node's Port
     #[arg(long)]
     listen_on_stdin: bool,
+}
+
+pub(crate) fn commands() -> [clap::Command; 3] {
+    [Ctld::command(), Dbd::command(), Noded::command()]
 }
 
 pub fn ctld() -> ExitCode {
@@ -193,7 +206,7 @@ fn start(
     // The lock above keeps out a second daemon, and a full disk must not keep out the first.
     let write = |path| files::PidFile::write(path).inspect_err(|error| warn!("{error:#}")).ok();
     let pid_file = settings.pid_file.as_deref().and_then(write);
-    info!("{program} {} starting as process {}", env!("CARGO_PKG_VERSION"), std::process::id());
+    info!("{program} {VERSION} starting as process {}", std::process::id());
     warnings.iter().for_each(|warning| warn!("{warning}"));
     raise_descriptor_limit().unwrap_or_else(|error| warn!("cannot raise the limit on open files: {error}"));
     Ok((state, pid_file))
