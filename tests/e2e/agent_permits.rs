@@ -67,7 +67,7 @@ impl Site {
         };
         change(&mut permit);
         let keys = Credentials::load(&signer.state("keys"), Role::Controller, "localhost").unwrap();
-        Dialer::new(key, Notary::new(&keys).unwrap().ticket(&permit, Vec::new()).unwrap()).unwrap()
+        Dialer::new(key, Notary::new(&keys).ticket(&permit, Vec::new()).unwrap()).unwrap()
     }
 
     /// Asks for a task that adds a line to the file `ran`. The error is the node's reason.

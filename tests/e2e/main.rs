@@ -18,6 +18,7 @@ mod faults;
 mod hosts;
 mod hosts_steps;
 mod load;
+mod membership;
 mod mpi;
 mod preemption;
 mod registry;
@@ -27,6 +28,7 @@ mod sacctmgr;
 mod security;
 mod srun;
 mod srun_terminal;
+mod standby;
 mod submit;
 mod teams;
 mod training;
@@ -54,6 +56,7 @@ fn main() -> std::process::ExitCode {
         hosts::tests(),
         hosts_steps::tests(),
         load::tests(),
+        membership::tests(),
         mpi::tests(),
         registry::tests(),
         reservations::tests(),
@@ -63,6 +66,7 @@ fn main() -> std::process::ExitCode {
         security::tests(),
         srun::tests(),
         srun_terminal::tests(),
+        standby::tests(),
         submit::tests(),
         teams::tests(),
         training::tests(),

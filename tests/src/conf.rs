@@ -29,6 +29,15 @@ impl Files {
         }
     }
 
+    pub fn append(&mut self, line: &str) {
+        self.slurm_conf.push(line.into());
+    }
+
+    /// In the files beside slurm.conf.
+    pub fn replace(&mut self, old: &str, new: &str) {
+        self.others.values_mut().for_each(|text| *text = text.replace(old, new));
+    }
+
     /// Removes the line that [`Self::set`] would replace.
     pub fn unset(&mut self, line: &str) {
         self.slurm_conf.retain(|old| subject(old) != subject(line));

@@ -89,6 +89,13 @@ impl Postgres {
         succeed(self.command(&self.binaries.join("psql")).args(["-XAtq", "-d", &self.url(), "-c", sql]))
     }
 
+    /// psql on one of the databases, for a test that keeps a transaction open.
+    pub fn session(&self, database: &str) -> Command {
+        let mut command = self.command(&self.binaries.join("psql"));
+        command.args(["-XAtq", "-U", "sluice", "-d", database, "-h"]).arg(self.folder.path());
+        command
+    }
+
     /// Stops the server as a crash would.
     pub fn stop(&mut self) {
         if let Some(mut keeper) = self.keeper.take() {

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 mod allocation;
 mod console;
 mod format;
+pub mod hosts;
 mod input;
 pub mod json;
 mod json_option;

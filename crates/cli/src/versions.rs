@@ -65,7 +65,5 @@ fn daemon<T>(program: &'static str, answer: Result<Response<T>, CallError>) -> R
 
 fn table(rows: &[Row]) -> String {
     let version = |row: &Row| row.version.clone().unwrap_or_else(|| "unknown".into());
-    let width = rows.iter().map(|row| version(row).len()).max().unwrap_or(0);
-    let line = |row: &Row| format!("{:6}  {:width$}  {}", row.program, version(row), row.note);
-    rows.iter().map(|row| line(row).trim_end().to_owned() + "\n").collect()
+    crate::format::aligned(rows.iter().map(|row| [row.program.into(), version(row), row.note.clone()]))
 }

@@ -54,6 +54,12 @@ impl Bundle {
         Self(files)
     }
 
+    /// Equal for the same files, on every host.
+    pub fn digest(&self) -> [u8; 8] {
+        let parts = self.0.iter().flat_map(|(name, text)| [name, "\0", text, "\0"]);
+        crate::load::hash(parts.flat_map(str::bytes)).to_be_bytes()
+    }
+
     /// Makes these the files beside `source.file`. If they do not load here, the earlier ones are put back.
     pub fn install(&self, source: &Source) -> Result<Loaded, InstallError> {
         if let Some((name, _)) = self.0.iter().find(|(name, _)| !is_within_folder(name.as_ref())) {

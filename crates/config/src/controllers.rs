@@ -16,6 +16,17 @@ impl ControllerSettings {
         std::iter::once(&self.endpoint).chain(&self.standbys)
     }
 
+    /// The controller on the host of this name. Either name may leave out its domain.
+    pub fn on_host(&self, host: &str) -> Option<&Endpoint> {
+        fn short(name: &str) -> &str {
+            name.split('.').next().unwrap_or(name)
+        }
+        let is_short_form = |one: &str, other: &str| one.eq_ignore_ascii_case(short(other));
+        (self.all().find(|known| known.host.eq_ignore_ascii_case(host))).or_else(|| {
+            self.all().find(|known| is_short_form(&known.host, host) || is_short_form(host, &known.host))
+        })
+    }
+
     /// Whether several controllers are named, and have a store that they can share.
     pub fn takes_turns(&self) -> bool {
         !self.standbys.is_empty() && is_postgres(self.store_url.as_deref())

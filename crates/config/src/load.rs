@@ -138,12 +138,15 @@ impl Sorted {
     }
 }
 
-/// FNV-1a, since every release must get the same number. Comments, spacing and letter case do not count.
+/// FNV-1a, since every release must get the same number.
+pub(crate) fn hash(bytes: impl Iterator<Item = u8>) -> u64 {
+    bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
+}
+
+/// Comments, spacing and letter case do not count.
 fn fingerprint<'a>(entries: impl Iterator<Item = &'a Entry>) -> u64 {
     let bytes = entries.flat_map(|entry| [&entry.key, "=", &entry.value, "\n"]).flat_map(str::bytes);
-    bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
-        (hash ^ u64::from(byte.to_ascii_lowercase())).wrapping_mul(0x100_0000_01b3)
-    })
+    hash(bytes.map(|byte| byte.to_ascii_lowercase()))
 }
 
 fn build(files: Files, source: &Source, report: &Report) -> Result<Loaded, Problems> {

@@ -63,9 +63,11 @@ impl Engine {
     pub async fn new(
         config: Arc<Config>,
         storage: Arc<Storage>,
+        epoch: u64,
         ledger_delivered: watch::Receiver<u64>,
     ) -> Result<(Self, Handle)> {
         let records = storage.load().await?;
+        anyhow::ensure!(records.header.epoch == epoch, Superseded);
         tracing::info!("{} jobs in {}", records.jobs.len(), storage.location());
         let outbox = OutboxMarks { written: records.header.ledger_sequence, deleted: 0 };
         let mut machine = Machine::new(config, records, now()).in_zone(jiff::tz::TimeZone::system());
@@ -106,9 +108,9 @@ impl Engine {
         Ok((engine, handle))
     }
 
-    /// Runs until `stop` fires, between two batches, or another controller takes the store.
-    pub async fn run(mut self, mut stop: oneshot::Receiver<()>) -> Result<()> {
-        let mut inbox = Vec::with_capacity(QUEUE);
+    /// Runs until `stop` ends, between two batches, or another controller takes the store.
+    pub async fn run(&mut self, stop: impl Future<Output = ()>) -> Result<()> {
+        let (mut inbox, mut stop) = (Vec::with_capacity(QUEUE), std::pin::pin!(stop));
         loop {
             self.machine.advance(now());
             inbox.drain(..).for_each(|message| self.take(message));
@@ -122,7 +124,7 @@ impl Engine {
                 Err(error) if error.is::<Superseded>() => return Err(error),
                 Err(error) => tokio::select! {
                     recovered = self.recover(error) => recovered?,
-                    _ = &mut stop => return Ok(()),
+                    () = &mut stop => return Ok(()),
                 },
             }
             if self.messages.is_empty() && !self.machine.has_output() {
@@ -132,7 +134,7 @@ impl Engine {
                 self.machine.next_wakeup().map_or(LONGEST_SLEEP, |due| due.since(now()).min(LONGEST_SLEEP));
             tokio::select! {
                 biased;
-                _ = &mut stop => return Ok(()),
+                () = &mut stop => return Ok(()),
                 _ = self.messages.recv_many(&mut inbox, QUEUE) => {}
                 () = tokio::task::yield_now(), if pause.is_zero() => {}
                 () = tokio::time::sleep(pause) => {}

@@ -1,6 +1,6 @@
 //! The streams to node agents.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use sluice_model::rejection::Rejection;
@@ -24,19 +24,21 @@ struct Link {
 #[derive(Default)]
 pub struct Links {
     by_node: HashMap<Arc<str>, Link>,
+    /// The nodes whose welcome is in this batch. It and the orders after it answer one registration, so they must
+    /// not reach another stream, even if that one has closed.
+    registering: HashSet<Arc<str>>,
 }
 
 impl Links {
     /// Makes this the node's stream if `register` accepts it, or else ends it with the cause.
     pub fn attach(&mut self, link: LinkId, orders: Orders, register: impl FnOnce() -> Result<(), Rejection>) {
-        let accepted = match self.by_node.get(&link.node) {
-            Some(earlier) if !earlier.is_welcomed => {
-                Err(Status::unavailable("the node is registering already"))
-            }
-            _ => register().map_err(status::rejected),
+        let accepted = match self.registering.contains(&link.node) {
+            true => Err(Status::unavailable("the node is registering already")),
+            false => register().map_err(status::rejected),
         };
         match accepted {
             Ok(()) => {
+                self.registering.insert(link.node.clone());
                 let earlier = self.by_node.remove(&link.node).map(|earlier| earlier.orders);
                 self.by_node
                     .insert(link.node, Link { number: link.number, orders, is_welcomed: false, earlier });
@@ -61,6 +63,9 @@ impl Links {
 
     /// False if the node's stream has ended or is full.
     pub fn send(&mut self, node: &str, is_welcome: bool, order: pb::Order) -> bool {
+        if is_welcome {
+            self.registering.remove(node);
+        }
         let Some(link) = self.by_node.get_mut(node) else { return true };
         link.is_welcomed |= is_welcome;
         if !link.is_welcomed {
@@ -72,5 +77,28 @@ impl Links {
         }
         link.earlier = None;
         link.orders.try_send(Ok(order)).is_ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_answer_to_a_stream_that_closed_never_reaches_the_next() {
+        let mut links = Links::default();
+        let attach = |links: &mut Links, number| {
+            let (orders, ordered) = tokio::sync::mpsc::channel(4);
+            links.attach(LinkId { node: "n1".into(), number }, orders, || Ok(()));
+            ordered
+        };
+        let _first = attach(&mut links, 0);
+        links.close("n1");
+        assert!(attach(&mut links, 1).try_recv().unwrap().is_err());
+
+        links.send("n1", true, pb::Order::default());
+        let mut third = attach(&mut links, 2);
+        links.send("n1", true, pb::Order::default());
+        assert!(third.try_recv().unwrap().is_ok());
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use sluice_config::Config;
+use sluice_config::{Config, Endpoint};
 use sluice_model::accounts::{Cluster, Registry};
 use sluice_model::hostlist;
 use sluice_model::tres::Tres;
@@ -27,7 +27,7 @@ const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(320);
 
 /// Runs until the engine stops. While dbd is away, the stored copy holds.
-pub async fn follow(mut handle: Handle, mut dbd: AccountingClient<Channel>) {
+pub async fn follow(mut handle: Handle, own: Endpoint, mut dbd: AccountingClient<Channel>) {
     let (mut pause, mut is_missed) = (FIRST_PAUSE, false);
     while handle.snapshots.wait_for(|snapshot| snapshot.state.config.accounting.enabled).await.is_ok() {
         let answered = || {
@@ -36,7 +36,7 @@ pub async fn follow(mut handle: Handle, mut dbd: AccountingClient<Channel>) {
                 tracing::info!("dbd sends accounts and QOS again");
             }
         };
-        let Err(error) = converse(&mut handle, &mut dbd, answered).await else { return };
+        let Err(error) = converse(&mut handle, &own, &mut dbd, answered).await else { return };
         if pause == LONGEST_PAUSE && !std::mem::replace(&mut is_missed, true) {
             tracing::warn!("accounts and QOS stay as they are until dbd answers: {error:#}");
         }
@@ -51,6 +51,7 @@ fn plain(status: Status) -> anyhow::Error {
 
 async fn converse(
     handle: &mut Handle,
+    own: &Endpoint,
     dbd: &mut AccountingClient<Channel>,
     mut answered: impl FnMut(),
 ) -> Result<()> {
@@ -59,7 +60,7 @@ async fn converse(
     let mut orders = dbd.follow_registry(ReceiverStream::new(outgoing)).await.map_err(plain)?.into_inner();
     let State { mut config, accounts, .. } = handle.snapshot().state.clone();
     let copy = (accounts.registry.version > 0).then(|| accounts.registry.as_ref().to_wire());
-    report(introduction(&config, copy)).await?;
+    report(introduction(&config, own, copy)).await?;
     loop {
         let order = tokio::select! {
             order = orders.message() => order.map_err(plain)?.context("dbd has stopped")?,
@@ -69,7 +70,7 @@ async fn converse(
                 }
                 let before = std::mem::replace(&mut config, handle.snapshot().state.config.clone());
                 if !Arc::ptr_eq(&before, &config) {
-                    report(introduction(&config, None)).await?;
+                    report(introduction(&config, own, None)).await?;
                 }
                 continue;
             }
@@ -123,7 +124,7 @@ async fn take(handle: &Handle, registry: Registry) -> Result<Option<u64>> {
     Ok(Some(version))
 }
 
-fn introduction(config: &Config, copy: Option<pb::Registry>) -> Report {
+fn introduction(config: &Config, own: &Endpoint, copy: Option<pb::Registry>) -> Report {
     let mut tres = Tres::default();
     for node in &config.nodes {
         let cpus = (node.hardware.cores() * node.hardware.threads_per_core).into();
@@ -134,8 +135,8 @@ fn introduction(config: &Config, copy: Option<pb::Registry>) -> Report {
     tres.named.retain(|counted| tracked.contains(&counted.name));
     let cluster = Cluster {
         name: config.cluster_name.clone(),
-        control_host: config.controller.endpoint.address.clone(),
-        control_port: config.controller.endpoint.port.into(),
+        control_host: own.address.clone(),
+        control_port: own.port.into(),
         tres,
         node_list: hostlist::fold_sorted(config.nodes.iter().map(|node| &node.name)),
     };

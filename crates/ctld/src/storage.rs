@@ -12,7 +12,7 @@ use sqlx::{AssertSqlSafe, Row};
 use tokio_stream::StreamExt;
 
 pub use self::rows::OutboxMarks;
-use self::rows::{Commit, ENTRY_BYTES, HEADER, Key, Loader};
+use self::rows::{Commit, ENTRY_BYTES, HEADER, Key, Loader, MEMBERS};
 use crate::machine::Changes;
 use crate::record::{BlobId, Header, Records};
 use crate::state::State;
@@ -25,11 +25,20 @@ const SCHEMA: Schema = Schema {
         include_str!("../../../migrations/ctld/0003_reservations.sql"),
         include_str!("../../../migrations/ctld/0004_registry.sql"),
         include_str!("../../../migrations/ctld/0005_usage.sql"),
+        include_str!("../../../migrations/ctld/0006_lease.sql"),
+        include_str!("../../../migrations/ctld/0007_members.sql"),
     ],
 };
 
 /// A delivery is also closed at four times the size of an entry.
 const ENTRIES_PER_DELIVERY: u32 = 1000;
+
+/// A leader that froze or was cut off in a commit still holds the header's lock.
+const END_OTHER_WRITERS: &str = "
+    SELECT pg_terminate_backend(pid) FROM pg_locks
+    WHERE relation = 'ctld_header'::regclass AND mode = 'RowExclusiveLock' AND pid <> pg_backend_pid()
+      AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+      AND EXISTS (SELECT FROM ctld_lease WHERE token = $1)";
 
 /// Another controller has opened the store, so this one must stop.
 #[derive(Debug, thiserror::Error)]
@@ -53,11 +62,19 @@ impl Storage {
         self.store.close().await;
     }
 
-    /// Begins a new epoch, which shuts out any controller that had the store before.
-    pub async fn take_over(&self, cluster: &str) -> Result<()> {
+    /// Begins a new epoch, which shuts out any controller that had the store before. With a `lease` token, it
+    /// does so only while that is the lease's.
+    pub async fn take_over(&self, cluster: &str, lease: Option<i64>) -> Result<u64> {
         let mut transaction = self.store.write().await?;
+        if let Some(token) = lease {
+            sqlx::query(END_OTHER_WRITERS).bind(token).execute(&mut *transaction).await?;
+        }
         // Takes the row's lock first, so that the header is read after the last commit of the old epoch.
         sqlx::query("UPDATE ctld_header SET epoch = epoch + 1").execute(&mut *transaction).await?;
+        if let Some(token) = lease {
+            let held = sqlx::query("SELECT id FROM ctld_lease WHERE token = $1").bind(token);
+            ensure!(held.fetch_optional(&mut *transaction).await?.is_some(), Superseded);
+        }
         let mut stored = None;
         read_rows(&mut transaction, &HEADER, |body| {
             stored = Some(rows::decode::<Header, pb::Header>(body)?);
@@ -87,7 +104,8 @@ impl Storage {
                 ]],
             )
             .await?;
-        Ok(transaction.commit().await?)
+        transaction.commit().await?;
+        Ok(header.epoch)
     }
 
     pub async fn load(&self) -> Result<Records> {
@@ -128,6 +146,26 @@ impl Storage {
         transaction.commit().await?;
         *marks = commit.marks;
         Ok(())
+    }
+
+    pub async fn members(&self) -> Result<Vec<pb::MemberRecord>> {
+        let (mut transaction, mut members) = (self.store.write().await?, Vec::new());
+        read_rows(&mut transaction, &MEMBERS, |body| {
+            members.push(pb::MemberRecord::decode(body)?);
+            Ok(())
+        })
+        .await?;
+        transaction.commit().await?;
+        Ok(members)
+    }
+
+    pub async fn put_members(&self, epoch: u64, members: Vec<(String, pb::MemberRecord)>) -> Result<()> {
+        let mut transaction = self.store.write().await?;
+        let fence = sqlx::query("UPDATE ctld_header SET epoch = epoch WHERE epoch = $1").bind(epoch as i64);
+        ensure!(fence.execute(&mut *transaction).await?.rows_affected() == 1, Superseded);
+        let rows = members.into_iter().map(|(name, member)| (Key::Name(name), Some(member.encode_to_vec())));
+        write_rows(&mut transaction, &MEMBERS, rows.collect()).await?;
+        Ok(transaction.commit().await?)
     }
 
     pub async fn blob(&self, id: BlobId) -> Result<Option<Bytes>> {

@@ -15,11 +15,12 @@ use std::net::TcpListener;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use sluice_config::{Config, Source};
+use sluice_config::{Config, Endpoint, Source};
 use sluice_model::access::Role;
 use sluice_rpc::keys::Credentials;
+use sluice_rpc::leader::Controllers;
 use sluice_rpc::local::Daemon;
-use sluice_rpc::{Server, services};
+use sluice_rpc::{Server, membership, services};
 use sluice_store::{Location, Schema, Store};
 use tokio::signal::unix::{SignalKind, signal};
 use tonic::service::Routes;
@@ -57,6 +58,9 @@ async fn serve(config: &Config, listener: TcpListener) -> Result<()> {
     let server = Server::new(Routes::new(services::accounting_server(service)));
     server.listen_tls(listener, &credentials).context("cannot serve other hosts")?;
     server.listen_local(&config.file, Daemon::Accounting).context("cannot serve this host")?;
+    let controllers = Controllers::new(&credentials, config.controller.all().map(Endpoint::parts));
+    tokio::spawn(membership::follow(credentials, controllers.follow()?, drop));
+    sluice_rpc::local::announce_ready();
     tracing::info!("keeping job history in {}", store.location());
 
     loop {

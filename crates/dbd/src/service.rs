@@ -39,7 +39,7 @@ impl pb::accounting_server::Accounting for Service {
     type FollowRegistryStream = ReceiverStream<Result<pb::FollowerOrder, Status>>;
 
     async fn ping(&self, _: Request<pb::Empty>) -> Result<Response<pb::Empty>, Status> {
-        Ok(Response::new(pb::Empty {}))
+        Ok(sluice_rpc::wire::release::stamped(pb::Empty {}))
     }
 
     async fn deliver(&self, request: Request<pb::Delivery>) -> Result<Response<pb::Delivered>, Status> {

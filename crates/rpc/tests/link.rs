@@ -49,7 +49,7 @@ impl Site {
         let (store, purpose, user) = (StoreId(1), Purpose::Launch, Uid(1000));
         let permit =
             Permit { store, purpose, user, key: key.public(), expires: EXPIRES, parts: vec![layout] };
-        let ticket = Notary::new(&self.keys(signer, "head")).unwrap().ticket(&permit, Vec::new()).unwrap();
+        let ticket = Notary::new(&self.keys(signer, "head")).ticket(&permit, Vec::new()).unwrap();
         Dialer::new(key, ticket).unwrap()
     }
 

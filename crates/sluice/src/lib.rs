@@ -5,7 +5,7 @@ mod check_host;
 mod compatibility;
 mod completions;
 pub mod daemon;
-mod init;
+mod hosts;
 mod link;
 mod load;
 mod manual;

@@ -6,9 +6,10 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-use sluice_cli::{COMMANDS, Command};
+use sluice_cli::{COMMANDS, Command, hosts};
 
-use crate::{check, compatibility, completions, init, link, load, manual, tell, up};
+use crate::hosts::{init, join};
+use crate::{check, compatibility, completions, link, load, manual, tell, up};
 
 /// A Slurm-compatible scheduler for GPU clusters
 #[derive(Parser)]
@@ -28,6 +29,16 @@ enum Subcommand {
     Compatibility(compatibility::Options),
     /// Make the cluster's certificate authority and each host's key
     Init(init::Options),
+    /// Print a token with which hosts can join the cluster
+    Invite(hosts::Invite),
+    /// Get this host its certificates and the cluster's configuration, for a token
+    Join(join::Options),
+    /// Make hosts' certificates void
+    Revoke(hosts::Named),
+    /// List the hosts that were invited, have joined or were revoked
+    Hosts(hosts::Output),
+    /// Say which controller leads, and whether the others could take over
+    Controllers(hosts::Output),
     /// Put links named sbatch, squeue and so on in a folder
     Link(link::Options),
     /// Write a man page for each command and daemon
@@ -67,6 +78,11 @@ pub fn main() -> ExitCode {
         Subcommand::Load(options) => load::run(&options),
         Subcommand::Compatibility(options) => compatibility::run(&options),
         Subcommand::Init(options) => init::run(&options),
+        Subcommand::Invite(options) => hosts::invite(&options),
+        Subcommand::Join(options) => join::run(&options),
+        Subcommand::Revoke(options) => hosts::revoke(&options),
+        Subcommand::Hosts(options) => hosts::list(&options),
+        Subcommand::Controllers(options) => hosts::controllers(&options),
         Subcommand::Link(options) => link::run(&options),
         Subcommand::Manual(options) => manual::run(&options),
         Subcommand::Completions(options) => completions::run(&options),

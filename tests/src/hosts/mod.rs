@@ -83,13 +83,18 @@ impl Hosts {
         self.write_files();
     }
 
-    /// Starts the daemons that do not run, and returns once every node is idle.
-    pub fn start_all(&mut self) {
+    /// Starts the daemons that do not run.
+    pub fn start_daemons(&mut self) {
         for (host, program) in self.plan.clone() {
             if self.position(host, program).is_none() {
                 self.start(host, program);
             }
         }
+    }
+
+    /// The same, and returns once every node is idle.
+    pub fn start_all(&mut self) {
+        self.start_daemons();
         let (last, _) = self.plan[self.plan.len() - 1];
         self.on(last).await_output("sinfo -h -o %T", "idle");
     }

@@ -16,16 +16,18 @@ pub struct Ping {
     pub failure: Option<String>,
 }
 
-pub fn pings(ping: &Ping) -> Document<impl Serialize> {
-    Document::new(object! {
-        pings: [object! {
-            hostname: &ping.host,
+/// The first is the primary.
+pub fn pings(pings: &[Ping]) -> Document<impl Serialize> {
+    let entry = |(index, ping): (usize, &Ping)| {
+        object! {
+            hostname: ping.host.clone(),
             responding: ping.failure.is_none(),
             latency: ping.latency.as_micros() as u64,
-            primary: true,
-            status: ping.failure.as_deref().unwrap_or("No error"),
-        }],
-    })
+            primary: index == 0,
+            status: ping.failure.clone().unwrap_or_else(|| "No error".into()),
+        }
+    };
+    Document::new(object! { pings: Vec::from_iter(pings.iter().enumerate().map(entry)) })
 }
 
 pub fn diagnostics(counted: &Diagnostics) -> Document<impl Serialize> {

@@ -17,7 +17,7 @@ use super::*;
 fn links(listener: &TcpListener, host: &str, peers: u32, width: u32) -> Links {
     let (folder, key) = (tempfile::tempdir().unwrap(), StepKey::generate().unwrap());
     Authority::open_or_create(folder.path()).unwrap().0.issue(Role::Controller, "head").unwrap();
-    let notary = Notary::new(&Credentials::load(folder.path(), Role::Controller, "head").unwrap()).unwrap();
+    let notary = Notary::new(&Credentials::load(folder.path(), Role::Controller, "head").unwrap());
     let share = |peer| StepShare {
         share: NodeShare { node: format!("n{peer}"), ..Default::default() },
         address: host.into(),

@@ -27,7 +27,7 @@ pub fn ping(manager: &mut Manager) -> Result<()> {
     if manager.json {
         let ping =
             Ping { host, latency: began.elapsed(), failure: answer.as_ref().err().map(ToString::to_string) };
-        Printer::of_files(NAME, Some(&config)).print(json::pings(&ping))?;
+        Printer::of_files(NAME, Some(&config)).print(json::pings(&[ping]))?;
     } else {
         let state = if answer.is_ok() { "UP" } else { "DOWN" };
         session::print(format!("slurmdbd(primary) at {host} is {state}\n"))?;

@@ -1,6 +1,6 @@
 //! The commands that address the controller itself.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use sluice_config::{Config, Source};
@@ -14,23 +14,61 @@ use crate::session;
 
 pub fn ping(control: &mut Control) -> Result<()> {
     let began = Instant::now();
-    let (answer, latency) = (control.cluster.ping(Patience::Once), began.elapsed());
+    let answer = ping_each(control);
     let load = || Config::load(&Source { file: sluice_config::conf_file(), ..Source::default() }).ok();
     let config = (answer.is_err() || control.json).then(load).flatten().map(|loaded| loaded.config);
-    let configured = config.as_ref().map(|config| &config.controller.endpoint.host);
-    match answer.as_ref().ok().map(|pong| &pong.host).or(configured) {
-        Some(host) if control.json => {
-            let failure = answer.as_ref().err().map(|failure| format!("{failure:#}"));
-            let ping = Ping { host: host.clone(), latency, failure };
-            Printer::of_files(NAME, config.as_ref()).print(json::pings(&ping))?;
+    let pings = match &answer {
+        Ok(pings) => pings,
+        Err(failure) => {
+            let (latency, failure) = (began.elapsed(), Some(format!("{failure:#}")));
+            let hosts = config.iter().flat_map(|config| config.controller.all());
+            &hosts.map(|known| Ping { host: known.host.clone(), latency, failure: failure.clone() }).collect()
         }
-        Some(host) => {
-            let state = if answer.is_ok() { "UP" } else { "DOWN" };
-            session::print(format!("Slurmctld(primary) at {host} is {state}\n"))?;
-        }
-        None => {}
+    };
+    if control.json && !pings.is_empty() {
+        Printer::of_files(NAME, config.as_ref()).print(json::pings(pings))?;
     }
-    answer.map(drop)
+    for (index, ping) in pings.iter().enumerate().filter(|_| !control.json) {
+        let mode = match (index, pings.len()) {
+            (0, _) => "primary".into(),
+            (_, 2) => "backup".into(),
+            _ => format!("backup{index}"),
+        };
+        let state = if ping.failure.is_none() { "UP" } else { "DOWN" };
+        session::print(format!("Slurmctld({mode}) at {} is {state}\n", ping.host))?;
+    }
+    let failures = answer?.into_iter().map(|ping| Some(format!("{}: {}", ping.host, ping.failure?)));
+    match failures.collect::<Option<Vec<_>>>() {
+        Some(all) => bail!("no controller answers ({})", all.join("; ")),
+        None => Ok(()),
+    }
+}
+
+fn ping_each(control: &mut Control) -> Result<Vec<Ping>> {
+    let probes = control.cluster.client.survey().map_err(session::call_failure)?;
+    if probes.is_empty() {
+        let began = Instant::now();
+        let host = control.cluster.ping(Patience::Once)?.host;
+        return Ok(vec![Ping { host, latency: began.elapsed(), failure: None }]);
+    }
+    let ping = |probe: pb::ControllerProbe| Ping {
+        host: probe.host,
+        latency: Duration::from_micros(probe.latency_us),
+        failure: probe.standing.is_none().then_some(probe.failure),
+    };
+    Ok(probes.into_iter().map(ping).collect())
+}
+
+pub fn takeover(control: &mut Control, words: &[String]) -> Result<()> {
+    let index = match words {
+        [] => 1,
+        [word] => word.parse().ok().with_context(|| format!("invalid takeover index: {word}"))?,
+        _ => bail!("too many arguments for keyword: takeover"),
+    };
+    let request = pb::TakeoverRequest { index };
+    let reply =
+        control.cluster.call(Patience::Restart, async |mut controller| controller.takeover(request).await);
+    reply.map(drop).context("slurm_takeover error")
 }
 
 pub fn reconfigure(control: &mut Control) -> Result<()> {

@@ -79,6 +79,7 @@ const COMMANDS: &[(&str, Option<Command>)] = &[
     ("reconfigure", Some(Plain(daemons::reconfigure))),
     ("ping", Some(Plain(daemons::ping))),
     ("shutdown", Some(With(0, daemons::shutdown))),
+    ("takeover", Some(With(0, daemons::takeover))),
     ("help", Some(Plain(|_| session::print(SYNTAX.help())))),
     ("version", Some(Plain(|_| session::print(format!("slurm {}\n", sluice_model::SLURM_VERSION))))),
     ("all", Some(Setting(|control| control.all_partitions = true))),
@@ -91,7 +92,7 @@ const COMMANDS: &[(&str, Option<Command>)] = &[
     ("abort", None), ("cancel_reboot", None), ("cluster", None), ("errnumstr", None),
     ("fsdampeningfactor", None), ("getaddrs", None),
     ("power", None), ("reboot", None), ("schedloglevel", None),
-    ("setdebug", None), ("setdebugflags", None), ("takeover", None), ("token", None),
+    ("setdebug", None), ("setdebugflags", None), ("token", None),
 ];
 
 pub fn main(arguments: Vec<OsString>) -> ExitCode {

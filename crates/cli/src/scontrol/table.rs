@@ -36,8 +36,9 @@ Commands, which may be abbreviated and are read from standard input if none is g
   listpids [JOB[.STEP]|*] [NODE]       Their processes; `pidinfo PID` tells the job of one
   completing                           Jobs that have ended but still hold nodes
   reconfigure                          Read the configuration files again
-  ping                                 Whether the controller answers
-  shutdown [controller]                Stop the node agents and the controller, or it alone
+  ping                                 Whether each controller answers
+  takeover [INDEX]                     Have this SlurmctldHost lead, counting from 0 [default: 1]
+  shutdown [controller]                Stop the node agents and the controllers, or those alone
   all, hide, details, oneliner, quiet, verbose, help, version, quit";
 
 type O = OptionSpec;

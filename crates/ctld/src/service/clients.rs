@@ -3,18 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use sluice_config::Source;
 use sluice_model::access::{Action, Caller, Clearance, Concerned, Private, Witness};
 use sluice_model::command::{JobCommand, NodeChanges, PartitionEdit, SubmitRequest};
 use sluice_model::ids::{JobId, JobRef};
 use sluice_model::rejection::{Rejection, RejectionKind};
 use sluice_model::spec::Submission;
-use sluice_model::time::Timestamp;
 use sluice_model::view::{ConfigView, JobFilter, JobQuery};
 use sluice_rpc::pb::controller_server::Controller;
 use sluice_rpc::status::rejected;
 use sluice_rpc::{FromWire, pb};
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::oneshot;
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::WatchStream;
 use tonic::{Request, Response, Status};
@@ -26,6 +24,7 @@ use crate::engine::now;
 use crate::handle::{Handle, Message};
 use crate::machine::{Applicant, Machine};
 use crate::state::{Listing, Sight, Snapshot, State};
+use crate::station::Station;
 use crate::storage::Storage;
 
 /// The most entries in any list of a filter but its nodes.
@@ -61,10 +60,8 @@ pub(super) fn check_filter(filter: &JobFilter) -> Result<(), Status> {
 pub struct ClientService {
     pub handle: Handle,
     pub storage: Arc<Storage>,
-    pub source: Source,
+    pub station: Arc<Station>,
     pub directory: Directory,
-    pub booted: Timestamp,
-    pub shutdown: Notify,
     pub why_turns: super::why::Turns,
 }
 
@@ -160,7 +157,7 @@ impl Controller for ClientService {
         let config = &self.handle.snapshot().state.config;
         Ok(sluice_rpc::wire::release::stamped(pb::Pong {
             cluster: config.cluster_name.clone(),
-            host: config.controller.endpoint.host.clone(),
+            host: self.station.own.host.clone(),
         }))
     }
 
@@ -281,7 +278,7 @@ impl Controller for ClientService {
         answer(Ok(ConfigView {
             settings: snapshot.settings(),
             loaded: state.configured_at,
-            booted: self.booted,
+            booted: self.station.booted,
             next_job_id,
         }))
     }
@@ -352,7 +349,16 @@ impl Controller for ClientService {
 
     async fn shutdown(&self, request: Request<pb::ShutdownRequest>) -> Answer<pb::Empty> {
         let (caller, agents) = (self.caller(&request).await?, request.get_ref().agents);
-        let allowed = self.handle.call(move |machine| machine.shut_down(&caller, agents)).await.flatten();
-        done(allowed.inspect(|()| self.shutdown.notify_one()))
+        self.handle
+            .call(move |machine| machine.shut_down(&caller, agents))
+            .await
+            .flatten()
+            .map_err(rejected)?;
+        self.stop_controllers().await;
+        done(Ok(()))
+    }
+
+    async fn takeover(&self, request: Request<pb::TakeoverRequest>) -> Answer<pb::Empty> {
+        done(self.hand_over(&self.caller(&request).await?, request.get_ref().index).await)
     }
 }

@@ -2,7 +2,9 @@
 
 pub mod agents;
 pub mod clients;
+mod controllers;
 mod groups;
+pub mod membership;
 mod reconfigure;
 mod reservations;
 pub mod steps;
@@ -17,8 +19,8 @@ use sluice_rpc::{ToWire, pb};
 use tokio_stream::StreamExt;
 use tonic::{Response, Status};
 
-type Stream<T> = Pin<Box<dyn tokio_stream::Stream<Item = Result<T, Status>> + Send>>;
-type Answer<T> = Result<Response<T>, Status>;
+pub type Stream<T> = Pin<Box<dyn tokio_stream::Stream<Item = Result<T, Status>> + Send>>;
+pub type Answer<T> = Result<Response<T>, Status>;
 
 fn answer<T: ToWire<W>, W>(result: Result<T, Rejection>) -> Answer<W> {
     result.map(|value| Response::new(value.to_wire())).map_err(rejected)

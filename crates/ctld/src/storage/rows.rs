@@ -1,4 +1,4 @@
-//! Records as the rows of a store, both ways. No I/O: `storage` speaks SQL, and `sluice faults` keeps them in memory.
+//! Records as the rows of a store, both ways. No I/O: `storage` speaks SQL.
 
 use std::sync::Arc;
 
@@ -29,6 +29,7 @@ pub const USAGE: Table = table("ctld_usage", &["id"]);
 pub const BLOBS: Table = table("ctld_blobs", &["hash"]);
 pub const RECEIPTS: Table = table("ctld_receipts", &["id"]);
 pub const REGISTRY: Table = table("ctld_registry", &["id"]);
+pub const MEMBERS: Table = table("ctld_members", &["name"]);
 pub const OUTBOX: Table = table("ctld_outbox", &["id"]);
 
 /// What a [`Loader`] must be given, each in the order of its keys.

@@ -68,7 +68,8 @@ impl Agent {
         listen: &Listen,
     ) -> anyhow::Result<Self> {
         let (mut runner, held) = Runner::open(Spool::open(&config.agent.daemon.for_node(spec).state_dir)?)?;
-        let (controller, door) = (contacts.controller()?, Door::open(listen, spec, &contacts.credentials)?);
+        let (controller, door) =
+            (contacts.controller.clone(), Door::open(listen, spec, &contacts.credentials)?);
         let mut node = survey(config, spec, &runner).await??;
         info!("{} has {} GPUs, and {} jobs from before", spec.name, node.gpus.registered().len(), held.len());
         let (machine, effects) = Machine::recover(node.policy(), runner.identity().allegiance(), held, now());
@@ -102,7 +103,6 @@ impl Agent {
         contacts: &Contacts,
         listen: &Listen,
     ) -> anyhow::Result<()> {
-        let controller = contacts.controller()?;
         let spool = |config: &Config, spec| config.agent.daemon.for_node(spec).state_dir;
         if spool(config, spec) != spool(&self.node.config, &self.node.spec) {
             warn!("the new SlurmdSpoolDir applies from the agent's next start");
@@ -117,7 +117,7 @@ impl Agent {
         self.node = node;
         self.runner.prepare(&mut self.node, self.machine.grants());
         self.handle(Event::Configured(self.node.policy()));
-        (self.controller, self.retry) = (controller, Duration::ZERO);
+        (self.controller, self.retry) = (contacts.controller.clone(), Duration::ZERO);
         (self.is_retiring, self.link_is_outdated) = (false, true);
         Ok(())
     }

@@ -3,13 +3,14 @@
 use std::error::Error;
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::anyhow;
 use sluice_config::Endpoint;
 use sluice_model::rejection::{Rejection, RejectionKind};
 use sluice_rpc::client::causes;
+use sluice_rpc::leader::Upstream;
 use tokio_rustls::rustls::{self, AlertDescription, CertificateError};
-use tonic::transport::Channel;
 
 /// The controller has no such node, and so has given up whatever ran on it.
 #[derive(Debug, thiserror::Error)]
@@ -18,15 +19,17 @@ pub struct Disowned(Rejection);
 
 #[derive(Clone)]
 pub struct Controller {
-    pub channel: Channel,
-    pub endpoint: Endpoint,
+    pub leader: Upstream,
+    pub endpoints: Arc<[Endpoint]>,
     /// The folder of this host's certificates.
     pub keys: PathBuf,
 }
 
 impl Controller {
     pub fn no_link(&self) -> String {
-        let Endpoint { host, address, port } = &self.endpoint;
+        let [Endpoint { host, address, port }] = &*self.endpoints else {
+            return "no link to the controller that leads".into();
+        };
         let alias = if host == address { String::new() } else { format!(" ({address})") };
         format!("no link to the controller on {host}{alias}, port {port}")
     }
@@ -51,8 +54,8 @@ impl Controller {
         match error {
             InvalidCertificate(CertificateError::UnknownIssuer | CertificateError::BadSignature)
             | AlertReceived(AlertDescription::UnknownCA | AlertDescription::DecryptError) => format!(
-                "its certificate and those in {keys} are from different authorities: copy ca.crt and this \
-                 host's .pem file there from the controller's keys folder, and restart the agent"
+                "its certificate and those in {keys} are from different authorities: move that folder away, \
+                 bring this host in with `sluice invite` and `sluice join`, and restart the agent"
             ),
             InvalidCertificate(
                 CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. },
@@ -61,7 +64,9 @@ impl Controller {
                 CertificateError::ExpiredContext { .. } | CertificateError::NotValidYetContext { .. },
             )
             | AlertReceived(AlertDescription::CertificateExpired) => {
-                "a certificate is not valid at this time: check both hosts' clocks".into()
+                "a certificate is not valid at this time: check both hosts' clocks, and if this host's has \
+                 expired, bring it in again with `sluice invite` and `sluice join`"
+                    .into()
             }
             InvalidMessage(_) => "what listens there does not speak TLS".into(),
             _ => format!("the TLS handshake failed: check the certificates in {keys}, and the controller's"),

@@ -1,67 +1,91 @@
-//! The local socket, on which this host's commands reach the controller and accounting.
-
-use std::path::PathBuf;
+//! This host's ways to the other daemons, and the local socket on which its commands use them.
 
 use anyhow::Context;
+use bytes::Bytes;
+use sluice_config::bundle::Bundle;
 use sluice_config::{Config, Endpoint};
 use sluice_model::access::Role;
 use sluice_rpc::keys::Credentials;
+use sluice_rpc::leader::Controllers;
 use sluice_rpc::local::Daemon;
-use sluice_rpc::{Server, relay};
+use sluice_rpc::{Server, membership, pb, relay, services};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
 use tonic::service::Routes;
-use tonic::transport::Channel;
 
 use super::controller::Controller;
 
 /// Who this host is, and where the other daemons are.
+#[derive(Clone)]
 pub struct Contacts {
     pub credentials: Credentials,
-    keys: PathBuf,
-    route: Route,
+    /// For the agent's own calls. Commands have another connection, so that a flood does not hold up orders.
+    pub controller: Controller,
+    controllers: Controllers,
+    accounting: Endpoint,
 }
 
-#[derive(PartialEq, Eq)]
-struct Route {
-    role: Role,
-    controller: Endpoint,
-    accounting: Endpoint,
+/// Relays this host's commands, and keeps its certificate current.
+pub struct Front {
+    pub contacts: Contacts,
+    server: Server,
+    _following: JoinSet<()>,
 }
 
 impl Contacts {
     /// A host that is not a node is a login host.
     pub fn load(config: &Config, host: &str) -> anyhow::Result<Self> {
         let role = if config.node(host).is_some() { Role::Compute } else { Role::Login };
-        let (controller, accounting) =
-            (config.controller.endpoint.clone(), config.accounting.endpoint.clone());
         let credentials = Credentials::load(&config.keys, role, host)?;
-        Ok(Self { credentials, keys: config.keys.clone(), route: Route { role, controller, accounting } })
+        let controllers = Controllers::new(&credentials, config.controller.all().map(Endpoint::parts));
+        let controller = Controller {
+            leader: controllers.follow()?,
+            endpoints: config.controller.all().cloned().collect(),
+            keys: config.keys.clone(),
+        };
+        Ok(Self { credentials, controller, controllers, accounting: config.accounting.endpoint.clone() })
     }
 
-    pub fn same_route(&self, other: &Self) -> bool {
-        self.route == other.route
+    /// Whether these can serve in place of `newer`, whose certificate they then take up.
+    pub fn catch_up_with(&self, newer: &Self) -> bool {
+        (&self.controller.endpoints, &self.accounting) == (&newer.controller.endpoints, &newer.accounting)
+            && self.credentials.catch_up_with(&newer.credentials)
     }
 
-    fn channel(&self, role: Role, Endpoint { address, port, .. }: &Endpoint) -> anyhow::Result<Channel> {
-        sluice_rpc::channel(&self.credentials, role, address, *port)
-            .with_context(|| format!("{address}:{port}"))
+    pub async fn fetch_configuration(&self) -> anyhow::Result<Bundle> {
+        let fetched = services::membership_client(self.controller.leader.clone()).fetch(pb::Empty {}).await;
+        let files =
+            fetched.map_err(|status| self.controller.explain(status).context(self.controller.no_link()))?;
+        Ok(Bundle(membership::files_from_wire(files.into_inner())))
     }
+}
 
-    /// Each is a connection of its own, so that a flood of commands does not hold up orders.
-    pub fn controller(&self) -> anyhow::Result<Controller> {
-        let (endpoint, keys) = (self.route.controller.clone(), self.keys.clone());
-        Ok(Controller { channel: self.channel(Role::Controller, &endpoint)?, endpoint, keys })
-    }
-
-    pub fn relay(&self, config: &Config, host: &str) -> anyhow::Result<Server> {
-        let accounting = self.channel(Role::Accounting, &self.route.accounting)?;
-        let controller = self.controller()?.channel;
-        let routes = Routes::new(relay::controller(controller.clone()))
-            .add_service(relay::steps(controller))
+impl Front {
+    /// `digests` gets that of the controller's configuration, on each connection and at each change.
+    pub fn open(
+        contacts: Contacts,
+        config: &Config,
+        host: &str,
+        digests: watch::Sender<Bytes>,
+    ) -> anyhow::Result<Self> {
+        let (credentials, Endpoint { address, port, .. }) = (&contacts.credentials, &contacts.accounting);
+        let accounting = sluice_rpc::channel(credentials, Role::Accounting, address, *port)?;
+        let leader = contacts.controllers.follow()?;
+        let routes = Routes::new(relay::controller(leader.clone()))
+            .add_service(relay::steps(leader.clone()))
+            .add_service(relay::membership(leader))
+            .add_service(contacts.controllers.clone().survey_server())
             .add_service(relay::accounting(accounting));
         let server = Server::new(routes);
         server
             .listen_local(&config.file, Daemon::Agent(host))
             .context("cannot listen for this host's commands")?;
-        Ok(server)
+        let (mut following, told) = (JoinSet::new(), move |digest| drop(digests.send_replace(digest)));
+        following.spawn(membership::follow(credentials.clone(), contacts.controller.leader.clone(), told));
+        Ok(Self { contacts, server, _following: following })
+    }
+
+    pub async fn close(self) {
+        self.server.stop().await;
     }
 }

@@ -104,7 +104,7 @@ async fn carry(
     orders: &mpsc::Sender<anyhow::Result<Order>>,
     earlier: Option<Link>,
 ) -> anyhow::Result<()> {
-    let (channel, explain) = (controller.channel.clone(), |status| controller.explain(status));
+    let (channel, explain) = (controller.leader.clone(), |status| controller.explain(status));
     let greeting = async {
         let mut stream =
             services::agents_client(channel).attach(ReceiverStream::new(reports)).await?.into_inner();
@@ -136,7 +136,8 @@ mod tests {
     async fn a_renewed_link_first_gives_the_orders_of_the_old_one_even_if_it_fails() {
         let channel = tonic::transport::Channel::from_static("http://127.0.0.1:0").connect_lazy();
         let endpoint = sluice_config::Endpoint { host: "head".into(), address: "127.0.0.1".into(), port: 0 };
-        let controller = Controller { channel, endpoint, keys: "keys".into() };
+        let controller =
+            Controller { leader: channel.into(), endpoints: [endpoint].into(), keys: "keys".into() };
         let (arrived, orders) = mpsc::channel(1);
         arrived.send(Ok(Order::Suspend(attempt(1)))).await.unwrap();
         let carrier = tokio::spawn(async move { arrived.closed().await });

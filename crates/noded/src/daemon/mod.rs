@@ -15,15 +15,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use sluice_config::{Config, Source};
+use bytes::Bytes;
+use sluice_config::{Config, Source, bundle};
 use sluice_model::agent::{Order, Termination, TerminationCause};
-use sluice_rpc::Server;
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::watch;
 use tracing::{error, info, warn};
 
 use self::agent::Agent;
 pub use self::door::Listen;
-use self::front::Contacts;
+use self::front::{Contacts, Front};
 use crate::spool::{Identity, Spool};
 use crate::{cgroup, descriptors, processes, supervisor};
 
@@ -59,17 +60,35 @@ struct Signals {
     hang_up: Signal,
     terminate: Signal,
     interrupt: Signal,
+    /// Of the controller's configuration, and of this host's if it follows that.
+    told_digest: watch::Receiver<Bytes>,
+    own_digest: Option<[u8; 8]>,
 }
 
 impl Signals {
-    fn new() -> std::io::Result<Self> {
+    fn new(told_digest: watch::Receiver<Bytes>) -> std::io::Result<Self> {
         let (terminate, interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        Ok(Self { hang_up: signal(SignalKind::hangup())?, terminate, interrupt })
+        Ok(Self {
+            hang_up: signal(SignalKind::hangup())?,
+            terminate,
+            interrupt,
+            told_digest,
+            own_digest: None,
+        })
     }
 
     async fn next(&mut self) -> Request {
+        let outdated = async {
+            while self.told_digest.changed().await.is_ok() {
+                if self.own_digest.is_some_and(|own| *self.told_digest.borrow() != own[..]) {
+                    return Some(());
+                }
+            }
+            None
+        };
         tokio::select! {
             _ = self.hang_up.recv() => Request::Reconfigure,
+            Some(()) = outdated => Request::Reconfigure,
             _ = self.terminate.recv() => Request::Stop,
             _ = self.interrupt.recv() => Request::Stop,
         }
@@ -79,19 +98,23 @@ impl Signals {
 struct Daemon<'a> {
     host: &'a str,
     listen: Listen,
-    relay: Option<(Contacts, Server)>,
+    front: Option<Front>,
+    told_digest: watch::Sender<Bytes>,
+    own_digest: Option<[u8; 8]>,
     /// A login host has none.
     agent: Option<Agent>,
 }
 
 async fn serve(source: &Source, config: Arc<Config>, host: &str, listen: Listen) -> anyhow::Result<()> {
-    let mut signals = Signals::new()?;
-    let mut daemon = Daemon { host, listen, relay: None, agent: None };
+    let told_digest = watch::Sender::default();
+    let mut signals = Signals::new(told_digest.subscribe())?;
+    let mut daemon = Daemon { host, listen, front: None, told_digest, own_digest: None, agent: None };
     let served = async {
         let contacts = Contacts::load(&config, host)?;
         daemon.configure(config, contacts).await?;
         sluice_rpc::local::announce_ready();
         loop {
+            signals.own_digest = daemon.own_digest;
             let request = match &mut daemon.agent {
                 Some(agent) => agent.run(&mut signals).await?,
                 None => signals.next().await,
@@ -110,8 +133,8 @@ async fn serve(source: &Source, config: Arc<Config>, host: &str, listen: Listen)
     };
     let result = served.await;
     daemon.agent.into_iter().for_each(Agent::leave);
-    if let Some((_, server)) = daemon.relay {
-        server.stop().await;
+    if let Some(front) = daemon.front {
+        front.close().await;
     }
     result
 }
@@ -120,21 +143,36 @@ impl Daemon<'_> {
     async fn reload(&mut self, source: &Source) -> anyhow::Result<()> {
         info!("reading the configuration again");
         let (source, host) = (source.clone(), self.host.to_owned());
-        let read = tokio::task::spawn_blocking(move || {
-            let loaded = Config::load(&source)?;
-            loaded.warnings.iter().for_each(|warning| warn!("{warning}"));
-            anyhow::Ok((Contacts::load(&loaded.config, &host)?, loaded.config))
-        });
+        let followed = self.front.as_ref().filter(|_| bundle::is_fetched(&source.file));
+        let followed = followed.map(|front| front.contacts.clone());
+        let read = async move {
+            let fetched = match followed {
+                Some(contacts) => Some(contacts.fetch_configuration().await?),
+                None => None,
+            };
+            let reading = tokio::task::spawn_blocking(move || {
+                let loaded = match fetched {
+                    Some(files) => files.install(&source)?,
+                    None => Config::load(&source)?,
+                };
+                loaded.warnings.iter().for_each(|warning| warn!("{warning}"));
+                anyhow::Ok((Contacts::load(&loaded.config, &host)?, loaded.config))
+            });
+            reading.await?
+        };
         let read = tokio::time::timeout(READ_LIMIT, read);
         let read = match &mut self.agent {
             Some(agent) => agent.meanwhile(read).await?,
             None => read.await,
         };
-        let (contacts, config) = read.context("its files cannot be read")???;
+        let (contacts, config) = read.context("its files cannot be read")??;
         self.configure(Arc::new(config), contacts).await
     }
 
     async fn configure(&mut self, config: Arc<Config>, contacts: Contacts) -> anyhow::Result<()> {
+        let kept =
+            self.front.as_ref().map(|front| &front.contacts).filter(|old| old.catch_up_with(&contacts));
+        let (is_rerouted, contacts) = (kept.is_none(), kept.cloned().unwrap_or(contacts));
         match (config.node(self.host), &mut self.agent) {
             (Some(spec), Some(agent)) => agent.reconfigure(&config, spec, &contacts, &self.listen).await?,
             (Some(spec), None) => {
@@ -145,13 +183,13 @@ impl Daemon<'_> {
                 agent.iter_mut().for_each(Agent::retire);
             }
         }
-        if let Some((_, outdated)) = self.relay.take_if(|(old, _)| !old.same_route(&contacts)) {
-            outdated.stop().await;
+        if is_rerouted {
+            if let Some(outdated) = self.front.take() {
+                outdated.close().await;
+            }
+            self.front = Some(Front::open(contacts, &config, self.host, self.told_digest.clone())?);
         }
-        if self.relay.is_none() {
-            let server = contacts.relay(&config, self.host)?;
-            self.relay = Some((contacts, server));
-        }
+        self.own_digest = bundle::is_fetched(&config.file).then(|| config.bundle.digest());
         Ok(())
     }
 }

@@ -40,7 +40,7 @@ impl Authority {
     pub fn open(folder: &Path) -> Result<Self, KeyError> {
         let (certificate, key) = (folder.join(AUTHORITY_CERTIFICATE), folder.join(AUTHORITY_KEY));
         if !key.exists() {
-            return Err(unusable(&key)("not here: issue certificates on the host that made the authority"));
+            return Err(unusable(&key)("not here: copy it from the host that made the authority"));
         }
         let pair = KeyPair::from_pem(&read(&key, Secrecy::Private)?).map_err(unusable(&key))?;
         let issuer = Issuer::from_ca_cert_pem(&read(&certificate, Secrecy::Public)?, pair)

@@ -79,6 +79,10 @@ impl Credentials {
         self.0.own.borrow().pem.clone()
     }
 
+    pub(crate) fn certified_key(&self) -> Arc<CertifiedKey> {
+        self.0.own.borrow().key.clone()
+    }
+
     pub fn facts(&self) -> Facts {
         self.0.own.borrow().facts.clone()
     }
@@ -150,13 +154,13 @@ impl fmt::Debug for Credentials {
 
 impl ResolvesServerCert for Credentials {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        Some(self.0.own.borrow().key.clone())
+        Some(self.certified_key())
     }
 }
 
 impl ResolvesClientCert for Credentials {
     fn resolve(&self, _: &[&[u8]], _: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
-        Some(self.0.own.borrow().key.clone())
+        Some(self.certified_key())
     }
 
     fn has_certs(&self) -> bool {

@@ -12,7 +12,7 @@ use tonic::body::Body;
 
 /// The reply to `call`, which fails with the outcome of `end` once there is one, also halfway through a stream.
 ///
-/// While `may_go_on` is false the call is neither polled nor dropped, so `end` must follow.
+/// Once `may_go_on` is false it must stay so, and `end` must follow: the call is neither polled nor dropped.
 pub async fn until<E: From<Status>>(
     call: impl Future<Output = Result<Response<Body>, E>>,
     end: impl Future<Output = Status> + Send + 'static,
@@ -41,7 +41,11 @@ impl<F: Fn() -> bool> Limit<F> {
                 self.end = None;
                 Poll::Ready(Err(status))
             }
-            Some(Poll::Pending) if (self.may_go_on)() => work(context).map(Ok),
+            Some(Poll::Pending) if (self.may_go_on)() => match work(context) {
+                // It may be no more than the sign that its controller has gone.
+                Poll::Ready(_) if !(self.may_go_on)() => Poll::Pending,
+                outcome => outcome.map(Ok),
+            },
             Some(Poll::Pending) => Poll::Pending,
         }
     }

@@ -13,15 +13,13 @@ use sluice_model::link::Greeting;
 use sluice_model::step::{Credential, Permit, RevokedNode, StepLayout, StepShare, Ticket};
 use sluice_model::time::Timestamp;
 use tokio::io::{AsyncRead, AsyncReadExt};
-use tokio::sync::watch;
+use tokio_rustls::rustls::SignatureScheme;
 use tokio_rustls::rustls::client::WebPkiServerVerifier;
-use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
-use tokio_rustls::rustls::sign::Signer;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use x509_parser::parse_x509_certificate;
 
 use super::{invalid, tls};
-use crate::keys::{Credentials, Revocations, first_certificate};
+use crate::keys::Credentials;
 use crate::tls::provider;
 use crate::{FromWire, ToWire, pb};
 
@@ -62,39 +60,32 @@ fn greeting_text(credential: &Credential, peer: u32) -> Vec<u8> {
     [GREETING_PREFIX, &peer.to_be_bytes(), &credential.signature].concat()
 }
 
-/// Signs permits with the controller's key.
+/// Signs permits with the controller's key, whichever that is by then.
 pub struct Notary {
-    signer: Box<dyn Signer>,
-    certificate: Bytes,
-    authority: Bytes,
-    revoked: watch::Receiver<Revocations>,
+    credentials: Credentials,
+    schemes: Vec<SignatureScheme>,
 }
 
 impl Notary {
-    pub fn new(credentials: &Credentials) -> io::Result<Self> {
-        let (provider, own_pem) = (provider(), credentials.own_pem());
-        let key = PrivateKeyDer::from_pem_slice(own_pem.as_bytes()).map_err(unusable)?;
-        let key = provider.key_provider.load_private_key(key).map_err(unusable)?;
-        let schemes = provider.signature_verification_algorithms.supported_schemes();
-        let signer = key.choose_scheme(&schemes).ok_or_else(|| unusable("no node could check it"))?;
-        Ok(Self {
-            signer,
-            certificate: first_certificate(&own_pem).map_err(unusable)?.to_vec().into(),
-            authority: credentials.authority().to_vec().into(),
-            revoked: credentials.revocations(),
-        })
+    pub fn new(credentials: &Credentials) -> Self {
+        let schemes = provider().signature_verification_algorithms.supported_schemes();
+        Self { credentials: credentials.clone(), schemes }
     }
 
     pub fn ticket(&self, permit: &Permit, jobs: Vec<RunningJob>) -> io::Result<Ticket> {
-        let revoked = self.revoked_nodes(permit);
+        let (own, revoked) = (self.credentials.certified_key(), self.revoked_nodes(permit));
+        let signer =
+            own.key.choose_scheme(&self.schemes).ok_or_else(|| unusable("no node could check it"))?;
         let permit = Bytes::from(ToWire::<pb::Permit>::to_wire(permit).encode_to_vec());
-        let signature = self.signer.sign(&[PERMIT_PREFIX, &permit].concat()).map_err(unusable)?.into();
-        let credential = Credential { permit, signature, certificate: self.certificate.clone() };
-        Ok(Ticket { credential, authority: self.authority.clone(), jobs, revoked })
+        let signature = signer.sign(&[PERMIT_PREFIX, &permit].concat()).map_err(unusable)?.into();
+        let certificate = own.end_entity_cert().map_err(unusable)?.to_vec().into();
+        let authority = self.credentials.authority().to_vec().into();
+        Ok(Ticket { credential: Credential { permit, signature, certificate }, authority, jobs, revoked })
     }
 
     fn revoked_nodes(&self, permit: &Permit) -> Vec<RevokedNode> {
-        let revoked = self.revoked.borrow();
+        let revocations = self.credentials.revocations();
+        let revoked = revocations.borrow();
         let entry = |node: &String| {
             let peer = Peer { role: Role::Compute, host: node.clone() };
             revoked.until(&peer).map(|until| RevokedNode { node: peer.host, until })

@@ -7,13 +7,13 @@ use sluice_model::access::Peer;
 use sluice_model::time::Timestamp;
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
-use tonic::transport::Channel;
 use tower::BoxError;
 use tracing::{debug, error, info, warn};
 
 use super::peer_of;
 use crate::client::causes;
 use crate::keys::{Credentials, Facts, NewKey};
+use crate::leader::Upstream;
 use crate::{pb, services};
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
@@ -24,11 +24,11 @@ const LONGEST_NAP: Duration = Duration::from_secs(3600);
 
 /// Renews the certificate and learns of revocations. `told` gets the digest of the controller's configuration,
 /// on each connection and at each change. It never ends.
-pub async fn follow(credentials: Credentials, controller: Channel, told: impl Fn(Bytes)) {
+pub async fn follow(credentials: Credentials, controller: Upstream, told: impl Fn(Bytes)) {
     tokio::join!(keep_renewing(&credentials, &controller), keep_listening(&credentials, &controller, told));
 }
 
-async fn keep_listening(credentials: &Credentials, controller: &Channel, told: impl Fn(Bytes)) {
+async fn keep_listening(credentials: &Credentials, controller: &Upstream, told: impl Fn(Bytes)) {
     let mut pause = FIRST_RETRY;
     loop {
         let listening = async {
@@ -69,7 +69,7 @@ async fn take_up_new_key(credentials: &Credentials) {
     let _ = spawn_blocking(read).await;
 }
 
-async fn keep_renewing(credentials: &Credentials, controller: &Channel) {
+async fn keep_renewing(credentials: &Credentials, controller: &Upstream) {
     let (mut is_saved, mut last_complaint) = (true, None::<Timestamp>);
     loop {
         let (facts, now) = (credentials.facts(), Timestamp::from(SystemTime::now()));
@@ -109,7 +109,7 @@ fn time_left(facts: &Facts, now: Timestamp) -> String {
     }
 }
 
-async fn renew(credentials: &Credentials, controller: &Channel) -> Result<(), BoxError> {
+async fn renew(credentials: &Credentials, controller: &Upstream) -> Result<(), BoxError> {
     let (key, mut client) = (NewKey::new()?, services::membership_client(controller.clone()));
     let asking = client.renew(pb::RenewRequest { public_key: key.public().into() });
     let certificate =

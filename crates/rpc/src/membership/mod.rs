@@ -19,3 +19,14 @@ pub fn peer_of(identity: &pb::Identity) -> Option<Peer> {
     crate::keys::check_host(&identity.host).ok()?;
     Some(Peer { role: identity.role.parse().ok()?, host: identity.host.clone() })
 }
+
+/// Takes each file's name and text.
+pub fn files_to_wire(files: &[(String, String)]) -> pb::ConfigurationFiles {
+    let file =
+        |(name, text): &(String, String)| pb::ConfigurationFile { name: name.clone(), text: text.clone() };
+    pb::ConfigurationFiles { files: files.iter().map(file).collect() }
+}
+
+pub fn files_from_wire(wire: pb::ConfigurationFiles) -> Vec<(String, String)> {
+    wire.files.into_iter().map(|file| (file.name, file.text)).collect()
+}

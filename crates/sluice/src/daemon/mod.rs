@@ -185,8 +185,8 @@ fn check_login_key(config: &Config, host: &str) -> Result<()> {
     if config.node(host).is_none() && matches!(key.try_exists(), Ok(false)) {
         bail!(
             "{host} is no NodeName in {}, so it would be a login host, but there is no key {}. For a node, \
-             correct -N or slurm.conf; for a login host, make the key with `sluice init --login {host}` and \
-             copy it here",
+             correct -N or slurm.conf; for a login host, bring it in with `sluice invite --login {host}` and \
+             `sluice join`",
             config.file.display(),
             key.display()
         );

@@ -16,7 +16,8 @@ use tempfile::TempDir;
 use super::command::Entrance;
 use super::{Options, sample};
 use crate::daemon::{files, load};
-use crate::{init, link, tell};
+use crate::hosts::init;
+use crate::{link, tell};
 
 const DAEMONS: [&str; 3] = ["ctld", "dbd", "noded"];
 

@@ -1,17 +1,17 @@
 //! `sluice init`: the cluster's authority, and a key for each daemon that slurm.conf calls for.
 
 use std::io::{self, Write};
-use std::os::unix::fs::lchown;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use nix::unistd::geteuid;
 use serde::Serialize;
 use sluice_config::{Config, Source};
 use sluice_model::access::Role;
 use sluice_model::hostlist;
 use sluice_rpc::keys::{AUTHORITY_CERTIFICATE, AUTHORITY_KEY, Authority, key_file};
+
+use super::{give_to_slurm_user, is_slurm_users};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -48,7 +48,7 @@ struct Key {
 pub fn run(options: &Options) -> Result<ExitCode> {
     let file = options.config.clone().unwrap_or_else(sluice_config::conf_file);
     let config = crate::daemon::load(&Source { file, ..Source::default() })?.config;
-    let mut wanted = services(&config).to_vec();
+    let mut wanted = services(&config);
     wanted.extend(config.nodes.iter().map(|node| (Role::Compute, node.name.clone())));
     for (role, lists) in [(Role::Compute, &options.compute), (Role::Login, &options.login)] {
         for list in lists {
@@ -65,22 +65,22 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// The certificates of ctld and dbd.
-pub fn services(config: &Config) -> [(Role, String); 2] {
-    [
-        (Role::Controller, config.controller.endpoint.host.clone()),
-        (Role::Accounting, config.accounting.endpoint.host.clone()),
-    ]
+/// The certificates of each ctld, and of dbd.
+pub fn services(config: &Config) -> Vec<(Role, String)> {
+    let controllers = config.controller.all().map(|known| (Role::Controller, known.host.clone()));
+    controllers.chain([(Role::Accounting, config.accounting.endpoint.host.clone())]).collect()
 }
 
 fn issue(config: &Config, wanted: Vec<(Role, String)>) -> Result<Report> {
     let (authority, new_authority) = Authority::open_or_create(&config.keys)?;
+    // The controller issues certificates to hosts that join, and notes those that are revoked.
+    give_to_slurm_user(&config.keys, config)?;
+    give_to_slurm_user(&config.keys.join(AUTHORITY_KEY), config)?;
     let mut keys = Vec::new();
     for (role, host) in wanted {
         let (new, file) = (authority.issue(role, &host)?, key_file(&config.keys, role, &host));
-        if new && geteuid().is_root() && matches!(role, Role::Controller | Role::Accounting) {
-            lchown(&file, Some(config.slurm_user.0), None)
-                .with_context(|| format!("cannot give {} to SlurmUser", file.display()))?;
+        if new && is_slurm_users(role) {
+            give_to_slurm_user(&file, config)?;
         }
         keys.push(Key { role: role.to_string(), host, file, new });
     }
@@ -102,12 +102,15 @@ fn describe(report: &Report, folder: &Path, out: &mut impl Write) -> io::Result<
     }
     writeln!(
         out,
-        "\nCopy {AUTHORITY_CERTIFICATE} to the same folder on every host, and each key to its own host only,"
+        "\nStart ctld here, and bring the other hosts in with `sluice invite`. Or copy {AUTHORITY_CERTIFICATE}"
     )?;
-    writeln!(out, "keeping its owner and mode:")?;
+    writeln!(
+        out,
+        "to the same folder on each, and each key to its own host only, keeping its owner and mode:"
+    )?;
     let width = new.iter().map(|key| key.host.len()).max().unwrap_or(0);
     for key in new {
         writeln!(out, "  {:width$}  {}", key.host, key.file.display())?;
     }
-    writeln!(out, "\nCopy {AUTHORITY_KEY} nowhere: only `sluice init` reads it, and it can make any key.")
+    writeln!(out, "\nCopy {AUTHORITY_KEY} to standby controllers alone: it can make any key.")
 }

@@ -1,0 +1,83 @@
+//! One epoch as leader: the engine, its services, and the tasks that talk to dbd.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use sluice_model::access::Role;
+use sluice_rpc::link::Notary;
+use sluice_rpc::services;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tonic::service::Routes;
+
+use crate::counters::Counted;
+use crate::engine::Engine;
+use crate::service::agents::AgentService;
+use crate::service::clients::ClientService;
+use crate::service::membership::MembershipService;
+use crate::service::steps::StepService;
+use crate::standby::Tenure;
+use crate::station::{Duty, Office, Station};
+use crate::storage::Storage;
+use crate::{outbox, registry};
+
+pub struct Term {
+    engine: Engine,
+    station: Arc<Station>,
+    tenure: Option<Tenure>,
+    _tasks: JoinSet<()>,
+}
+
+impl Term {
+    /// Shuts out the last leader, reads the store, and has the station send its calls here.
+    pub async fn begin(
+        station: &Arc<Station>,
+        storage: &Arc<Storage>,
+        tenure: Option<Tenure>,
+    ) -> Result<Self> {
+        let (config, credentials) = (station.config(), &station.credentials);
+        let epoch = storage.take_over(&config.cluster_name, tenure.as_ref().map(Tenure::token)).await?;
+        let membership = MembershipService::open(station.clone(), storage.clone(), epoch).await?;
+        let delivered = watch::Sender::new(0);
+        let (engine, handle) =
+            Engine::new(config.clone(), storage.clone(), epoch, delivered.subscribe()).await?;
+
+        let dbd = &config.accounting.endpoint;
+        let to_dbd = || {
+            sluice_rpc::channel(credentials, Role::Accounting, &dbd.address, dbd.port)
+                .map(services::accounting_client)
+        };
+        let mut tasks = JoinSet::new();
+        tasks.spawn(outbox::deliver(handle.clone(), storage.clone(), to_dbd()?, delivered));
+        tasks.spawn(registry::follow(handle.clone(), station.own.clone(), to_dbd()?));
+        let clients = Arc::new(ClientService {
+            handle: handle.clone(),
+            storage: storage.clone(),
+            station: station.clone(),
+            directory: Default::default(),
+            why_turns: Default::default(),
+        });
+        let controller = services::controller_server::<ClientService>(clients.clone());
+        let steps = services::steps_server(StepService::new(clients.clone(), Notary::new(credentials)));
+        let routes = Routes::new(Counted::new(controller, &handle.counters))
+            .add_service(Counted::new(steps, &handle.counters))
+            .add_service(services::agents_server(AgentService::new(handle)))
+            .add_service(services::membership_server(membership.into()));
+        let office = Office { epoch, routes: routes.prepare(), clients, tenure: tenure.clone() };
+        station.duty.send_replace(Duty::Leading(office.into()));
+        Ok(Self { engine, station: station.clone(), tenure, _tasks: tasks })
+    }
+
+    /// Runs until `stop` ends, or another controller takes the store.
+    pub async fn run(mut self, stop: impl Future<Output = ()>) -> Result<()> {
+        self.engine.run(stop).await
+    }
+}
+
+/// Calls are broken off before the engine goes, so that their commands ask the next leader, and are not refused.
+impl Drop for Term {
+    fn drop(&mut self) {
+        self.tenure.iter().for_each(Tenure::end);
+        self.station.stand_by(None);
+    }
+}
