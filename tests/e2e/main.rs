@@ -11,6 +11,7 @@ mod allocations;
 mod check;
 mod conformance;
 mod controller;
+mod deployment;
 mod diagnostics;
 mod durability;
 mod fair_share;
@@ -18,6 +19,7 @@ mod faults;
 mod hosts;
 mod hosts_steps;
 mod load;
+mod login;
 mod membership;
 mod mpi;
 mod preemption;
@@ -29,6 +31,7 @@ mod security;
 mod srun;
 mod srun_terminal;
 mod standby;
+mod stores;
 mod submit;
 mod teams;
 mod training;
@@ -49,6 +52,7 @@ fn main() -> std::process::ExitCode {
         check::tests(),
         conformance::tests(),
         controller::tests(),
+        deployment::tests(),
         diagnostics::tests(),
         durability::tests(),
         fair_share::tests(),
@@ -56,6 +60,7 @@ fn main() -> std::process::ExitCode {
         hosts::tests(),
         hosts_steps::tests(),
         load::tests(),
+        login::tests(),
         membership::tests(),
         mpi::tests(),
         registry::tests(),
@@ -67,6 +72,7 @@ fn main() -> std::process::ExitCode {
         srun::tests(),
         srun_terminal::tests(),
         standby::tests(),
+        stores::tests(),
         submit::tests(),
         teams::tests(),
         training::tests(),

@@ -15,9 +15,12 @@ pub fn tests() -> Vec<Test> {
 
 /// `new` is in slurm.conf, and has nothing but the programs.
 fn with_new_node() -> HostsSetup {
-    Hosts::setup().bare(&["new", "other"]).conf("NodeName=new").conf("PartitionName=main Nodes=n1,n2 Default=YES")
+    Hosts::setup()
+        .bare(&["new", "other"])
+        .conf("NodeName=new")
+        .conf("PartitionName=main Nodes=n1,n2 Default=YES")
         .conf("PartitionName=late Nodes=new")
-        .conf("StateSaveLocation=/var/spool/ctld").conf("SlurmctldPidFile=/run/ctld.pid")
+        .alike()
 }
 
 fn start(setup: HostsSetup) -> Hosts {

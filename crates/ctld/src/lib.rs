@@ -16,6 +16,7 @@ mod outbox;
 mod programs;
 pub mod record;
 mod registry;
+mod restore;
 mod service;
 mod standby;
 pub mod state;
@@ -30,7 +31,9 @@ use anyhow::Result;
 use sluice_config::{Config, Source};
 use sluice_store::Location;
 
+pub use crate::restore::{check_nobody_leads, prepare_restore};
 use crate::station::{Signals, Station};
+pub use crate::storage::SCHEMA;
 use crate::storage::Storage;
 use crate::term::Term;
 

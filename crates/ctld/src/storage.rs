@@ -17,7 +17,7 @@ use crate::machine::Changes;
 use crate::record::{BlobId, Header, Records};
 use crate::state::State;
 
-const SCHEMA: Schema = Schema {
+pub const SCHEMA: Schema = Schema {
     owner: "ctld",
     migrations: &[
         include_str!("../../../migrations/ctld/0001_records.sql"),
@@ -75,13 +75,7 @@ impl Storage {
             let held = sqlx::query("SELECT id FROM ctld_lease WHERE token = $1").bind(token);
             ensure!(held.fetch_optional(&mut *transaction).await?.is_some(), Superseded);
         }
-        let mut stored = None;
-        read_rows(&mut transaction, &HEADER, |body| {
-            stored = Some(rows::decode::<Header, pb::Header>(body)?);
-            Ok(())
-        })
-        .await?;
-        let mut header = match stored {
+        let mut header = match read_header(&mut transaction).await? {
             Some(header) => header,
             None => {
                 Header { cluster: cluster.into(), store: StoreId(getrandom::u64()?), ..Header::default() }
@@ -106,6 +100,21 @@ impl Storage {
             .await?;
         transaction.commit().await?;
         Ok(header.epoch)
+    }
+
+    pub async fn header(&self) -> Result<Option<Header>> {
+        read_header(&mut self.store.write().await?).await
+    }
+
+    /// For a restore: empties the outbox, so that the next commit, in this epoch, numbers it from 1.
+    pub async fn begin_afresh(&self, epoch: u64) -> Result<()> {
+        let mut transaction = self.store.write().await?;
+        sqlx::query("UPDATE ctld_header SET epoch = $1")
+            .bind(epoch as i64)
+            .execute(&mut *transaction)
+            .await?;
+        sqlx::query("DELETE FROM ctld_outbox").execute(&mut *transaction).await?;
+        Ok(transaction.commit().await?)
     }
 
     pub async fn load(&self) -> Result<Records> {
@@ -188,6 +197,16 @@ impl Storage {
         }
         Ok(entries)
     }
+}
+
+async fn read_header(transaction: &mut Transaction<'_>) -> Result<Option<Header>> {
+    let mut stored = None;
+    read_rows(transaction, &HEADER, |body| {
+        stored = Some(rows::decode::<Header, pb::Header>(body)?);
+        Ok(())
+    })
+    .await?;
+    Ok(stored)
 }
 
 async fn read_rows(

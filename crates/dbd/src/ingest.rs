@@ -1,6 +1,7 @@
 //! Writes a delivery and its cursor in one transaction, so that each entry is applied exactly once.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::SystemTime;
 
 use prost::Message;
 use sluice_model::accounting::LedgerEntry;
@@ -13,7 +14,7 @@ use tracing::{error, warn};
 
 use crate::ledger::{self, AttemptKey, Plan};
 use crate::report::capacity;
-use crate::rows;
+use crate::{orphans, rows};
 
 const CURSORS: Table = Table { name: "cursors", key: &["cluster", "store_id"], values: &["sequence"] };
 const UNREAD: Table = Table {
@@ -33,11 +34,12 @@ pub async fn deliver(store: &Store, delivery: pb::Delivery) -> Result<u64, Error
     let origin = Origin { cluster: rows::key_text(&delivery.cluster), store: delivery.store.cast_signed() };
     let mut transaction = store.write().await?;
     // A write, so that another dbd on the same database waits here.
-    let last_id = sqlx::query_scalar("UPDATE counters SET value = value WHERE name = 'jobs' RETURNING value")
-        .fetch_all(&mut *transaction)
-        .await?
-        .pop()
-        .ok_or(sqlx::Error::RowNotFound)?;
+    let last_id: i64 =
+        sqlx::query_scalar("UPDATE counters SET value = value WHERE name = 'jobs' RETURNING value")
+            .fetch_all(&mut *transaction)
+            .await?
+            .pop()
+            .ok_or(sqlx::Error::RowNotFound)?;
     let cursor = sqlx::query_scalar("SELECT sequence FROM cursors WHERE cluster = $1 AND store_id = $2")
         .bind(&origin.cluster)
         .bind(origin.store)
@@ -55,6 +57,16 @@ pub async fn deliver(store: &Store, delivery: pb::Delivery) -> Result<u64, Error
         );
     }
     if plan.cursor > cursor {
+        if cursor == 0 {
+            let orphans = orphans::ended(&mut transaction, &origin.cluster, SystemTime::now().into()).await?;
+            if !orphans.attempts.is_empty() {
+                let (count, cluster) = (orphans.attempts.len(), &origin.cluster);
+                warn!(
+                    "cluster {cluster} has a new store, so {count} unfinished jobs of the old one are ended"
+                );
+                apply(&mut transaction, cluster, &ledger::plan(0, vec![orphans]), last_id).await?;
+            }
+        }
         apply(&mut transaction, &origin.cluster, &plan, last_id).await?;
         capacity::store(&mut transaction, &origin.cluster, &plan.capacities).await?;
         transaction.upsert(&UNREAD, reader.unread.into_values().collect()).await?;

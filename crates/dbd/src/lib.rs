@@ -4,6 +4,8 @@ mod history;
 mod ingest;
 mod keeper;
 pub mod ledger;
+mod orphans;
+mod purge;
 pub mod registry;
 mod report;
 mod rows;
@@ -25,7 +27,9 @@ use sluice_store::{Location, Schema, Store};
 use tokio::signal::unix::{SignalKind, signal};
 use tonic::service::Routes;
 
-const SCHEMA: Schema = Schema {
+pub use crate::purge::purge;
+
+pub const SCHEMA: Schema = Schema {
     owner: "dbd",
     migrations: &[
         include_str!("../../../migrations/dbd/0001_jobs.sql"),
@@ -43,14 +47,18 @@ pub fn run(_source: Source, config: Config, listener: TcpListener) -> Result<()>
     runtime.block_on(serve(&config, listener))
 }
 
+/// Where the history is.
+pub fn store_location(config: &Config) -> Result<Location> {
+    let settings = &config.accounting;
+    Ok(Location::new(settings.store_url.as_deref(), &settings.daemon.state_dir.join("dbd.sqlite"))?)
+}
+
 async fn serve(config: &Config, listener: TcpListener) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut hang_up = signal(SignalKind::hangup())?;
     let settings = &config.accounting;
     let credentials = Credentials::load(&config.keys, Role::Accounting, &settings.endpoint.host)?;
-    let location =
-        Location::new(settings.store_url.as_deref(), &settings.daemon.state_dir.join("dbd.sqlite"))?;
-    let store = Arc::new(Store::open(location, &SCHEMA).await?);
+    let store = Arc::new(Store::open(store_location(config)?, &SCHEMA).await?);
 
     let private = config.private_in_accounting()?;
     let keeper = Arc::new(keeper::Keeper::open(Arc::clone(&store), config.slurm_user, private).await?);

@@ -10,6 +10,7 @@
 //!                  +------- spool -------+     orders one way, results the other
 //! ```
 
+mod adoption;
 mod broadcast;
 mod cgroup;
 mod check;
@@ -30,6 +31,7 @@ mod spool;
 mod supervisor;
 pub mod task;
 
+pub use adoption::{Lodging, NoLodging};
 pub use check::{HardwareCheck, hardware_check};
 pub use daemon::{end_jobs, run};
 pub use helper::run_helper_if_asked;

@@ -9,7 +9,9 @@ mod hosts;
 mod link;
 mod load;
 mod manual;
+mod pam;
 pub mod program;
+mod store;
 mod up;
 
 /// Writes a line to standard error. A closed one is no reason to stop.

@@ -9,7 +9,7 @@ use clap::{CommandFactory, Parser};
 use sluice_cli::{COMMANDS, Command, hosts};
 
 use crate::hosts::{init, join};
-use crate::{check, compatibility, completions, link, load, manual, tell, up};
+use crate::{check, compatibility, completions, link, load, manual, pam, store, tell, up};
 
 /// A Slurm-compatible scheduler for GPU clusters
 #[derive(Parser)]
@@ -39,6 +39,10 @@ enum Subcommand {
     Hosts(hosts::Output),
     /// Say which controller leads, and whether the others could take over
     Controllers(hosts::Output),
+    /// Back up, restore, move or purge a daemon's database
+    Store(store::Options),
+    /// For pam_exec: let a user log in to this node only with a job on it, and inside that job
+    Pam(pam::Options),
     /// Put links named sbatch, squeue and so on in a folder
     Link(link::Options),
     /// Write a man page for each command and daemon
@@ -83,6 +87,8 @@ pub fn main() -> ExitCode {
         Subcommand::Revoke(options) => hosts::revoke(&options),
         Subcommand::Hosts(options) => hosts::list(&options),
         Subcommand::Controllers(options) => hosts::controllers(&options),
+        Subcommand::Store(options) => store::run(&options),
+        Subcommand::Pam(options) => pam::run(&options),
         Subcommand::Link(options) => link::run(&options),
         Subcommand::Manual(options) => manual::run(&options),
         Subcommand::Completions(options) => completions::run(&options),

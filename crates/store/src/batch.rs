@@ -36,6 +36,15 @@ macro_rules! value_from {
 value_from!(i64 => Integer, u32 => Integer, String => Text, &str => Text, Vec<u8> => Bytes);
 
 impl Value {
+    /// The bytes that it keeps on the heap.
+    pub(crate) fn length(&self) -> usize {
+        match self {
+            Self::Integer(_) => 0,
+            Self::Text(text) => text.as_ref().map_or(0, String::len),
+            Self::Bytes(bytes) => bytes.as_ref().map_or(0, Vec::len),
+        }
+    }
+
     /// A query whose parameters are `values`. No user's text may be part of `sql`.
     pub fn query(sql: String, values: impl IntoIterator<Item = Self>) -> Query<'static, Any, AnyArguments> {
         values.into_iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, value| match value {
@@ -84,7 +93,7 @@ impl Transaction<'_> {
         self.in_batches(&before, ")", 1, keys.into_iter().map(|key| vec![key]).collect()).await
     }
 
-    async fn in_batches(
+    pub(crate) async fn in_batches(
         &mut self,
         before: &str,
         after: &str,

@@ -4,6 +4,7 @@
 //! `TEXT` and `BYTEA`. A [`Store`] has one writing connection, and a few reading ones that never block it.
 
 mod batch;
+mod copy;
 mod location;
 mod schema;
 mod session;
@@ -17,6 +18,7 @@ use sqlx::{Any, AnyConnection, AnyPool, ConnectOptions, Connection};
 use tokio::sync::Mutex;
 
 pub use batch::{Table, Value};
+pub use copy::TableLayout;
 pub use location::{Engine, Location};
 pub use schema::Schema;
 pub use transaction::Transaction;
@@ -38,6 +40,10 @@ pub enum Error {
     Newer { location: Location, version: i64 },
     #[error("migration {version} of the database {location} differs from the one in this release of Sluice")]
     Changed { location: Location, version: i64 },
+    #[error("the database {location} is of another release of Sluice: use the release that its daemon runs")]
+    OtherRelease { location: Location },
+    #[error("the database {location} is no store of {owner}: {cause}")]
+    NotAStore { location: Location, owner: &'static str, cause: Box<Self> },
     #[error("cannot migrate the database {location}: {cause}")]
     Migrate { location: Location, cause: Box<sqlx::migrate::MigrateError> },
     #[error(

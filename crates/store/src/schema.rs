@@ -15,6 +15,10 @@ pub struct Schema {
 }
 
 impl Schema {
+    pub(crate) fn log_table(&self) -> String {
+        format!("{}_migrations", self.owner)
+    }
+
     pub(crate) async fn migrate(
         &self,
         connection: &mut AnyConnection,
@@ -24,7 +28,7 @@ impl Schema {
             Migration::new(version, self.owner.into(), MigrationType::Simple, sql.into_sql_str(), false)
         });
         let mut migrator = Migrator::with_migrations(migrations.collect());
-        migrator.dangerous_set_table_name(format!("{}_migrations", self.owner));
+        migrator.dangerous_set_table_name(self.log_table());
         let location = location.clone();
         // `run` gives a future that cannot be shown to be `Send`.
         migrator.run_direct(None, connection, false).await.map_err(|error| match error {

@@ -186,9 +186,12 @@ impl Running {
 
 impl Drop for Hosts {
     fn drop(&mut self) {
-        for host in self.configured().into_iter().filter(|_| crate::harness::is_failing()) {
-            let logs = self.network.host(host).path(self.shell.path(host).join("log"));
-            eprint!("=== {host}\n{}", log_tails(&logs));
+        let hosts =
+            self.configured().into_iter().chain(self.running.iter().map(|daemon| daemon.host.as_str()));
+        for host in BTreeSet::from_iter(hosts).into_iter().filter(|_| crate::harness::is_failing()) {
+            let folders = [self.shell.path(host).join("log"), "/var/log/sluice".into()];
+            let tails = folders.map(|folder| log_tails(&self.network.host(host).path(folder)));
+            eprint!("=== {host}\n{}", tails.concat());
         }
         self.running.iter_mut().for_each(Running::kill);
     }

@@ -92,6 +92,19 @@ impl HostsSetup {
         self
     }
 
+    /// Every host has the very same slurm.conf, whose paths lead to the host's own `/var` and `/run`.
+    pub fn alike(self) -> Self {
+        let paths = [
+            "StateSaveLocation=/var/spool/ctld",
+            "SlurmdSpoolDir=/var/spool/noded",
+            "SlurmctldPidFile=/run/ctld.pid",
+            "SlurmdPidFile=/run/noded.pid",
+            "SlurmctldLogFile=/var/log/sluice/ctld.log",
+            "SlurmdLogFile=/var/log/sluice/noded.log",
+        ];
+        paths.into_iter().fold(self, Self::conf)
+    }
+
     /// Adds a line to a table of sluice.toml.
     pub fn toml(mut self, table: &'static str, line: &str) -> Self {
         self.tables.entry(table).or_default().push_str(&format!("{line}\n"));

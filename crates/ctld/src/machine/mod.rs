@@ -28,6 +28,7 @@ mod preemption;
 mod receipts;
 mod rehearsal;
 mod reservations;
+mod restore;
 mod run_times;
 mod script_environment;
 mod setup;

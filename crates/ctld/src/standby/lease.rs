@@ -7,11 +7,20 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use sluice_store::{Location, Value};
+use sluice_store::{Engine, Location, Value};
 use sqlx::AnyConnection;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 const NOW: &str = "(extract(epoch FROM clock_timestamp()) * 1000)::bigint";
+
+/// The host that has the lease now.
+pub async fn leader(location: &Location) -> Result<Option<String>> {
+    if location.engine() == Engine::Sqlite {
+        return Ok(None);
+    }
+    let sql = sqlx::AssertSqlSafe(format!("SELECT holder FROM ctld_lease WHERE expires >= {NOW}"));
+    Ok(sqlx::query_scalar(sql).fetch_optional(&mut location.connect().await?).await?)
+}
 
 /// The times that follow from `controller.lease`, within which a standby is to have taken over.
 #[derive(Debug, Clone, Copy)]

@@ -9,7 +9,7 @@ use tokio::task::JoinSet;
 use tracing::{info, warn};
 
 use self::lease::Lease;
-pub use self::lease::Tenure;
+pub use self::lease::{Tenure, leader};
 use crate::station::Station;
 use crate::storage::{Storage, Superseded};
 use crate::term::Term;

@@ -169,6 +169,17 @@ fn write(folder: &Path, file: &str, value: impl ToString) -> io::Result<()> {
     written.map_err(|error| naming(&path, &error))
 }
 
+pub fn move_into(folder: &Path, process: Pid) -> io::Result<()> {
+    write(folder, "cgroup.procs", process)
+}
+
+/// Whichever version and controller `folder` is of.
+pub fn is_frozen(folder: &Path) -> bool {
+    let differs =
+        |(file, thawed)| fs::read_to_string(folder.join(file)).is_ok_and(|state| state.trim() != thawed);
+    [("cgroup.freeze", "0"), ("freezer.state", "THAWED")].into_iter().any(differs)
+}
+
 /// A cgroup and all beneath it, the deepest first.
 fn tree(folder: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();

@@ -111,6 +111,21 @@ impl Spool {
     }
 }
 
+/// What is known of each attempt, but for the steps of srun. It changes nothing, so it may run beside an agent.
+pub fn peek(root: &Path) -> anyhow::Result<BTreeMap<AttemptId, History>> {
+    let read = || {
+        let mut attempts = BTreeMap::new();
+        for entry in fs::read_dir(root.join("jobs"))? {
+            let entry = entry?;
+            if let Some(id) = entry.file_name().to_str().and_then(parse_attempt) {
+                AttemptFolder(entry.path()).replay(None, attempts.entry(id).or_default())?;
+            }
+        }
+        Ok(attempts)
+    };
+    or_default_if_missing(read()).with_context(|| format!("cannot read {}", root.display()))
+}
+
 /// Makes the folder if need be, and gives it a new mode unless it is another's or everyone's.
 fn claim(folder: &Path, new_mode: impl Fn(u32) -> u32) -> anyhow::Result<()> {
     DirBuilder::new().recursive(true).mode(0o755).create(folder)?;

@@ -27,7 +27,7 @@ pub(crate) mod files;
 mod log;
 
 /// Scripts, environments and history are for the daemon alone; job users pass through the spool.
-const PRIVATE_STATE: u32 = 0o700;
+pub(crate) const PRIVATE_STATE: u32 = 0o700;
 const SPOOL: u32 = 0o755;
 
 const CTLD_SIGNALS: &str = "SIGTERM stops it, and jobs run on. SIGHUP does what `scontrol reconfigure` does. \
@@ -263,7 +263,7 @@ fn bind(chosen: Option<SocketAddr>, address: &str, port: u16) -> io::Result<TcpL
 }
 
 /// The node that was asked for, or else this host's. Any other name is a login host, with no resources.
-fn which_node(nodes: &[NodeSpec], asked: Option<&str>, host: &str) -> NodeSpec {
+pub(crate) fn which_node(nodes: &[NodeSpec], asked: Option<&str>, host: &str) -> NodeSpec {
     let short_host = host.split('.').next().unwrap_or(host);
     let is_here = |name: &str| name.eq_ignore_ascii_case(host) || name.eq_ignore_ascii_case(short_host);
     let found = match asked {
