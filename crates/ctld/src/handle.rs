@@ -6,23 +6,15 @@ use sluice_model::agent::{Registration, Report};
 use sluice_model::command::JobEnding;
 use sluice_model::ids::JobId;
 use sluice_model::rejection::{Rejection, RejectionKind};
-use sluice_rpc::pb;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::counters::Counters;
+use crate::links::{LinkId, Orders};
 use crate::machine::{ListenerId, Machine, News, Parting};
 use crate::state::Snapshot;
 
 /// Runs once the batch is durable. If the batch cannot be stored, it is dropped.
 pub type Reply = Box<dyn FnOnce() + Send>;
-pub type Orders = mpsc::Sender<Result<pb::Order, tonic::Status>>;
-
-/// Names one stream of a node's, so that the last words of an old one are not taken for the new one's.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct LinkId {
-    pub node: Arc<str>,
-    pub number: u64,
-}
 
 pub enum Message {
     Call(Box<dyn FnOnce(&mut Machine) -> Reply + Send>),

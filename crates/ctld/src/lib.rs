@@ -10,7 +10,7 @@ mod directory;
 mod engine;
 mod handle;
 mod journal;
-mod links;
+pub mod links;
 pub mod machine;
 mod outbox;
 mod programs;
@@ -33,8 +33,8 @@ use sluice_store::Location;
 
 pub use crate::restore::{check_nobody_leads, prepare_restore};
 use crate::station::{Signals, Station};
-pub use crate::storage::SCHEMA;
 use crate::storage::Storage;
+pub use crate::storage::{SCHEMA, rows};
 use crate::term::Term;
 
 const MAX_SERVICE_THREADS: usize = 8;

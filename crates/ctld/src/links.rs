@@ -7,7 +7,14 @@ use sluice_model::rejection::Rejection;
 use sluice_rpc::{pb, status};
 use tonic::Status;
 
-use crate::handle::{LinkId, Orders};
+pub type Orders = tokio::sync::mpsc::Sender<Result<pb::Order, Status>>;
+
+/// Names one stream of a node's, so that the last words of an old one are not taken for the new one's.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct LinkId {
+    pub node: Arc<str>,
+    pub number: u64,
+}
 
 /// A node that falls this many orders behind is cut off, and brought up to date when it registers again.
 pub const MAX_QUEUED_ORDERS: usize = 65_536;

@@ -4,6 +4,7 @@
 //! plays the nodes and the clock, and `report` sums up what happened.
 
 mod accounts;
+pub mod faults;
 mod progress;
 mod replay;
 mod report;

@@ -23,6 +23,8 @@ enum Subcommand {
     Check(check::Options),
     /// Replay a trace of jobs through the scheduler, to try a policy before applying it
     Simulate(sluice_sim::Options),
+    /// Drive the daemons' logic through seeded crashes and lost messages, and check that nothing is lost
+    Faults(sluice_sim::faults::Options),
     /// Measure a private controller under emulated nodes and users, at a size and at a tenth of it
     Load(load::Options),
     /// Print what Sluice does with each of Slurm's options and configuration keys
@@ -79,6 +81,7 @@ pub fn main() -> ExitCode {
         Subcommand::Why(options) => Ok(sluice_cli::why::run(&options)),
         Subcommand::Check(options) => check::run(&options),
         Subcommand::Simulate(options) => sluice_sim::run(&options),
+        Subcommand::Faults(options) => sluice_sim::faults::run(&options),
         Subcommand::Load(options) => load::run(&options),
         Subcommand::Compatibility(options) => compatibility::run(&options),
         Subcommand::Init(options) => init::run(&options),

@@ -14,8 +14,8 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::Stream;
-use crate::handle::{Handle, LinkId, Message};
-use crate::links::MAX_QUEUED_ORDERS;
+use crate::handle::{Handle, Message};
+use crate::links::{LinkId, MAX_QUEUED_ORDERS};
 
 const REGISTRATION_TIMEOUT: Duration = Duration::from_secs(30);
 

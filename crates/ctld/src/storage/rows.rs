@@ -1,4 +1,4 @@
-//! Records as the rows of a store, both ways. No I/O: `storage` speaks SQL.
+//! Records as the rows of a store, both ways. No I/O: `storage` speaks SQL, and `sluice faults` keeps them in memory.
 
 use std::sync::Arc;
 
