@@ -1,5 +1,7 @@
 //! `sluice store`, on SQLite and PostgreSQL.
 
+use std::fs;
+
 use sluice_tests::hosts::{DATABASE, Program};
 use sluice_tests::{ALICE, Cluster, Hosts, Test, tests};
 
@@ -9,6 +11,7 @@ pub fn tests() -> Vec<Test> {
         a_restore_runs_nothing_twice_and_keeps_history_on_sqlite,
         a_restore_runs_nothing_twice_and_keeps_history_on_postgres,
         a_bad_backup_or_a_running_daemon_changes_nothing,
+        slurms_accounts_and_history_come_along_as_the_guide_says,
         old_jobs_are_purged_into_an_archive_that_sacct_reads,
     ]
 }
@@ -138,4 +141,37 @@ fn old_jobs_are_purged_into_an_archive_that_sacct_reads() {
         cluster.run(&format!("sluice up --quiet --config old/slurm.conf --state old -- sacct {steps}")),
         before
     );
+}
+
+/// The two files are what Slurm 22.05 wrote for the guide's commands.
+fn slurms_accounts_and_history_come_along_as_the_guide_says() {
+    let cluster = Cluster::setup()
+        .conf("ClusterName=testbed")
+        .conf("AccountingStorageTRES=gres/gpu,gres/gpu:h100")
+        .start();
+    let history = include_str!("../slurm-site/history");
+    fs::write(cluster.path("history"), history).unwrap();
+    fs::write(cluster.path("accounts.cfg"), include_str!("../slurm-site/accounts.cfg")).unwrap();
+    let import = format!("sluice store import --state {}", cluster.state("").display());
+    let guide = include_str!("../../docs/moving-from-slurm.md");
+    let sacct = guide.lines().find_map(|line| line.strip_suffix(" >history")).unwrap();
+
+    for (edit, complaint) in [
+        ("1s/|UID//", "bad:1: the column UID is missing"),
+        ("14s/|1798692293|/|2026-12-31T04:44:53|/", "bad:14: Submit is \"2026-12-31T04:44:53\"; expected seconds"),
+        ("15s/|REQUEUED.*//", "bad:15: there are 24 columns, and this row has 10"),
+    ] {
+        cluster.refused(&format!("sed '{edit}' history >bad; {import} bad"), complaint);
+    }
+    assert_eq!(cluster.run(&format!("{sacct} | wc -l")), "1");
+
+    cluster.run("sacctmgr -i load accounts.cfg; { printf '\\xef\\xbb\\xbf'; sed 's/$/\\r/' history; } >saved");
+    for file in ["history", "saved"] {
+        let said = "Imported 6 job records, and left out 1 that had not ended. Set FirstJobId above 8, so that no id is used twice.";
+        assert_eq!(cluster.run(&format!("{import} {file}")), said);
+        let kept = history.lines().filter(|line| !line.starts_with('8') && *line != "lines");
+        assert_eq!(Vec::from_iter(cluster.run(sacct).lines()), Vec::from_iter(kept));
+    }
+    let report = "sreport -nP -T gres/gpu -t seconds user TopUsage start=2026-12-30 end=2027-01-01 format=login,account,used";
+    assert_eq!(cluster.run(&format!("{report} | head -1")), "user1|vision|4");
 }

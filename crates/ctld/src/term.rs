@@ -55,6 +55,8 @@ impl Term {
             storage: storage.clone(),
             station: station.clone(),
             directory: Default::default(),
+            call_turns: Default::default(),
+            page_turns: Default::default(),
             why_turns: Default::default(),
         });
         let controller = services::controller_server::<ClientService>(clients.clone());

@@ -33,13 +33,7 @@ struct Origin {
 pub async fn deliver(store: &Store, delivery: pb::Delivery) -> Result<u64, Error> {
     let origin = Origin { cluster: rows::key_text(&delivery.cluster), store: delivery.store.cast_signed() };
     let mut transaction = store.write().await?;
-    // A write, so that another dbd on the same database waits here.
-    let last_id: i64 =
-        sqlx::query_scalar("UPDATE counters SET value = value WHERE name = 'jobs' RETURNING value")
-            .fetch_all(&mut *transaction)
-            .await?
-            .pop()
-            .ok_or(sqlx::Error::RowNotFound)?;
+    let last_id = lock_last_id(&mut transaction).await?;
     let cursor = sqlx::query_scalar("SELECT sequence FROM cursors WHERE cluster = $1 AND store_id = $2")
         .bind(&origin.cluster)
         .bind(origin.store)
@@ -75,6 +69,20 @@ pub async fn deliver(store: &Store, delivery: pb::Delivery) -> Result<u64, Error
     }
     transaction.commit().await?;
     Ok(plan.cursor)
+}
+
+/// Stores records that come from no controller's ledger.
+pub async fn import(store: &Store, cluster: &str, entry: LedgerEntry) -> Result<(), Error> {
+    let mut transaction = store.write().await?;
+    let last_id = lock_last_id(&mut transaction).await?;
+    apply(&mut transaction, &rows::key_text(cluster), &ledger::plan(0, vec![entry]), last_id).await?;
+    transaction.commit().await
+}
+
+/// A write, so that another writer to the same database waits here.
+async fn lock_last_id(transaction: &mut Transaction<'_>) -> Result<i64, Error> {
+    let query = sqlx::query_scalar("UPDATE counters SET value = value WHERE name = 'jobs' RETURNING value");
+    Ok(query.fetch_all(&mut **transaction).await?.pop().ok_or(sqlx::Error::RowNotFound)?)
 }
 
 async fn apply(

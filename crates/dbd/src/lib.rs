@@ -1,6 +1,7 @@
 //! The Sluice accounting daemon: it stores the controllers' ledgers, answers sacct, and keeps the registry.
 
 mod history;
+mod import;
 mod ingest;
 mod keeper;
 pub mod ledger;
@@ -27,6 +28,7 @@ use sluice_store::{Location, Schema, Store};
 use tokio::signal::unix::{SignalKind, signal};
 use tonic::service::Routes;
 
+pub use crate::import::import;
 pub use crate::purge::purge;
 
 pub const SCHEMA: Schema = Schema {

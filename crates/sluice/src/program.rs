@@ -41,7 +41,7 @@ enum Subcommand {
     Hosts(hosts::Output),
     /// Say which controller leads, and whether the others could take over
     Controllers(hosts::Output),
-    /// Back up, restore, move or purge a daemon's database
+    /// Back up, restore or move a daemon's database, or purge or import job history
     Store(store::Options),
     /// For pam_exec: let a user log in to this node only with a job on it, and inside that job
     Pam(pam::Options),

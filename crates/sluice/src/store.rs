@@ -1,4 +1,4 @@
-//! `sluice store`: backs up, restores, moves and purges the daemons' databases.
+//! `sluice store`: backs up, restores and moves the daemons' databases, and purges and imports history.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -53,6 +53,8 @@ enum Action {
         #[arg(long)]
         replace: bool,
     },
+    /// Add the jobs that Slurm's `sacct -P` has printed to dbd's history, while it runs
+    Import { file: PathBuf },
     /// Remove old jobs from dbd's history, while it runs
     Purge {
         /// Those that ended at least this many days ago
@@ -86,7 +88,7 @@ struct Subject {
 #[derive(Serialize)]
 struct Outcome {
     message: String,
-    /// Rows copied, or attempts purged.
+    /// Rows copied, or attempts imported or purged.
     count: u64,
 }
 
@@ -106,6 +108,7 @@ pub fn run(options: &Options) -> Result<ExitCode> {
             Action::Backup { daemon, file } => of(daemon)?.back_up(file).await,
             Action::Restore { daemon, file, replace } => of(daemon)?.restore(file, *replace).await,
             Action::Move { daemon, from, replace } => of(daemon)?.move_in(from.as_deref(), *replace).await,
+            Action::Import { file } => of(&Daemon::Dbd)?.import(file).await,
             Action::Purge { older_than, archive } => {
                 of(&Daemon::Dbd)?.purge(*older_than, archive.as_deref()).await
             }
@@ -227,10 +230,28 @@ impl Subject {
         Ok(Outcome { message, count })
     }
 
-    async fn purge(&self, age: Duration, archive: Option<&Path>) -> Result<Outcome> {
-        // Opening would migrate the store beneath a dbd of an earlier release.
+    async fn open_beside_daemon(&self) -> Result<Store> {
+        // Opening would migrate the store beneath a daemon of an earlier release.
         drop(self.schema.snapshot(&self.location).await?);
-        let store = Store::open(self.location.clone(), self.schema).await?;
+        Ok(Store::open(self.location.clone(), self.schema).await?)
+    }
+
+    async fn import(&self, file: &Path) -> Result<Outcome> {
+        let store = self.open_beside_daemon().await?;
+        let imported = sluice_dbd::import(&store, &self.config.cluster_name, file).await;
+        store.close().await;
+        let imported = imported?;
+        let (count, unfinished, highest) = (imported.attempts, imported.unfinished, imported.highest_id);
+        let mut message =
+            format!("Imported {count} job records, and left out {unfinished} that had not ended.");
+        if self.config.jobs.first_id <= highest {
+            message += &format!(" Set FirstJobId above {highest}, so that no id is used twice.");
+        }
+        Ok(Outcome { message, count })
+    }
+
+    async fn purge(&self, age: Duration, archive: Option<&Path>) -> Result<Outcome> {
+        let store = self.open_beside_daemon().await?;
         archive.map(check_new).transpose()?;
         let archive = match archive {
             Some(file) => Some(Store::open(Location::file(file), self.schema).await?),

@@ -71,6 +71,7 @@ impl Machine {
         }
         self.index(&new);
         if old.is_none() {
+            self.state.jobs_by_owner.insert((new.owner.uid, new.id));
             for blob in [new.script, new.context] {
                 *self.blob_users.entry(blob).or_default() += 1;
             }
@@ -100,6 +101,7 @@ impl Machine {
     /// Drops a job that has finished.
     pub(super) fn purge(&mut self, id: JobId) {
         let Some(job) = self.state.jobs.remove(&id) else { return };
+        self.state.jobs_by_owner.remove(&(job.owner.uid, id));
         self.unindex(&job);
         self.count_in_array(id, Some(&job), None);
         self.changes.jobs.insert(id);

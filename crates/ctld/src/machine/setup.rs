@@ -130,6 +130,7 @@ impl Machine {
                 rules: Arc::default(),
                 reservations: Default::default(),
                 jobs: Default::default(),
+                jobs_by_owner: Default::default(),
                 steps: Default::default(),
                 arrays: Default::default(),
                 nodes,

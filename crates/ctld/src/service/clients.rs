@@ -18,6 +18,7 @@ use tokio_stream::wrappers::WatchStream;
 use tonic::{Request, Response, Status};
 
 use super::submission::{check_dependency, take_blobs};
+use super::turns::Turns;
 use super::{Answer, Stream, answer, done, paged};
 use crate::directory::Directory;
 use crate::engine::now;
@@ -62,6 +63,9 @@ pub struct ClientService {
     pub storage: Arc<Storage>,
     pub station: Arc<Station>,
     pub directory: Directory,
+    /// For calls to the machine, of which a batch takes 1,024, and for the pages of listings.
+    pub call_turns: Turns<128>,
+    pub page_turns: Turns<1>,
     pub why_turns: super::why::Turns,
 }
 
@@ -163,6 +167,7 @@ impl Controller for ClientService {
 
     async fn submit(&self, request: Request<pb::SubmitRequest>) -> Answer<pb::Submitted> {
         let (caller, SubmitRequest { request, mut submission, components }) = self.open(request).await?;
+        let _turn = self.call_turns.of(caller.uid).take().await;
         let submit = async {
             let applicant = self.applicant(caller, &submission).await?;
             let blobs = take_blobs(&mut submission, &self.handle.snapshot().state.config)?;
@@ -176,6 +181,7 @@ impl Controller for ClientService {
 
     async fn test_submit(&self, request: Request<pb::Submission>) -> Answer<pb::Forecast> {
         let (caller, mut submission) = self.open(request).await?;
+        let _turn = self.call_turns.of(caller.uid).take().await;
         let test = async {
             let applicant = self.applicant(caller, &submission).await?;
             take_blobs(&mut submission, &self.handle.snapshot().state.config)?;
@@ -188,21 +194,24 @@ impl Controller for ClientService {
         let (caller, query): (_, JobQuery) = self.open(request).await?;
         check_filter(&query.filter)?;
         let snapshot = self.handle.snapshot();
-        let sight = self.sight(caller, &query, &snapshot).await;
-        Ok(paged(Listing::new(snapshot, query, sight, now()).map_err(rejected)?))
+        let (places, sight) = (self.page_turns.of(caller.uid), self.sight(caller, &query, &snapshot).await);
+        Ok(paged(places, Listing::new(snapshot, query, sight, now()).map_err(rejected)?))
     }
 
     async fn list_priorities(&self, request: Request<pb::JobQuery>) -> Answer<Self::ListPrioritiesStream> {
         let (caller, query): (_, JobQuery) = self.open(request).await?;
         check_filter(&query.filter)?;
         let snapshot = self.handle.snapshot();
-        let sight = self.sight(caller, &query, &snapshot).await;
-        Ok(paged(snapshot.priority_pages(query.filter, sight, now())))
+        let (places, sight) = (self.page_turns.of(caller.uid), self.sight(caller, &query, &snapshot).await);
+        Ok(paged(places, snapshot.priority_pages(query.filter, sight, now())))
     }
 
     async fn list_shares(&self, request: Request<pb::ShareQuery>) -> Answer<Self::ListSharesStream> {
         let (caller, query) = self.open(request).await?;
-        Ok(paged(self.handle.snapshot().share_pages(&caller, &query, now()).into_iter()))
+        Ok(paged(
+            self.page_turns.of(caller.uid),
+            self.handle.snapshot().share_pages(&caller, &query, now()).into_iter(),
+        ))
     }
 
     async fn await_job(&self, request: Request<pb::JobNumber>) -> Answer<pb::JobEnding> {
@@ -223,6 +232,7 @@ impl Controller for ClientService {
     async fn command_jobs(&self, request: Request<pb::JobCommand>) -> Answer<pb::JobOutcomes> {
         let (caller, command): (_, JobCommand) = self.open(request).await?;
         check_filter(&command.filter)?;
+        let _turn = self.call_turns.of(caller.uid).take().await;
         let closed = self.closed_for_command(&caller, &command).await;
         answer(self.call_twice(move |machine| machine.command(&caller, &closed, &command)).await)
     }

@@ -9,6 +9,7 @@ mod reconfigure;
 mod reservations;
 pub mod steps;
 mod submission;
+mod turns;
 mod why;
 
 use std::pin::Pin;
@@ -18,6 +19,8 @@ use sluice_rpc::status::rejected;
 use sluice_rpc::{ToWire, pb};
 use tokio_stream::StreamExt;
 use tonic::{Response, Status};
+
+use self::turns::Places;
 
 pub type Stream<T> = Pin<Box<dyn tokio_stream::Stream<Item = Result<T, Status>> + Send>>;
 pub type Answer<T> = Result<Response<T>, Status>;
@@ -32,10 +35,15 @@ fn done(result: Result<(), Rejection>) -> Answer<pb::Empty> {
 
 /// Yielding sends a page off, so that the client reads it while the next is made.
 fn paged<T: ToWire<W> + Send + 'static, W>(
+    places: Places,
     pages: impl Iterator<Item = T> + Send + 'static,
 ) -> Response<Stream<W>> {
-    Response::new(Box::pin(tokio_stream::iter(pages).then(|page| async move {
-        tokio::task::yield_now().await;
-        Ok(page.to_wire())
+    Response::new(Box::pin(tokio_stream::iter(pages).then(move |page| {
+        let turn = places.clone().take();
+        async move {
+            let _turn = turn.await;
+            tokio::task::yield_now().await;
+            Ok(page.to_wire())
+        }
     })))
 }

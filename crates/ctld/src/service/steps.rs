@@ -145,7 +145,8 @@ impl Steps for StepService {
         let (caller, query): (_, JobQuery) = self.clients.open(request).await?;
         check_filter(&query.filter)?;
         let snapshot = self.clients.handle.snapshot();
+        let places = self.clients.page_turns.of(caller.uid);
         let sight = self.clients.sight(caller, &query, &snapshot).await;
-        Ok(paged(snapshot.step_pages(query.filter, sight, now())))
+        Ok(paged(places, snapshot.step_pages(query.filter, sight, now())))
     }
 }

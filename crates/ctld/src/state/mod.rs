@@ -29,7 +29,7 @@ use sluice_config::Config;
 use sluice_model::accounts::{Accounts, Charge, QosFlag};
 use sluice_model::agent::StepOfAttempt;
 use sluice_model::command::JobEnding;
-use sluice_model::ids::JobId;
+use sluice_model::ids::{JobId, Uid};
 use sluice_model::job::JobState;
 use sluice_model::partition::Partition;
 use sluice_model::reason::Reason;
@@ -106,6 +106,7 @@ pub struct State {
     pub rules: Arc<sluice_sched::limits::Rules>,
     pub reservations: imbl::OrdMap<String, Arc<Reservation>>,
     pub jobs: imbl::OrdMap<JobId, Arc<Job>>,
+    pub jobs_by_owner: imbl::OrdSet<(Uid, JobId)>,
     pub steps: imbl::OrdMap<StepOfAttempt, Arc<Step>>,
     pub arrays: imbl::OrdMap<JobId, Arc<Array>>,
     /// In the configuration's order, without the FUTURE ones.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
-use sluice_model::ids::{JobId, JobRef};
+use sluice_model::ids::{JobId, JobRef, Uid};
 use sluice_model::index_set::IndexSet;
 use sluice_model::job::JobState;
 use sluice_model::view::JobFilter;
@@ -44,9 +44,23 @@ impl State {
         array.jobs.iter().filter_map(select).collect()
     }
 
+    /// The jobs of these users, in id order.
+    pub fn owned_by(&self, users: &[Uid]) -> Vec<JobId> {
+        let of = |user: Uid| {
+            self.jobs_by_owner.range((user, JobId(0))..=(user, JobId(u32::MAX))).map(|entry| entry.1)
+        };
+        let mut ids = Vec::from_iter(BTreeSet::from_iter(users.iter().copied()).into_iter().flat_map(of));
+        ids.sort_unstable();
+        ids
+    }
+
     /// The records that match a filter, in id order.
     pub fn select(&self, filter: &JobFilter) -> Vec<Selected> {
         let matches = matcher(filter);
+        if filter.jobs.is_empty() && !filter.users.is_empty() {
+            let matching = self.owned_by(&filter.users).into_iter().filter(|id| matches(&self.jobs[id]));
+            return matching.map(|id| Selected { id, tasks: None }).collect();
+        }
         if filter.jobs.is_empty() {
             let matching = self.jobs.values().filter(|job| matches(job));
             return matching.map(|job| Selected { id: job.id, tasks: None }).collect();
