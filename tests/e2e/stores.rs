@@ -158,14 +158,18 @@ fn slurms_accounts_and_history_come_along_as_the_guide_says() {
 
     for (edit, complaint) in [
         ("1s/|UID//", "bad:1: the column UID is missing"),
-        ("14s/|1798692293|/|2026-12-31T04:44:53|/", "bad:14: Submit is \"2026-12-31T04:44:53\"; expected seconds"),
+        (
+            "13s/|1798692293|/|2026-12-31T04:44:53|/",
+            "bad:13: Submit is \"2026-12-31T04:44:53\"; expected seconds",
+        ),
         ("15s/|REQUEUED.*//", "bad:15: there are 24 columns, and this row has 10"),
     ] {
         cluster.refused(&format!("sed '{edit}' history >bad; {import} bad"), complaint);
     }
     assert_eq!(cluster.run(&format!("{sacct} | wc -l")), "1");
 
-    cluster.run("sacctmgr -i load accounts.cfg; { printf '\\xef\\xbb\\xbf'; sed 's/$/\\r/' history; } >saved");
+    cluster
+        .run("sacctmgr -i load accounts.cfg; { printf '\\xef\\xbb\\xbf'; sed 's/$/\\r/' history; } >saved");
     for file in ["history", "saved"] {
         let said = "Imported 6 job records, and left out 1 that had not ended. Set FirstJobId above 8, so that no id is used twice.";
         assert_eq!(cluster.run(&format!("{import} {file}")), said);
