@@ -9,6 +9,7 @@ mod calendar;
 mod cluster;
 mod demand;
 mod fair_share;
+mod heads;
 pub mod limits;
 mod node;
 mod obstacle;

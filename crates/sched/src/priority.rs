@@ -222,9 +222,8 @@ impl Queue {
             // They come nearly in order, which makes this linear.
             let jobs: BTreeSet<_> = class.jobs.iter().map(again).collect();
             if jobs != class.jobs {
-                class.jobs.first().inspect(|head| _ = self.heads.remove(&(**head, *id)));
-                self.heads.extend(jobs.first().map(|head| (*head, *id)));
-                (class.jobs, has_moved) = (jobs, true);
+                self.heads.change(*id, class, |class| class.jobs = jobs);
+                has_moved = true;
             }
         }
         has_moved

@@ -13,6 +13,7 @@ use sluice_model::time::TimeLimit;
 use crate::calendar::Barrier;
 use crate::cluster::{Cluster, PartitionIndex};
 use crate::demand::{Demand, Size};
+use crate::heads::{Heads, LaneKey, Limits};
 use crate::obstacle::Obstacle;
 use crate::policy::Policy;
 use crate::priority::{Priorities, Rank, Standing};
@@ -40,7 +41,7 @@ pub struct Class {
     pub charge: Charge,
     pub jobs: BTreeSet<Rank>,
     /// How many of its jobs would accept each limit, at the least.
-    limits: BTreeMap<TimeLimit, u32>,
+    limits: Limits,
 }
 
 impl Deref for Class {
@@ -53,7 +54,12 @@ impl Deref for Class {
 
 impl Class {
     pub fn shortest_limit(&self) -> Option<TimeLimit> {
-        self.limits.keys().next().copied()
+        self.limits.shortest()
+    }
+
+    pub fn lane(&self) -> LaneKey {
+        let (user, charge) = (self.user, self.charge);
+        LaneKey { user, charge, partition: self.partition, is_reserved: self.size.is_reserved }
     }
 }
 
@@ -72,8 +78,7 @@ pub struct Queue {
     pub jobs: BTreeMap<JobId, Entry>,
     /// Those of them that are components of a heterogeneous job.
     pub heterogeneous: HashMap<JobId, HetPart>,
-    /// The first job of each class that has any.
-    pub heads: BTreeSet<(Rank, ClassId)>,
+    pub heads: Heads,
     /// The shapes that cannot run as things stand.
     pub obstacles: Arc<HashMap<ShapeKey, Obstacle>>,
     /// Those that cannot run beside some reservation.
@@ -107,14 +112,14 @@ impl Queue {
         *self.ids.entry((shape.shape_id, job.user, job.charge)).or_insert_with(|| {
             let (user, charge) = (job.user, job.charge);
             self.next_id += 1;
-            let class = Class { shape, user, charge, jobs: BTreeSet::new(), limits: BTreeMap::new() };
+            let class = Class { shape, user, charge, jobs: BTreeSet::new(), limits: Limits::default() };
             self.classes.insert(self.next_id, class);
             self.next_id
         })
     }
 
     pub fn has_many_idle_classes(&self) -> bool {
-        self.classes.len().max(self.shapes.len()) > 2 * self.heads.len() + IDLE_CLASSES
+        self.classes.len().max(self.shapes.len()) > 2 * self.heads.count + IDLE_CLASSES
     }
 
     pub fn drop_idle_classes(&mut self) {
@@ -149,7 +154,7 @@ impl Queue {
     pub fn insert(&mut self, entry: Entry, priorities: &Priorities) -> Vec<(Rank, ClassId)> {
         let ranks = self.in_each_class(&entry, priorities, |class, rank, limit| {
             class.jobs.insert(rank);
-            *class.limits.entry(limit).or_default() += 1;
+            class.limits.add(limit);
         });
         self.jobs.insert(entry.standing.job, entry);
         ranks
@@ -161,19 +166,15 @@ impl Queue {
         self.heterogeneous.remove(&job);
         self.in_each_class(&entry, priorities, |class, rank, limit| {
             class.jobs.remove(&rank);
-            if let Some(count) = class.limits.get_mut(&limit).filter(|count| **count > 1) {
-                *count -= 1;
-            } else {
-                class.limits.remove(&limit);
-            }
+            class.limits.remove(limit);
         })
     }
 
     pub fn rank_again(&mut self, priorities: &Priorities) {
-        self.heads.clear();
+        self.heads = Heads::default();
         for class in self.classes.values_mut() {
             class.jobs.clear();
-            class.limits.clear();
+            class.limits = Limits::default();
         }
         for entry in std::mem::take(&mut self.jobs).into_values() {
             self.insert(entry, priorities);
@@ -189,11 +190,8 @@ impl Queue {
         let in_class = |&id: &ClassId| {
             let class = self.classes.get_mut(&id)?;
             let rank = priorities.rank(&entry.standing, &class.size, class.partition);
-            if let Some(head) = class.jobs.first() {
-                self.heads.remove(&(*head, id));
-            }
-            change(class, rank, least_limit(&entry.standing, class.partition, priorities));
-            self.heads.extend(class.jobs.first().map(|head| (*head, id)));
+            let limit = least_limit(&entry.standing, class.partition, priorities);
+            self.heads.change(id, class, |class| change(class, rank, limit));
             Some((rank, id))
         };
         entry.classes.iter().filter_map(in_class).collect()

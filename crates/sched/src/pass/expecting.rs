@@ -23,12 +23,10 @@ impl Pass {
         self.passed_an_overdue_job |= is_overdue(job, world);
     }
 
-    /// The shortest gap that any job of the class might start in.
-    pub(super) fn shortest_gap(&self, class: ClassId, world: World<'_>) -> Option<TimeLimit> {
-        let class = &world.queue.classes[&class];
-        let limit = class.shortest_limit()?;
+    /// The shortest gap that a job with this limit might start in.
+    pub(super) fn shortest_gap(&self, limit: TimeLimit, world: World<'_>) -> TimeLimit {
         let is_learned = world.policy.learns_run_times && self.trusts_expectations(world);
-        Some(if is_learned { limit.min(TimeLimit(1)) } else { limit })
+        if is_learned { limit.min(TimeLimit(1)) } else { limit }
     }
 
     /// Starts a job with its whole limit in a gap that only its expected run fits.

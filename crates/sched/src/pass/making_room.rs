@@ -87,7 +87,7 @@ impl Pass {
     }
 
     /// The quick test that keeps this file out of the way where there is nothing for it to do.
-    fn has_means(&self, class: &Class, world: World<'_>) -> bool {
+    pub(super) fn has_means(&self, class: &Class, world: World<'_>) -> bool {
         let has_right = |other: Party| world.rules().right(party(class), other).is_some();
         let by = world.policy.preemption.by;
         world.cluster.partitions[class.partition].oversubscription.is_some()
@@ -99,8 +99,10 @@ impl Pass {
 
     /// Whether the next job of a class, or one with a shorter limit, might find room.
     pub(super) fn may_make_room(&mut self, class: ClassId, world: World<'_>) -> bool {
-        let Some(rank) =
-            self.next_of.get(&class).filter(|_| self.has_means(&world.queue.classes[&class], world))
+        let Some(rank) = self
+            .walk
+            .next_in(class, world.queue)
+            .filter(|_| self.has_means(&world.queue.classes[&class], world))
         else {
             return false;
         };
@@ -219,7 +221,7 @@ impl Pass {
     /// A job further down the queue that would preempt this one as soon as it had started goes before it.
     fn rivals_of(&self, job: JobId, world: World<'_>) -> Vec<(JobId, ClassId)> {
         let count = if world.policy.preemption.by == Some(PreemptBy::Qos) { RIVALS } else { 0 };
-        let next = |class: &ClassId| Some((self.next_of.get(class)?.job, *class));
+        let next = |class: &ClassId| Some((self.walk.next_in(*class, world.queue)?.job, *class));
         let rivals = self.hopeful.iter().rev().take(count).filter_map(next).filter(|(rival, class)| {
             !world.queue.heterogeneous.contains_key(rival)
                 && *rival != job

@@ -2,28 +2,32 @@
 //!
 //! A pass lasts until something is freed or the order ahead changes, and takes in new jobs as they come.
 //! It is lazy. It plans the jobs ahead only while some job behind them might start now, so on a full
-//! cluster an event costs one test for each class; the rest of the plan is made when there is time.
+//! cluster an event costs one test for each shape; the rest of the plan is made when there is time.
 
+mod aside;
 mod expecting;
 mod limited;
 mod making_room;
 mod planning;
 mod recall;
 mod together;
+mod walk;
 mod ways;
 
 use std::collections::{BTreeSet, HashMap};
-use std::ops::Bound;
 
 use sluice_model::accounts::Accounts;
 use sluice_model::ids::{JobId, Uid};
+use sluice_model::preemption::PreemptBy;
 use sluice_model::time::{TimeLimit, Timestamp};
 
 use self::making_room::RoomMaking;
 pub use self::together::never_fit;
+use self::walk::Walk;
 pub use self::ways::{Claimant, Way};
 use crate::cluster::{Cluster, NodeSet, PartitionIndex};
 use crate::demand::{Demand, Pool};
+use crate::heads::Askers;
 use crate::limits::Books;
 use crate::node::NodeIndex;
 use crate::offer::Offer;
@@ -54,6 +58,16 @@ pub struct World<'a> {
     pub gpu_jobs_may_start: bool,
 }
 
+impl World<'_> {
+    /// Whether a job can start only in free room, and keeps nothing from others but its plan.
+    fn is_plain(&self) -> bool {
+        self.policy.preemption.by.is_none()
+            && !self.policy.limits.stop_at_limit
+            && self.cluster.calendar.is_empty()
+            && self.cluster.partitions.iter().all(|partition| partition.oversubscription.is_none())
+    }
+}
+
 pub struct Decision {
     pub job: JobId,
     pub class: ClassId,
@@ -74,11 +88,12 @@ pub type Plans = HashMap<JobId, Vec<Plan>>;
 #[derive(Default)]
 pub struct Pass {
     timeline: Timeline,
-    /// The next job to look at in each class, and the same by class.
-    next: BTreeSet<(Rank, ClassId)>,
-    next_of: HashMap<ClassId, Rank>,
-    /// Classes that are not yet known to have no job that can start now.
+    walk: Walk,
+    /// Classes, and whole shapes, that are not yet known to have no job that can start now.
     hopeful: Vec<ClassId>,
+    hopeful_shapes: Vec<ShapeId>,
+    /// [`Self::start_aside`] has failed, and no job has come or gone since.
+    must_plan: bool,
     /// The shortest limit with which a shape was refused. Free room only shrinks during a pass, so this
     /// settles every job of the shape with that limit or a longer one.
     refused: HashMap<ShapeId, TimeLimit>,
@@ -107,9 +122,16 @@ pub struct Pass {
 }
 
 impl Pass {
-    pub fn new(queue: &Queue, plans: Plans) -> Self {
+    pub fn new(queue: &Queue, policy: &Policy, plans: Plans) -> Self {
         let mut pass = Self { plans, ..Self::default() };
-        queue.heads.iter().rev().for_each(|&(rank, class)| _ = pass.admit(rank, class, queue));
+        if policy.preemption.by == Some(PreemptBy::Qos) {
+            // A job's rivals are sought among the best ranked of these.
+            let mut heads = Vec::from_iter(queue.heads.lanes.values().flat_map(|lane| &lane.heads));
+            heads.sort();
+            pass.hopeful.extend(heads.into_iter().rev().map(|(_, class)| class));
+        } else {
+            pass.hopeful_shapes.extend(queue.heads.shapes.keys());
+        }
         pass
     }
 
@@ -118,9 +140,8 @@ impl Pass {
         if queue.classes[&class].demand.is_err() {
             return true;
         }
-        if self.next_of.get(&class).is_none_or(|next| rank < *next) {
-            self.point_at(class, Some(rank));
-        }
+        self.walk.admit(rank, class, queue);
+        self.must_plan = false;
         if self.hopeful.last() != Some(&class) {
             self.hopeful.push(class);
         }
@@ -129,25 +150,9 @@ impl Pass {
 
     /// Lets go of a job that has left the queue. False if it had been planned.
     pub fn dismiss(&mut self, rank: Rank, class: ClassId, queue: &Queue) -> bool {
-        if self.next_of.get(&class) == Some(&rank) {
-            self.move_past(rank, class, queue);
-        }
+        self.walk.dismiss(rank, class, queue);
+        self.must_plan = false;
         !self.claimants.contains(&rank.job)
-    }
-
-    fn point_at(&mut self, class: ClassId, rank: Option<Rank>) {
-        if let Some(old) = self.next_of.remove(&class) {
-            self.next.remove(&(old, class));
-        }
-        if let Some(rank) = rank {
-            self.next_of.insert(class, rank);
-            self.next.insert((rank, class));
-        }
-    }
-
-    fn move_past(&mut self, rank: Rank, class: ClassId, queue: &Queue) {
-        let following = queue.classes[&class].jobs.range((Bound::Excluded(rank), Bound::Unbounded)).next();
-        self.point_at(class, following.copied());
     }
 
     fn may_plan_more(&self, policy: &Policy) -> bool {
@@ -155,17 +160,17 @@ impl Pass {
     }
 
     pub fn has_plans_to_make(&self, policy: &Policy) -> bool {
-        policy.backfill && self.may_plan_more(policy) && !self.next.is_empty()
+        policy.backfill && self.may_plan_more(policy) && !self.walk.is_over
     }
 
     pub fn may_find_a_start(&self) -> bool {
-        !self.hopeful.is_empty() && !self.next.is_empty()
+        !(self.walk.is_over || (self.hopeful.is_empty() && self.hopeful_shapes.is_empty()))
     }
 
     /// The next job to start now, or every component of it; `None` if there is none, or `work` has reached
     /// `budget`.
     pub fn next_start(&mut self, world: World<'_>, budget: usize) -> Option<Vec<Decision>> {
-        while let Some(&(rank, class)) = self.next.first().filter(|_| self.work < budget) {
+        while let Some((rank, class)) = self.first(world).filter(|_| self.work < budget) {
             let decisions = match world.queue.heterogeneous.get(&rank.job) {
                 Some(&het) if together::has_turn(het, rank, world) => {
                     self.start_or_make_room_together(het, world)
@@ -179,18 +184,24 @@ impl Pass {
             if !self.any_hope(world) {
                 return None;
             }
+            if !std::mem::replace(&mut self.must_plan, true)
+                && let Some(decision) = self.start_aside(world)
+            {
+                return Some(vec![decision]);
+            }
             self.pass_over(rank, class, world);
+            self.narrow(world);
         }
-        if self.next.is_empty() {
-            self.hopeful.clear();
+        if self.walk.is_over {
+            (self.hopeful, self.hopeful_shapes) = Default::default();
         }
         None
     }
 
     /// Plans further jobs, none of which can start now, so that users see when they will.
     pub fn plan_ahead(&mut self, world: World<'_>, budget: usize) {
-        while let Some(&(rank, class)) =
-            self.next.first().filter(|_| self.has_plans_to_make(world.policy) && self.work < budget)
+        while let Some((rank, class)) =
+            self.first(world).filter(|_| self.has_plans_to_make(world.policy) && self.work < budget)
         {
             self.pass_over(rank, class, world);
         }
@@ -205,12 +216,31 @@ impl Pass {
         self.refused.get(&shape).is_some_and(|refused| limit >= *refused)
     }
 
+    /// False only if no job of the shape can start now, whoever's it is.
+    fn may_fit(&mut self, askers: &Askers, world: World<'_>) -> bool {
+        askers.sample().is_some_and(|(class, limit)| {
+            let sample = &world.queue.classes[&class];
+            world.policy.preemption.by.is_some()
+                || self.has_means(sample, world)
+                || self.place_now(class, None, self.shortest_gap(limit, world), world).is_some()
+        })
+    }
+
+    fn next_hopeful(&mut self, world: World<'_>) -> Option<ClassId> {
+        while self.hopeful.is_empty() {
+            let askers = world.queue.heads.shapes.get(&self.hopeful_shapes.pop()?);
+            if let Some(askers) = askers.filter(|askers| self.may_fit(askers, world)) {
+                self.hopeful.extend(&askers.classes);
+            }
+        }
+        self.hopeful.last().copied()
+    }
+
     fn any_hope(&mut self, world: World<'_>) -> bool {
-        while let Some(&class) = self.hopeful.last() {
-            let shortest = self
-                .next_of
-                .get(&class)
-                .and_then(|_| self.shortest_gap(class, world))
+        while let Some(class) = self.next_hopeful(world) {
+            let shortest = (self.walk.next_in(class, world.queue))
+                .and_then(|_| world.queue.classes[&class].shortest_limit())
+                .map(|limit| self.shortest_gap(limit, world))
                 .filter(|_| !self.is_all_held(class, world));
             if shortest.is_some_and(|limit| self.place_now(class, None, limit, world).is_some())
                 || self.may_make_room(class, world)

@@ -58,11 +58,11 @@ impl Pass {
             _ if !self.may_plan_more(world.policy)
                 && class.shortest_limit().is_none_or(|limit| self.is_refused(class.shape_id, limit)) =>
             {
-                return self.point_at(id, None);
+                return self.walk.point_at(id, None);
             }
             _ => {}
         }
-        self.move_past(rank, id, world.queue);
+        self.walk.move_past(rank, id, world.queue);
     }
 
     pub(super) fn claim(&mut self, rank: Rank) {

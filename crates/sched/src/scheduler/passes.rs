@@ -16,6 +16,8 @@ use crate::timeline::span;
 pub(super) const SLICE: usize = 100_000;
 /// While events keep spoiling the plan, how often it is finished just to show expected starts.
 const PLAN_PAUSE: Duration = Duration::from_millis(500);
+/// Expected starts are worked out once a pass has lasted a millisecond for every so many nodes.
+const NODES_PER_CALM_MS: u64 = 20;
 
 impl Scheduler {
     /// Brings what is derived up to date, and lends the pass with what it reads.
@@ -28,7 +30,10 @@ impl Scheduler {
         }
         let pass = self.pass.get_or_insert_with(|| {
             (self.planned_at, self.planned_is_current) = (now, false);
-            Pass::new(&self.queue, std::mem::take(&mut self.plans))
+            // A plan for many nodes takes long, and the next ending would most likely spoil it.
+            let calm = Duration::from_millis(self.cluster.nodes.len() as u64 / NODES_PER_CALM_MS);
+            self.next_planning = self.next_planning.max(now + calm);
+            Pass::new(&self.queue, &self.policy, std::mem::take(&mut self.plans))
         });
         (pass, world!(self, now))
     }
@@ -84,7 +89,7 @@ impl Scheduler {
         if pass.may_find_a_start() {
             return false;
         }
-        pass.plan_ahead(world, SLICE);
+        pass.plan_ahead(world, SLICE / 10);
         let work = std::mem::take(&mut pass.work);
         if pass.has_plans_to_make(world.policy) {
             return false;

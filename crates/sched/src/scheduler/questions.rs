@@ -9,10 +9,11 @@ use sluice_model::tres::Tres;
 
 use super::{SLICE, Scheduler, Start, describe};
 use crate::demand::Size;
+use crate::heads::Head;
 use crate::obstacle::Obstacle;
 use crate::outlook::Outlook;
 use crate::pass::{World, never_fit};
-use crate::priority::Standing;
+use crate::priority::{Rank, Standing};
 use crate::queue::{Entry, least_limit};
 use crate::timeline::Job;
 
@@ -82,25 +83,46 @@ impl Scheduler {
         self.cluster.partition_named(name).map(|index| &self.priorities.partitions[index].total)
     }
 
-    pub fn outlook(&self) -> Outlook {
-        let mut heads = vec![None; self.cluster.partitions.len()];
-        let mut reserved_heads = HashMap::new();
-        for (rank, id) in &self.queue.heads {
-            let class = &self.queue.classes[id];
+    /// The first job that others wait behind: in each partition, and for each reservation.
+    fn first_in_line(&self) -> (Vec<Option<Rank>>, HashMap<String, Rank>) {
+        let (mut heads, mut reserved) =
+            (vec![None; self.cluster.partitions.len()], HashMap::<String, Rank>::new());
+        let is_in_line = |&(rank, id): &Head| {
+            let class = &self.queue.classes[&id];
             let limit =
                 || least_limit(&self.queue.jobs[&rank.job].standing, class.partition, &self.priorities);
             let is_ahead = class.demand.as_ref().is_ok_and(|demand| {
                 demand.required.is_empty()
                     && demand.barrier.as_ref().is_none_or(|barrier| !barrier.stops(limit(), self.as_of))
             });
-            match class.resources.reservations.first().filter(|_| class.size.is_reserved) {
-                _ if !is_ahead => {}
-                None if heads[class.partition].is_some() => {}
-                _ if self.stands_aside(*rank, *id) => {}
-                Some(name) => _ = reserved_heads.entry(name.clone()).or_insert(*rank),
-                None => _ = heads[class.partition].get_or_insert(*rank),
+            is_ahead && !self.stands_aside(rank, id)
+        };
+        for &((first, _), key) in &self.queue.heads.firsts {
+            let known = heads[key.partition].filter(|_| !key.is_reserved);
+            let could_lead = |rank: Rank| known.is_none_or(|known| rank < known);
+            if !could_lead(first) || (self.pass.is_some() && world!(self, self.as_of).holds_lane(key)) {
+                continue;
+            }
+            let lane = self.queue.heads.lanes[&key].heads.iter().take_while(|head| could_lead(head.0));
+            for &(rank, id) in
+                lane.filter(|head| is_in_line(head)).take(if key.is_reserved { usize::MAX } else { 1 })
+            {
+                match self.queue.classes[&id].resources.reservations.first().filter(|_| key.is_reserved) {
+                    Some(name) => {
+                        _ = reserved
+                            .entry(name.clone())
+                            .and_modify(|own| *own = rank.min(*own))
+                            .or_insert(rank)
+                    }
+                    None => heads[key.partition] = heads[key.partition].into_iter().chain([rank]).min(),
+                }
             }
         }
+        (heads, reserved)
+    }
+
+    pub fn outlook(&self) -> Outlook {
+        let (heads, reserved_heads) = self.first_in_line();
         Outlook {
             priorities: self.priorities.clone(),
             usage: self.tally.usage.clone(),

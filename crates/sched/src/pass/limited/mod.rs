@@ -5,6 +5,7 @@ mod placed;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use sluice_model::accounts::LimitName;
 use sluice_model::allocation::{Allocation, NodeShare};
 use sluice_model::ids::{JobId, Uid};
 use sluice_model::job::HetPart;
@@ -13,6 +14,7 @@ use sluice_model::time::{TimeLimit, Timestamp};
 use sluice_model::tres::Tres;
 
 use super::{Decision, Pass, World};
+use crate::heads::{Lane, LaneKey};
 use crate::limits::{Findings, Gauge, Ledger, LicensePlan, LimitRefusal, Request, Subject};
 use crate::placement::Part;
 use crate::priority::Rank;
@@ -69,6 +71,22 @@ impl<'a> World<'a> {
     /// The limit that holds a job of the class, going by what it asks for.
     fn refusal(self, class: &'a Class, limit: TimeLimit) -> Option<LimitRefusal> {
         self.books.rules.are_in_force().then(|| self.gauge().refusal(&self.request(class, limit)))?
+    }
+
+    /// Whether a limit holds even the least that any job of the lane asks for, so that they all stand aside.
+    pub fn holds_lane(self, key: LaneKey) -> bool {
+        let rules = &self.books.rules;
+        let refusal = |lane: &Lane| {
+            let subject = rules.subject(key.user, key.charge, &self.cluster.partitions[key.partition].name);
+            self.gauge().refusal(&Request { subject, tres: &lane.least, limit: TimeLimit(0), nodes: None })
+        };
+        // A job that asks for more can pass these, with more of something or with more nodes.
+        let holds_more_too = |refusal: LimitRefusal| {
+            !matches!(refusal.limit, LimitName::MinTresPerJob | LimitName::MaxTresPerNode)
+        };
+        rules.are_in_force()
+            && !self.policy.limits.stop_at_limit
+            && self.queue.heads.lanes.get(&key).and_then(refusal).is_some_and(holds_more_too)
     }
 
     /// Whether something other than a limit holds a job, and nothing is to be kept free for it meanwhile.
@@ -225,7 +243,7 @@ impl Pass {
             || (world.policy.backfill && !rules.may_reserve(&world.subject(class), priority));
         if !waits_in_turn && self.is_held(id, least, world) {
             if self.is_all_held(id, world) {
-                self.point_at(id, None);
+                self.walk.point_at(id, None);
                 return true;
             }
         } else if is_unplanned {
@@ -234,7 +252,7 @@ impl Pass {
                 .shortest_limit()
                 .is_none_or(|shortest| self.place_now(id, None, shortest, world).is_none())
             {
-                self.point_at(id, None);
+                self.walk.point_at(id, None);
                 return true;
             }
         } else if !het.is_some_and(|het| self.are_held_together(het, world)) {
@@ -242,7 +260,7 @@ impl Pass {
             *longest = least.max(*longest);
             return false;
         }
-        self.move_past(rank, id, world.queue);
+        self.walk.move_past(rank, id, world.queue);
         true
     }
 
