@@ -59,4 +59,5 @@ fn a_job_without_an_extern_step_takes_no_login() {
     prepare(&cluster, "no-such-group");
     start_job(&cluster, "n1");
     cluster.refused(&format!("./login {ALICE} true"), "lacks PrologFlags=Contain");
+    cluster.run("sed -i s/--allow-group/--mistyped/ pam; ./login root true");
 }

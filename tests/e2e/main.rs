@@ -16,6 +16,7 @@ mod diagnostics;
 mod durability;
 mod fair_share;
 mod faults;
+mod fuzz;
 mod hosts;
 mod hosts_steps;
 mod load;
@@ -57,6 +58,7 @@ fn main() -> std::process::ExitCode {
         durability::tests(),
         fair_share::tests(),
         faults::tests(),
+        fuzz::tests(),
         hosts::tests(),
         hosts_steps::tests(),
         load::tests(),

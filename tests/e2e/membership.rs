@@ -30,13 +30,13 @@ fn start(setup: HostsSetup) -> Hosts {
     hosts
 }
 
-fn join(hosts: &Hosts, host: &str, options: &str) -> String {
-    let token = hosts.on("login").run(&format!("sluice invite {options} {host}"));
+fn join(hosts: &Hosts, inviter: &str, host: &str, options: &str) -> String {
+    let token = hosts.on(inviter).run(&format!("sluice invite {options} {host}"));
     hosts.on(host).run(&format!("echo {token} | sluice join"))
 }
 
 fn bring_in_new(hosts: &mut Hosts) {
-    assert!(join(hosts, "new", "").starts_with("new has joined hosts, as compute."));
+    assert!(join(hosts, "login", "new", "").starts_with("new has joined hosts, as compute."));
     hosts.start("new", Program::Noded);
     hosts.on("login").await_output("sinfo -h -p late -o %T", "idle");
 }
@@ -116,9 +116,9 @@ fn a_revoked_host_is_shut_out_until_it_joins_again() {
     hosts.crash("head", Program::Ctld);
     login.await_output("squeue 2>&1 | grep -c 'is revoked'", "1");
 
-    let token = head.run("sluice invite --login new,login");
+    head.refused("sluice invite --login new,login", "different roles");
     for host in ["new", "login"] {
-        hosts.on(host).run(&format!("sluice join {token}"));
+        join(&hosts, "head", host, "--login");
     }
     login.await_output("sinfo -h -p late -o %T", "idle");
     assert_eq!(login.as_user(ALICE).run("srun -p late hostname"), "new");
@@ -128,7 +128,10 @@ fn a_standby_joins_and_then_admits_and_refuses_hosts_itself() {
     let mut hosts = with_new_node().postgres().build();
     hosts.edit(|files| files.append("SlurmctldHost=other"));
     hosts.start_daemons();
-    assert!(join(&hosts, "other", "").ends_with("is this host's own to keep current.\nNow start ctld."));
+    hosts.on("login").refused("sluice invite other", "from a controller's host");
+    assert!(
+        join(&hosts, "head", "other", "").ends_with("is this host's own to keep current.\nNow start ctld.")
+    );
     hosts.start("other", Program::Ctld);
     let login = hosts.on("login");
     login.run("sluice revoke n2; scontrol takeover");
@@ -136,4 +139,12 @@ fn a_standby_joins_and_then_admits_and_refuses_hosts_itself() {
     bring_in_new(&mut hosts);
     assert_eq!(login.as_user(ALICE).run("srun -p late hostname"), "new");
     hosts.on("n2").await_output("squeue 2>&1 | grep -c 'is revoked'", "1");
+
+    // A revoked controller leaves the lease to those whom the nodes will hear.
+    login.run("sluice revoke head");
+    hosts.kill("other", Program::Ctld);
+    hosts.start("head", Program::Ctld);
+    hosts.on("head").await_output("grep -cm1 'its certificate is revoked' /var/log/sluice/ctld.log", "1");
+    hosts.start("other", Program::Ctld);
+    login.await_output("sinfo -h -p late -o %T", "idle");
 }

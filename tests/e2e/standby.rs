@@ -116,6 +116,14 @@ fn an_administrator_pings_reconfigures_and_stops_them_all() {
     );
     hosts.on("n1").refused("ctld", "this host is n1, and SlurmctldHost names only head, spare");
 
+    hosts.kill("spare", Program::Ctld);
+    hosts.on("spare").refused(
+        "sed -i 's|/controller|/postgres|' spare/sluice.toml; ctld",
+        "head leads on another database",
+    );
+    hosts.edit(|_| {});
+    hosts.start("spare", Program::Ctld);
+
     login.run("echo 'PartitionName=new Nodes=ALL' >>head/slurm.conf");
     assert!(login.run("scontrol reconfigure 2>&1").contains("the standby spare has another configuration"));
     hosts.edit(|files| files.set("PartitionName=new Nodes=ALL"));

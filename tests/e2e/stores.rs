@@ -37,6 +37,7 @@ fn both_stores_move_to_postgres_under_a_running_job() {
         let command = format!("sluice store move {}", program.name());
         head.refused(&command, "first: another");
         hosts.kill("head", program);
+        head.refused(program.name(), &format!("run `{command}`"));
         assert!(head.run(&command).contains(&format!("rows to postgres://{DATABASE}/")));
         head.refused(&command, "--replace discards them");
         hosts.start("head", program);
@@ -116,6 +117,14 @@ fn a_bad_backup_or_a_running_daemon_changes_nothing() {
             format!("sluice store restore ctld {file} --replace 2>&1 | grep -c '{file} is no backup'");
         head.await_output(&restore, "1");
     }
+    hosts.kill("head", Program::Dbd);
+    head.run("sed s/=hosts/=elsewhere/ head/slurm.conf >head/other.conf");
+    for (daemon, file) in [("ctld", "good"), ("dbd", "other")] {
+        head.refused(
+            &format!("sluice store -f head/other.conf restore {daemon} {file} --replace"),
+            "ClusterName is elsewhere",
+        );
+    }
     hosts.start("head", Program::Ctld);
     assert_eq!(head.run("squeue -h -o %r"), "JobHeldUser");
 }
@@ -176,6 +185,8 @@ fn slurms_accounts_and_history_come_along_as_the_guide_says() {
         let kept = history.lines().filter(|line| !line.starts_with('8') && *line != "lines");
         assert_eq!(Vec::from_iter(cluster.run(sacct).lines()), Vec::from_iter(kept));
     }
+    cluster.run(&format!("cat history history >joined; {import} joined"));
+    assert_eq!(cluster.run(&format!("{sacct} -nX | wc -l")), "6");
     let report = "sreport -nP -T gres/gpu -t seconds user TopUsage start=2026-12-30 end=2027-01-01 format=login,account,used";
     assert_eq!(cluster.run(&format!("{report} | head -1")), "user1|vision|4");
 }

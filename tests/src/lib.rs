@@ -3,6 +3,7 @@
 mod cluster;
 mod conf;
 mod dgx;
+mod fuzz;
 pub mod harness;
 pub mod hosts;
 mod load;
@@ -13,6 +14,7 @@ mod shell;
 pub use cluster::{Cluster, Setup};
 pub use conf::Files;
 pub use dgx::Dgx;
+pub use fuzz::Fuzzer;
 pub use harness::{Test, need_program, need_root, need_torch, program, skip};
 pub use hosts::Hosts;
 pub use load::Load;

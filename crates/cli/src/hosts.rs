@@ -165,5 +165,5 @@ pub fn controllers(output: &Output) -> Result<ExitCode> {
     let cells =
         |row: &Controller| [row.index.to_string(), row.host.clone(), row.state.into(), row.note.clone()];
     output.print(&rows, || format::aligned(rows.iter().map(cells)))?;
-    Ok(ExitCode::from(u8::from(rows.iter().all(|row| row.state != "leading"))))
+    Ok(ExitCode::from(u8::from(rows.iter().filter(|row| row.state == "leading").count() != 1)))
 }

@@ -53,13 +53,14 @@ pub fn run(source: Source, config: Config, listener: TcpListener) -> Result<()> 
 /// Where the controller's records are.
 pub fn store_location(config: &Config) -> Result<Location> {
     let settings = &config.controller;
-    Ok(Location::new(settings.store_url.as_deref(), &settings.daemon.state_dir.join("ctld.sqlite"))?)
+    Ok(Location::new(settings.store_url.as_deref(), &SCHEMA.file_in(&settings.daemon.state_dir))?)
 }
 
 async fn serve(source: Source, config: Arc<Config>, listener: TcpListener) -> Result<()> {
     let signals = Signals::new()?;
     let station = Station::new(source, config.clone())?;
     let storage = Arc::new(Storage::open(store_location(&config)?).await?);
+    storage.check_moved(&config.controller.daemon.state_dir).await?;
     let open = || station.open(listener, signals);
     if config.controller.takes_turns() {
         return standby::take_turns(&station, &storage, open).await;

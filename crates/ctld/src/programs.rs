@@ -11,6 +11,7 @@ use nix::unistd::Pid;
 use sluice_config::Config;
 use tokio::process::Command;
 use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
 
 use crate::handle::Handle;
 use crate::machine::{Hook, HookKind, Mail};
@@ -26,6 +27,8 @@ pub struct Programs {
     queued_mails: Arc<Semaphore>,
     mails: Arc<Semaphore>,
     hooks: Arc<Semaphore>,
+    /// Dropped with the engine, so that no hook begins once another controller may be running it.
+    hook_tasks: JoinSet<()>,
 }
 
 impl Programs {
@@ -36,6 +39,7 @@ impl Programs {
             queued_mails: permits(MAX_QUEUED_MAILS),
             mails: permits(MAILS_AT_ONCE),
             hooks: permits(HOOKS_AT_ONCE),
+            hook_tasks: JoinSet::new(),
         }
     }
 
@@ -73,13 +77,14 @@ impl Programs {
         });
     }
 
-    pub fn run_hook(&self, config: &Config, Hook { kind, attempt, environment }: Hook) {
+    pub fn run_hook(&mut self, config: &Config, Hook { kind, attempt, environment }: Hook) {
         let (programs, timeout) = match kind {
             HookKind::Prolog => (config.controller.prolog.clone(), config.agent.prolog_timeout),
             HookKind::Epilog => (config.controller.epilog.clone(), config.agent.epilog_timeout),
         };
         let (handle, hooks) = (self.handle.clone(), self.hooks.clone());
-        tokio::spawn(async move {
+        while self.hook_tasks.try_join_next().is_some() {}
+        self.hook_tasks.spawn(async move {
             let _turn = hooks.acquire().await;
             let run_all = async {
                 for program in &programs {

@@ -1,18 +1,22 @@
 //! Turns a copy of a backup into a store that a controller can start from.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use sluice_config::Config;
 use sluice_model::accounting::LedgerEntry;
 use sluice_model::ids::StoreId;
-use sluice_rpc::FromWire;
+use sluice_rpc::{FromWire, pb};
 use sluice_store::Location;
 
 use crate::engine::now;
 use crate::machine::Machine;
 use crate::record::Header;
-use crate::storage::{OutboxMarks, Storage};
+use crate::storage::{OutboxMarks, Storage, member_key};
+
+/// So that a controller which starts on the old store meanwhile cannot commit in the restored one.
+const EPOCH_GAP: u64 = 1000;
 
 /// Fails if a controller holds the lease of the store at `location`.
 pub async fn check_nobody_leads(location: Location) -> Result<()> {
@@ -25,17 +29,26 @@ pub async fn check_nobody_leads(location: Location) -> Result<()> {
 
 /// Changes `copy`, and returns how many jobs it has held. `replaced` is the store that it will replace.
 pub async fn prepare_restore(config: Arc<Config>, copy: Location, replaced: Location) -> Result<usize> {
-    let later = last_header(replaced).await?;
+    let Salvage { header: later, outbox, members } = salvage(replaced).await?;
     let storage = Storage::open(copy).await?;
     storage.take_over(&config.cluster_name, None).await?;
-    let (mut records, undelivered) = (storage.load().await?, undelivered(&storage).await?);
+    let (mut records, mut undelivered) = (storage.load().await?, undelivered(&storage).await?);
+    undelivered.extend(outbox);
 
     // A new id tells nodes and dbd that what they have heard since no longer counts.
     let header = &mut records.header;
     header.store = StoreId(getrandom::u64()?);
     (header.epoch, header.next_job) =
-        (header.epoch.max(later.epoch + 1), header.next_job.max(later.next_job));
+        (header.epoch.max(later.epoch + EPOCH_GAP), header.next_job.max(later.next_job));
     storage.begin_afresh(header.epoch).await?;
+
+    // Revocations must not be undone, nor tokens that were used open again.
+    let mut roll = BTreeMap::new();
+    for mut member in storage.members().await?.into_iter().chain(members).filter_map(|record| record.member) {
+        member.invited_until = None;
+        roll.insert(member_key(&member), pb::MemberRecord { member: Some(member), ..Default::default() });
+    }
+    storage.put_members(header.epoch, roll.into_values().collect()).await?;
 
     let mut batch = Machine::restore(config, records, now());
     let held = batch.snapshot.state.jobs.values().filter(|job| job.is_pending()).count();
@@ -48,12 +61,22 @@ pub async fn prepare_restore(config: Arc<Config>, copy: Location, replaced: Loca
     Ok(held)
 }
 
-/// A store that is being replaced may well be empty or damaged.
-async fn last_header(location: Location) -> Result<Header> {
+/// What the store that is being replaced still knows. It may well be empty or damaged.
+struct Salvage {
+    header: Header,
+    outbox: Vec<LedgerEntry>,
+    members: Vec<pb::MemberRecord>,
+}
+
+async fn salvage(location: Location) -> Result<Salvage> {
     let storage = Storage::open(location).await?;
-    let header = storage.header().await.ok().flatten().unwrap_or_default();
+    let salvage = Salvage {
+        header: storage.header().await.ok().flatten().unwrap_or_default(),
+        outbox: undelivered(&storage).await.unwrap_or_default(),
+        members: storage.members().await.unwrap_or_default(),
+    };
     storage.close().await;
-    Ok(header)
+    Ok(salvage)
 }
 
 async fn undelivered(storage: &Storage) -> Result<Vec<LedgerEntry>> {

@@ -33,6 +33,9 @@ pub const SCHEMA: Schema = Schema {
 /// A delivery is also closed at four times the size of an entry.
 const ENTRIES_PER_DELIVERY: u32 = 1000;
 
+/// Time for a server to sort the largest table.
+const ROW_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(300);
+
 /// A leader that froze or was cut off in a commit still holds the header's lock.
 const END_OTHER_WRITERS: &str = "
     SELECT pg_terminate_backend(pid) FROM pg_locks
@@ -54,6 +57,10 @@ impl Storage {
         Ok(Self { store: Store::open(location, &SCHEMA).await? })
     }
 
+    pub async fn check_moved(&self, folder: &std::path::Path) -> Result<()> {
+        Ok(self.store.check_moved(&SCHEMA, folder).await?)
+    }
+
     pub fn location(&self) -> &Location {
         self.store.location()
     }
@@ -67,10 +74,10 @@ impl Storage {
     pub async fn take_over(&self, cluster: &str, lease: Option<i64>) -> Result<u64> {
         let mut transaction = self.store.write().await?;
         if let Some(token) = lease {
-            sqlx::query(END_OTHER_WRITERS).bind(token).execute(&mut *transaction).await?;
+            transaction.execute(sqlx::query(END_OTHER_WRITERS).bind(token)).await?;
         }
         // Takes the row's lock first, so that the header is read after the last commit of the old epoch.
-        sqlx::query("UPDATE ctld_header SET epoch = epoch + 1").execute(&mut *transaction).await?;
+        transaction.execute(sqlx::query("UPDATE ctld_header SET epoch = epoch + 1")).await?;
         if let Some(token) = lease {
             let held = sqlx::query("SELECT id FROM ctld_lease WHERE token = $1").bind(token);
             ensure!(held.fetch_optional(&mut *transaction).await?.is_some(), Superseded);
@@ -141,16 +148,16 @@ impl Storage {
             "UPDATE ctld_header SET body = $1 WHERE epoch = $2".into(),
             [commit.header.into(), (commit.epoch as i64).into()],
         );
-        if fenced.execute(&mut *transaction).await?.rows_affected() != 1 {
+        if transaction.execute(fenced).await? != 1 {
             bail!(Superseded);
         }
         for (table, rows) in commit.writes {
             write_rows(&mut transaction, table, rows).await?;
         }
         for (table, last) in commit.expiries {
-            Value::query(format!("DELETE FROM {} WHERE id <= $1", table.name), [(last as i64).into()])
-                .execute(&mut *transaction)
-                .await?;
+            let expiry =
+                Value::query(format!("DELETE FROM {} WHERE id <= $1", table.name), [(last as i64).into()]);
+            transaction.execute(expiry).await?;
         }
         transaction.commit().await?;
         *marks = commit.marks;
@@ -168,11 +175,14 @@ impl Storage {
         Ok(members)
     }
 
-    pub async fn put_members(&self, epoch: u64, members: Vec<(String, pb::MemberRecord)>) -> Result<()> {
+    pub async fn put_members(&self, epoch: u64, members: Vec<pb::MemberRecord>) -> Result<()> {
         let mut transaction = self.store.write().await?;
         let fence = sqlx::query("UPDATE ctld_header SET epoch = epoch WHERE epoch = $1").bind(epoch as i64);
-        ensure!(fence.execute(&mut *transaction).await?.rows_affected() == 1, Superseded);
-        let rows = members.into_iter().map(|(name, member)| (Key::Name(name), Some(member.encode_to_vec())));
+        ensure!(transaction.execute(fence).await? == 1, Superseded);
+        let row = |record: &pb::MemberRecord| {
+            Some((Key::Name(member_key(record.member.as_ref()?)), Some(record.encode_to_vec())))
+        };
+        let rows = members.iter().filter_map(row);
         write_rows(&mut transaction, &MEMBERS, rows.collect()).await?;
         Ok(transaction.commit().await?)
     }
@@ -199,6 +209,10 @@ impl Storage {
     }
 }
 
+pub fn member_key(member: &pb::Member) -> String {
+    member.identity.as_ref().map(|own| format!("{} {}", own.role, own.host)).unwrap_or_default()
+}
+
 async fn read_header(transaction: &mut Transaction<'_>) -> Result<Option<Header>> {
     let mut stored = None;
     read_rows(transaction, &HEADER, |body| {
@@ -217,7 +231,7 @@ async fn read_rows(
     let sql = format!("SELECT body FROM {} ORDER BY {}", table.name, table.key[0]);
     let mut rows = sqlx::query(AssertSqlSafe(sql)).fetch(&mut **transaction);
     let mut number = 0_u64;
-    while let Some(row) = rows.try_next().await? {
+    while let Some(row) = sluice_store::within(ROW_TIMEOUT, rows.try_next()).await? {
         number += 1;
         let taken = row.try_get::<Vec<u8>, _>(0).map_err(Into::into).and_then(|body| take(&body));
         taken.with_context(|| format!("row {number} of {} is damaged", table.name))?;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use sluice_model::access::Role;
 use sluice_rpc::link::Notary;
 use sluice_rpc::services;
@@ -21,6 +21,20 @@ use crate::station::{Duty, Office, Station};
 use crate::storage::Storage;
 use crate::{outbox, registry};
 
+/// Why a controller should leave the lead to another, or to its own next try.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Unfit(&'static str);
+
+/// It would hold the lease, and no host would listen to it.
+pub fn check_certificate(station: &Station) -> Result<(), Unfit> {
+    let has_expired = station.credentials.facts().expires.is_some_and(|end| end < crate::engine::now());
+    match station.credentials.is_revoked() || has_expired {
+        true => Err(Unfit("its certificate is revoked or has expired, so it must join again")),
+        false => Ok(()),
+    }
+}
+
 pub struct Term {
     engine: Engine,
     station: Arc<Station>,
@@ -38,9 +52,15 @@ impl Term {
         let (config, credentials) = (station.config(), &station.credentials);
         let epoch = storage.take_over(&config.cluster_name, tenure.as_ref().map(Tenure::token)).await?;
         let membership = MembershipService::open(station.clone(), storage.clone(), epoch).await?;
+        check_certificate(station)?;
         let delivered = watch::Sender::new(0);
         let (engine, handle) =
             Engine::new(config.clone(), storage.clone(), epoch, delivered.subscribe()).await?;
+
+        ensure!(
+            Arc::ptr_eq(&config, &station.config()),
+            Unfit("its configuration changed while it was taking over")
+        );
 
         let dbd = &config.accounting.endpoint;
         let to_dbd = || {

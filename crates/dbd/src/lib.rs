@@ -52,7 +52,16 @@ pub fn run(_source: Source, config: Config, listener: TcpListener) -> Result<()>
 /// Where the history is.
 pub fn store_location(config: &Config) -> Result<Location> {
     let settings = &config.accounting;
-    Ok(Location::new(settings.store_url.as_deref(), &settings.daemon.state_dir.join("dbd.sqlite"))?)
+    Ok(Location::new(settings.store_url.as_deref(), &SCHEMA.file_in(&settings.daemon.state_dir))?)
+}
+
+/// Fails if a store knows of other clusters only.
+pub async fn check_cluster(store: &Store, cluster: &str) -> Result<()> {
+    let known: Vec<String> =
+        sqlx::query_scalar("SELECT name FROM registry_clusters").fetch_all(&mut *store.read().await?).await?;
+    let is_ours = known.is_empty() || known.iter().any(|name| name == cluster);
+    anyhow::ensure!(is_ours, "it is of cluster {}, but ClusterName is {cluster}", known.join(", "));
+    Ok(())
 }
 
 async fn serve(config: &Config, listener: TcpListener) -> Result<()> {
@@ -61,6 +70,7 @@ async fn serve(config: &Config, listener: TcpListener) -> Result<()> {
     let settings = &config.accounting;
     let credentials = Credentials::load(&config.keys, Role::Accounting, &settings.endpoint.host)?;
     let store = Arc::new(Store::open(store_location(config)?, &SCHEMA).await?);
+    store.check_moved(&SCHEMA, &settings.daemon.state_dir).await?;
 
     let private = config.private_in_accounting()?;
     let keeper = Arc::new(keeper::Keeper::open(Arc::clone(&store), config.slurm_user, private).await?);

@@ -97,6 +97,14 @@ pub fn caller<T>(request: &Request<T>) -> Result<Caller, Status> {
     Ok(Caller::new(user.uid, user.gid, witness))
 }
 
+/// The role of the host that a user's request came from; `None` if that is this host.
+pub fn relayed_by<T>(request: &Request<T>) -> Option<Role> {
+    match request.extensions().get() {
+        Some(Origin::Relayed(peer, _)) => Some(peer.role),
+        _ => None,
+    }
+}
+
 /// The daemon that makes a request in its own name. Fails for local and relayed requests.
 pub fn peer<T>(request: &Request<T>) -> Result<Peer, Status> {
     match request.extensions().get() {

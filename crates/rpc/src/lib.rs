@@ -24,7 +24,7 @@ pub mod pb {
     include!(concat!(env!("OUT_DIR"), "/sluice.v1.rs"));
 }
 
-pub use identity::{caller, certificate, on_behalf_of, peer};
+pub use identity::{caller, certificate, on_behalf_of, peer, relayed_by};
 pub use line::Line;
 pub use server::Server;
 pub use tls::{channel, socket_address};

@@ -89,7 +89,10 @@ async fn forward(upstream: Upstream, mut request: Request<Body>) -> Result<Respo
     headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
     headers.insert(TE, HeaderValue::from_static("trailers"));
     user.write_to(headers);
-    let response = upstream.oneshot(request).await.map_err(|error| Status::unavailable(causes(&*error)))?;
+    let response = upstream.oneshot(request).await.map_err(|error| {
+        let refusal = error.downcast_ref().filter(|status| crate::status::rejection(status).is_some());
+        refusal.cloned().unwrap_or_else(|| Status::unavailable(causes(&*error)))
+    })?;
     Ok(response.map(|body| Body::new(Reply { body, line })))
 }
 

@@ -16,7 +16,7 @@ use crate::daemon::{load, which_node};
 #[derive(clap::Args)]
 pub struct Options {
     /// Its members log in without a job, and outside any, as root does
-    #[arg(long, value_name = "GROUP")]
+    #[arg(long, value_name = "GROUP,...", value_delimiter = ',')]
     allow_group: Vec<String>,
     /// slurm.conf [default: /etc/slurm/slurm.conf]
     #[arg(
@@ -30,6 +30,11 @@ pub struct Options {
     /// The agent's spool, in place of slurm.conf's SlurmdSpoolDir
     #[arg(long, value_name = "DIR", conflicts_with = "config")]
     spool: Option<PathBuf>,
+}
+
+/// Asked before the options are read, so that a mistake in them does not lock root out.
+pub fn is_for_root() -> bool {
+    std::env::var_os("PAM_USER").is_some_and(|user| user == "root")
 }
 
 /// pam_exec shows the user what is printed.

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use clap::ValueEnum;
 use serde::Serialize;
 use sluice_config::{Config, Source};
@@ -96,10 +96,12 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     let file = options.config.clone().unwrap_or_else(sluice_config::conf_file);
     let config = Arc::new(load(&Source { file, state: options.state.clone(), ..Source::default() })?.config);
     // Or the daemon could not open the files that this makes.
-    let owner = config.slurm_user;
+    let owner = nix::unistd::Uid::from_raw(config.slurm_user.0);
+    let name =
+        nix::unistd::User::from_uid(owner).ok().flatten().map_or(format!("'#{owner}'"), |user| user.name);
     ensure!(
-        options.state.is_some() || nix::unistd::geteuid().as_raw() == owner.0,
-        "run this as SlurmUser, as in `sudo -u '#{owner}' sluice store ...`"
+        options.state.is_some() || nix::unistd::geteuid() == owner,
+        "run this as SlurmUser: sudo -u {name} sluice store ..."
     );
     let of = |daemon: &Daemon| Subject::new(*daemon, config.clone());
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -124,6 +126,8 @@ pub fn run(options: &Options) -> Result<ExitCode> {
 
 fn check_new(file: &Path) -> Result<()> {
     ensure!(fs::symlink_metadata(file).is_err(), "{} exists already", file.display());
+    let folder = std::path::absolute(file)?.with_file_name("");
+    ensure!(folder.is_dir(), "there is no folder {}", folder.display());
     Ok(())
 }
 
@@ -185,26 +189,33 @@ impl Subject {
         })
     }
 
+    /// Makes a copy of a backup fit to start from, and returns what the administrator should know.
+    async fn prepare(&self, copy: &Location) -> Result<String> {
+        let store = self.schema.open_existing(copy.clone()).await?;
+        if self.daemon == Daemon::Dbd {
+            let checked = sluice_dbd::check_cluster(&store, &self.config.cluster_name).await;
+            store.close().await;
+            return checked.map(|()| String::new());
+        }
+        store.close().await;
+        let held =
+            sluice_ctld::prepare_restore(self.config.clone(), copy.clone(), self.location.clone()).await?;
+        Ok(format!(" Jobs held, since they may have run after the backup: {held}."))
+    }
+
     async fn restore(&self, file: &Path, replace: bool) -> Result<Outcome> {
+        let mut backup = File::open(file).with_context(|| format!("cannot read {}", file.display()))?;
         let _lock = self.claim(replace).await?;
         // The backup itself stays as it is, even if it is of an earlier release.
         let workshop = workshop(&self.folder)?;
         let draft = workshop.path().join("copy");
-        let copied =
-            File::open(file).and_then(|mut backup| io::copy(&mut backup, &mut files::open_private(&draft)?));
+        let copied = files::open_private(&draft).and_then(|mut copy| io::copy(&mut backup, &mut copy));
         copied.with_context(|| format!("cannot copy {}", file.display()))?;
         let copy = Location::file(&draft);
-        let opened = self.schema.open_existing(copy.clone()).await;
-        opened
-            .with_context(|| format!("{} is no backup that {} can use", file.display(), self.schema.owner))?
-            .close()
-            .await;
-        let mut advice = String::new();
-        if self.daemon == Daemon::Ctld {
-            let held = sluice_ctld::prepare_restore(self.config.clone(), copy.clone(), self.location.clone())
-                .await?;
-            advice = format!(" Jobs held, since they may have run after the backup: {held}.");
-        }
+        let advice = self.prepare(&copy).await.map_err(|error| {
+            let cause = format!("{error:#}").replace(&copy.to_string(), &file.display().to_string());
+            anyhow!("{} is no backup that {} can use: {cause}", file.display(), self.schema.owner)
+        })?;
         let count = self.copy(&copy, &self.location).await?;
         Ok(Outcome { message: format!("Restored {count} rows to {}.{advice}", self.location), count })
     }
@@ -216,8 +227,7 @@ impl Subject {
             "first set {table}.store in sluice.toml to the PostgreSQL database"
         );
         let _lock = self.claim(replace).await?;
-        let file =
-            from.map_or_else(|| self.folder.join(format!("{}.sqlite", self.schema.owner)), Path::to_owned);
+        let file = from.map_or_else(|| self.schema.file_in(&self.folder), Path::to_owned);
         let source = Location::file(&file);
         self.schema.open_existing(source.clone()).await?.close().await;
         let count = self.copy(&source, &self.location).await?;

@@ -104,7 +104,7 @@ impl Transaction<'_> {
         let mut rows = rows.into_iter();
         while let Some(count) = BATCH_SIZES.into_iter().find(|size| *size <= rows.len()) {
             let sql = format!("{before}{}{after}", placeholders(self.engine, count, width));
-            Value::query(sql, rows.by_ref().take(count).flatten()).execute(&mut **self).await?;
+            self.execute(Value::query(sql, rows.by_ref().take(count).flatten())).await?;
         }
         Ok(())
     }

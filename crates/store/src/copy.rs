@@ -1,5 +1,7 @@
 //! Copies a daemon's tables between databases, of either engine.
 
+use std::path::Path;
+
 use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, AssertSqlSafe, Connection, Row};
 use tokio_stream::StreamExt;
@@ -44,6 +46,7 @@ impl Schema {
 
     /// A connection that sees the database as it is now, whatever its daemon goes on to write.
     pub async fn snapshot(&self, location: &Location) -> Result<AnyConnection, Error> {
+        location.check_exists()?;
         let mut connection = location.connect().await?;
         let begin = match location.engine() {
             Engine::Sqlite => "BEGIN",
@@ -117,6 +120,16 @@ impl Store {
             }
         }
         Ok(true)
+    }
+
+    /// Fails for a new PostgreSQL store while the daemon's SQLite file is still in `folder`.
+    pub async fn check_moved(&self, schema: &Schema, folder: &Path) -> Result<(), Error> {
+        let file = schema.file_in(folder);
+        let is_left = self.location().engine() == Engine::Postgres && file.exists();
+        match is_left && self.is_unused(&schema.tables().await?).await? {
+            true => Err(Error::NotMoved { location: self.location().clone(), file, owner: schema.owner }),
+            false => Ok(()),
+        }
     }
 
     /// Makes the tables those of `from`, in one transaction, and counts their rows.

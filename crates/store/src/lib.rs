@@ -25,6 +25,8 @@ pub use transaction::Transaction;
 
 const MAX_READERS: u32 = 4;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Longer than SQLite waits for its lock.
+const BEGIN_TIMEOUT: Duration = Duration::from_secs(6);
 const READER_WAIT: Duration = Duration::from_secs(30);
 
 /// No message holds a password.
@@ -44,6 +46,12 @@ pub enum Error {
     OtherRelease { location: Location },
     #[error("the database {location} is no store of {owner}: {cause}")]
     NotAStore { location: Location, owner: &'static str, cause: Box<Self> },
+    #[error(
+        "the database {location} is empty, and {} is there: run `sluice store move {owner}`, or move that file away \
+         to begin afresh",
+        file.display()
+    )]
+    NotMoved { location: Location, file: std::path::PathBuf, owner: &'static str },
     #[error("cannot migrate the database {location}: {cause}")]
     Migrate { location: Location, cause: Box<sqlx::migrate::MigrateError> },
     #[error(
@@ -93,7 +101,7 @@ impl Store {
         // BEGIN doubles as the check that a kept connection outlived any restart of the server.
         let mut kept = slot.take();
         if let Some(connection) = &mut kept
-            && let Err(error) = sqlx::query(engine.begin()).execute(connection).await
+            && let Err(error) = within(BEGIN_TIMEOUT, sqlx::query(engine.begin()).execute(connection)).await
         {
             tracing::info!("reconnecting to the database {}: {error}", self.location);
             kept = None;
@@ -130,10 +138,7 @@ impl Store {
             configure(&mut connection, self.location.engine().writer_settings()).await?;
             Ok(connection)
         };
-        tokio::time::timeout(CONNECT_TIMEOUT, connecting)
-            .await
-            .unwrap_or_else(|_| Err(sqlx::Error::Io(std::io::ErrorKind::TimedOut.into())))
-            .map_err(|cause| self.cannot_open(cause))
+        within(CONNECT_TIMEOUT, connecting).await.map_err(|cause| self.cannot_open(cause))
     }
 
     /// Otherwise one job's name could make every transaction fail.
@@ -150,6 +155,17 @@ impl Store {
     fn cannot_open(&self, cause: sqlx::Error) -> Error {
         Error::Open { location: self.location.clone(), cause: Box::new(cause) }
     }
+}
+
+/// A server that has vanished, or a firewall that has forgotten the connection, would leave a call waiting for as
+/// long as TCP keeps trying.
+pub async fn within<T>(
+    limit: Duration,
+    call: impl Future<Output = Result<T, sqlx::Error>>,
+) -> Result<T, sqlx::Error> {
+    tokio::time::timeout(limit, call)
+        .await
+        .unwrap_or_else(|_| Err(sqlx::Error::Io(std::io::ErrorKind::TimedOut.into())))
 }
 
 async fn configure(connection: &mut AnyConnection, settings: &'static str) -> Result<(), sqlx::Error> {

@@ -107,6 +107,14 @@ impl Location {
         }
     }
 
+    /// SQLite's own error would not say that the file is missing.
+    pub(crate) fn check_exists(&self) -> Result<(), Error> {
+        let Place::File(path) = &self.0 else { return Ok(()) };
+        fs::metadata(path)
+            .map(drop)
+            .map_err(|cause| Error::Open { location: self.clone(), cause: Box::new(sqlx::Error::Io(cause)) })
+    }
+
     pub(crate) fn prepare(&self) -> Result<(), Error> {
         let Place::File(path) = &self.0 else { return Ok(()) };
         create_private(path).map_err(|cause| Error::Create { location: self.clone(), cause })

@@ -1,5 +1,7 @@
 //! Brings a database up to the tables that this release expects.
 
+use std::path::{Path, PathBuf};
+
 use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
 use sqlx::{AnyConnection, SqlSafeStr};
 
@@ -15,6 +17,11 @@ pub struct Schema {
 }
 
 impl Schema {
+    /// Where the daemon keeps its store, unless it is told of another.
+    pub fn file_in(&self, folder: &Path) -> PathBuf {
+        folder.join(format!("{}.sqlite", self.owner))
+    }
+
     pub(crate) fn log_table(&self) -> String {
         format!("{}_migrations", self.owner)
     }

@@ -2,7 +2,7 @@
 
 use sqlx::{AnyConnection, ConnectOptions, Connection};
 
-use crate::{CONNECT_TIMEOUT, Error, Location, configure};
+use crate::{CONNECT_TIMEOUT, Error, Location, configure, within};
 
 impl Location {
     /// Opens a writing connection, on which each statement commits by itself. It migrates nothing.
@@ -14,9 +14,8 @@ impl Location {
             configure(&mut connection, self.engine().writer_settings()).await?;
             Ok(connection)
         };
-        tokio::time::timeout(CONNECT_TIMEOUT, connecting)
+        within(CONNECT_TIMEOUT, connecting)
             .await
-            .unwrap_or_else(|_| Err(sqlx::Error::Io(std::io::ErrorKind::TimedOut.into())))
             .map_err(|cause| Error::Open { location: self.clone(), cause: Box::new(cause) })
     }
 }

@@ -1,11 +1,17 @@
 //! A transaction on the store's writing connection.
 
 use std::ops::{Deref, DerefMut};
+use std::time::Duration;
 
-use sqlx::AnyConnection;
+use sqlx::any::AnyArguments;
+use sqlx::query::Query;
+use sqlx::{Any, AnyConnection};
 use tokio::sync::MutexGuard;
 
-use crate::{Engine, Error};
+use crate::{Engine, Error, within};
+
+/// Longer than the server leaves a dead writer its locks.
+const STATEMENT_TIMEOUT: Duration = Duration::from_secs(45);
 
 /// Run queries on `&mut *transaction`. Dropping it rolls back by closing the connection, so a failed or
 /// cancelled transaction leaves nothing behind for the next.
@@ -24,11 +30,17 @@ impl<'store> Transaction<'store> {
         Self { connection, slot, engine }
     }
 
+    /// Runs a short statement, and counts the rows that it changed. It fails if the server stays silent.
+    pub async fn execute(&mut self, query: Query<'_, Any, AnyArguments>) -> Result<u64, Error> {
+        let limit = if self.engine == Engine::Postgres { STATEMENT_TIMEOUT } else { Duration::MAX };
+        Ok(within(limit, query.execute(&mut self.connection)).await?.rows_affected())
+    }
+
     /// Returns once the changes are on disk. After an error they may or may not be.
     ///
     /// Do not commit after a statement has failed: PostgreSQL then rolls back and reports success.
     pub async fn commit(mut self) -> Result<(), Error> {
-        sqlx::query("COMMIT").execute(&mut self.connection).await?;
+        self.execute(sqlx::query("COMMIT")).await?;
         *self.slot = Some(self.connection);
         Ok(())
     }

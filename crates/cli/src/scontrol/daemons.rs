@@ -21,7 +21,10 @@ pub fn ping(control: &mut Control) -> Result<()> {
         Ok(pings) => pings,
         Err(failure) => {
             let (latency, failure) = (began.elapsed(), Some(format!("{failure:#}")));
-            let hosts = config.iter().flat_map(|config| config.controller.all());
+            // Of several, nothing is known if this host's own daemon is down.
+            let settings =
+                config.iter().map(|config| &config.controller).filter(|settings| !settings.takes_turns());
+            let hosts = settings.flat_map(|settings| settings.all());
             &hosts.map(|known| Ping { host: known.host.clone(), latency, failure: failure.clone() }).collect()
         }
     };

@@ -11,6 +11,8 @@ use crate::record::{Answer, Receipt};
 /// Ten times as long as a command keeps retrying.
 const KEPT_FOR: Duration = Duration::from_secs(600);
 const MOST_KEPT: usize = 500_000;
+/// Whatever their age, since a clock that jumps ahead makes them all look old.
+const LEAST_KEPT: usize = 4096;
 
 #[derive(Default)]
 pub(super) struct Receipts {
@@ -48,8 +50,9 @@ impl Machine {
         self.changes.receipts.push(receipt.clone());
         receipts.push(receipt);
         loop {
-            let is_full = receipts.kept.len() > MOST_KEPT;
-            let Some(expired) = receipts.kept.pop_front_if(|first| is_full || now.since(first.at) > KEPT_FOR)
+            let (is_full, has_spare) = (receipts.kept.len() > MOST_KEPT, receipts.kept.len() > LEAST_KEPT);
+            let Some(expired) =
+                receipts.kept.pop_front_if(|first| is_full || (has_spare && now.since(first.at) > KEPT_FOR))
             else {
                 return;
             };

@@ -1,7 +1,6 @@
 //! Makes the records of a backup safe to run from, although the cluster has gone on since.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use sluice_config::Config;
 use sluice_model::job::JobState;
@@ -16,7 +15,7 @@ impl Machine {
         let mut unfinished = Vec::new();
         for job in records.jobs.iter_mut().filter(|job| job.finished().is_none()) {
             // It may have run since. To dbd it is now another job of the same id, so that history stays.
-            job.created = job.created + Duration::from_millis(1);
+            job.created = now;
             unfinished.push(job.id);
         }
         let mut machine = Self::new(config, records, now);

@@ -38,7 +38,7 @@ impl ClientService {
         let mut warnings: Vec<_> = warnings.iter().map(ToString::to_string).chain(late).collect();
         self.directory.forget();
         let witness = caller.witness.clone();
-        let (station, fingerprint) = (self.station.clone(), config.fingerprint);
+        let (station, fingerprint) = (self.station.clone(), crate::station::fingerprint(&config));
         let apply = move |machine: &mut Machine| {
             // In the same step, so that a node that is told to reconfigure fetches the new files.
             machine

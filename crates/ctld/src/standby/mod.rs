@@ -4,7 +4,7 @@ mod lease;
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use tokio::task::JoinSet;
 use tracing::{info, warn};
 
@@ -12,7 +12,7 @@ use self::lease::Lease;
 pub use self::lease::{Tenure, leader};
 use crate::station::Station;
 use crate::storage::{Storage, Superseded};
-use crate::term::Term;
+use crate::term::{Term, Unfit, check_certificate};
 
 /// Leads whenever it has the lease, until the station closes.
 pub async fn take_turns(
@@ -20,6 +20,7 @@ pub async fn take_turns(
     storage: &Arc<Storage>,
     open: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
+    check_store_is_shared(station, storage).await?;
     let length = station.config().controller.lease;
     let connect = || Lease::new(storage.location().clone(), station.own.host.clone(), length);
     let mut lease = connect();
@@ -57,10 +58,33 @@ pub async fn take_turns(
     }
 }
 
+/// With a database each, two controllers would both lead.
+async fn check_store_is_shared(station: &Station, storage: &Storage) -> Result<()> {
+    let leading = async || {
+        let mut probes = station.others.probe().await.into_iter();
+        probes.find_map(|probe| Some((probe.host, probe.standing?.epoch?)))
+    };
+    let Some(other) = leading().await else { return Ok(()) };
+    let location = storage.location();
+    // It may have ceased to lead in between.
+    let is_apart =
+        leader(location).await?.as_ref() != Some(&other.0) && leading().await.as_ref() == Some(&other);
+    ensure!(
+        !is_apart,
+        "{} leads on another database than {location}: all controllers must name the same",
+        other.0
+    );
+    Ok(())
+}
+
 async fn await_turn(station: &Station, lease: &mut Lease) -> Tenure {
     let mut logged = None;
     loop {
-        let hindrance = match lease.try_take().await {
+        let try_take = async {
+            check_certificate(station)?;
+            lease.try_take().await
+        };
+        let hindrance = match try_take.await {
             Ok(Some(tenure)) => return tenure,
             Ok(None) => None,
             Err(error) => Some(format!("{error:#}")),
@@ -96,7 +120,7 @@ async fn lead(
     // On another thread, as reading a long queue keeps this one busy.
     let mut keeper = JoinSet::new();
     keeper.spawn(lease.keep(tenure.clone()));
-    let asked = async {
+    let asked = || async {
         let mut heir = station.heir.subscribe();
         tokio::select! {
             () = station.closed() => {}
@@ -104,9 +128,12 @@ async fn lead(
         }
     };
     let term = async {
-        let term = Term::begin(station, storage, Some(tenure.clone())).await?;
+        let term = tokio::select! {
+            term = Term::begin(station, storage, Some(tenure.clone())) => term?,
+            () = asked() => return Ok(()),
+        };
         info!("leading");
-        term.run(asked).await
+        term.run(asked()).await
     };
     let outcome = tokio::select! {
         biased;
@@ -116,7 +143,9 @@ async fn lead(
     match outcome {
         Ok(()) => Ok(Parting::Asked),
         Err(error) if error.is::<Superseded>() => Ok(Parting::Lost(error)),
-        Err(error) if error.is::<sluice_store::Error>() || error.is::<sqlx::Error>() => {
+        Err(error)
+            if error.is::<Unfit>() || error.is::<sluice_store::Error>() || error.is::<sqlx::Error>() =>
+        {
             Ok(Parting::Failed(error))
         }
         Err(error) => Err(error),

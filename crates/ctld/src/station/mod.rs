@@ -95,6 +95,11 @@ fn own_endpoint<'a>(settings: &'a ControllerSettings, host: &str) -> Result<&'a 
     }
 }
 
+/// Equal for two controllers that would schedule alike, and hand out the same files.
+pub fn fingerprint(config: &Config) -> u64 {
+    config.fingerprint ^ u64::from_be_bytes(config.bundle.digest())
+}
+
 impl Station {
     pub fn new(source: Source, config: Arc<Config>) -> Result<Arc<Self>> {
         let host = nix::unistd::gethostname().context("cannot read the host's name")?;
@@ -203,7 +208,7 @@ impl Station {
     /// What a standby does for a reconfiguration. Returns the new fingerprint.
     async fn refresh_configuration(&self) -> Result<u64, Rejection> {
         let config = self.load_configuration().await?.config;
-        let fingerprint = config.fingerprint;
+        let fingerprint = fingerprint(&config);
         self.configuration.send_replace(config.into());
         tracing::info!("read the configuration again");
         Ok(fingerprint)

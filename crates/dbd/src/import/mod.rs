@@ -38,6 +38,32 @@ pub async fn import(store: &Store, cluster: &str, file: &Path) -> Result<Importe
     Ok(reader.tally)
 }
 
+/// The attempts that have been read of a job that has several.
+struct Requeued {
+    created: Timestamp,
+    /// When each was submitted and ended, by which one that is in two joined files is known again.
+    attempts: Vec<(Timestamp, Option<Timestamp>)>,
+    goes_on: bool,
+}
+
+impl Requeued {
+    /// `None` if the row is of a later job with the same id.
+    fn number_of(&mut self, job: &AttemptRecord) -> Option<u32> {
+        let times = (job.submitted, job.end);
+        if let Some(known) = self.attempts.iter().position(|known| *known == times) {
+            return Some(known as u32);
+        }
+        self.goes_on.then_some(())?;
+        self.goes_on = may_go_on(job);
+        self.attempts.push(times);
+        Some(self.attempts.len() as u32 - 1)
+    }
+}
+
+fn may_go_on(job: &AttemptRecord) -> bool {
+    matches!(job.state, JobState::Requeued | JobState::NodeFail | JobState::Preempted | JobState::Resizing)
+}
+
 struct Reader<'a> {
     file: &'a Path,
     source: BufReader<File>,
@@ -45,8 +71,7 @@ struct Reader<'a> {
     headings: Option<Headings>,
     /// The job whose steps may follow, if it is taken in.
     current: Option<AttemptRecord>,
-    /// When each job that may come again was created, and the number of its next attempt.
-    requeued: HashMap<JobId, (Timestamp, u32)>,
+    requeued: HashMap<JobId, Requeued>,
     tally: Imported,
 }
 
@@ -100,16 +125,33 @@ impl<'a> Reader<'a> {
             return Ok(());
         };
         let id = job.attempt.job;
-        (job.created, job.attempt.number) = self.requeued.remove(&id).unwrap_or((job.submitted, 0));
-        if matches!(
-            job.state,
-            JobState::Requeued | JobState::NodeFail | JobState::Preempted | JobState::Resizing
-        ) {
-            self.requeued.insert(id, (job.created, job.attempt.number.saturating_add(1)));
+        match self.requeued.get_mut(&id).and_then(|known| Some((known.created, known.number_of(job)?))) {
+            Some(place) => (job.created, job.attempt.number) = place,
+            None if may_go_on(job) => {
+                let attempts = vec![(job.submitted, job.end)];
+                self.requeued.insert(id, Requeued { created: job.created, attempts, goes_on: true });
+            }
+            None => {}
         }
         (self.tally.attempts, self.tally.highest_id) =
             (self.tally.attempts + 1, self.tally.highest_id.max(id));
         batch.attempts.push(job.clone());
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_history() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let good = include_bytes!("../../../../tests/slurm-site/history");
+        sluice_tests::Fuzzer::new(20).bytes(&[good], |bytes| {
+            std::fs::write(&file, bytes).unwrap();
+            let Ok(mut reader) = Reader::open(file.path()) else { return false };
+            std::iter::from_fn(|| reader.next_batch().transpose()).all(|batch| batch.is_ok())
+        });
     }
 }

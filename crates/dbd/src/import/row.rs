@@ -65,7 +65,14 @@ impl<'a> Row<'a> {
     /// `None` for a line that is no row. The last column takes any further bars, since sacct escapes none.
     pub fn new(headings: &'a Headings, line: &'a str) -> Result<Option<Self>> {
         let (names, cells) = (&headings.0, Vec::from_iter(line.splitn(headings.0.len(), '|')));
-        let is_rest_of_a_name = cells.len() == 1 && names.last() == Some(&"JobName");
+        // A row that was cut short still has its two ids.
+        let has_ids = cells
+            .iter()
+            .take(2)
+            .filter(|cell| cell.starts_with(|first: char| first.is_ascii_digit()))
+            .count()
+            == 2;
+        let is_rest_of_a_name = cells.len() < names.len() && !has_ids && names.last() == Some(&"JobName");
         if line.trim().is_empty() || is_rest_of_a_name || cells[0].trim().eq_ignore_ascii_case(names[0]) {
             return Ok(None);
         }

@@ -132,7 +132,7 @@ impl Credentials {
         self.0.revoked.subscribe()
     }
 
-    pub(super) fn is_revoked(&self) -> bool {
+    pub fn is_revoked(&self) -> bool {
         self.0.revoked.borrow().covers(&self.facts())
     }
 

@@ -27,7 +27,7 @@ const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 /// The epoch in which a controller leads, or why calls do not go to it.
-type Heard = Result<u64, String>;
+type Heard = Result<u64, Status>;
 
 /// Serves as a [`Channel`] does.
 #[derive(Clone)]
@@ -49,7 +49,7 @@ impl From<Channel> for Upstream {
 impl Upstream {
     /// Watches these hosts until the last clone is dropped.
     pub(super) fn following(hosts: Arc<[(String, Channel)]>) -> Self {
-        let (news, heard) = watch::channel(vec![Err("no answer yet".into()); hosts.len()]);
+        let (news, heard) = watch::channel(vec![Err(Status::unavailable("no answer yet")); hosts.len()]);
         for (index, (_, channel)) in hosts.iter().enumerate() {
             let (news, controller) = (news.clone(), LeadershipClient::new(channel.clone()));
             tokio::spawn(async move {
@@ -70,16 +70,18 @@ async fn keep_watch(mut controller: LeadershipClient<Channel>, note: impl Fn(Hea
         let listening = async {
             let mut standings = controller.watch(pb::Empty {}).await?.into_inner();
             while let Some(pb::Standing { epoch, hindrance }) = standings.message().await? {
-                note(epoch.ok_or_else(|| hindrance.unwrap_or_else(|| "it stands by".into())));
+                note(
+                    epoch.ok_or_else(|| Status::unavailable(hindrance.as_deref().unwrap_or("it stands by"))),
+                );
                 pause = FIRST_PAUSE;
             }
             Ok::<_, Status>(())
         };
         note(match listening.await {
-            Ok(()) => Err("it has stopped".into()),
+            Ok(()) => Err(Status::unavailable("it has stopped")),
             // Of a release without standbys, so it leads.
             Err(status) if status.code() == Code::Unimplemented => Ok(0),
-            Err(status) => Err(causes(&status)),
+            Err(status) => Err(status),
         });
         tokio::time::sleep(pause).await;
         pause = LONGEST_PAUSE.min(pause * 2);
@@ -91,15 +93,31 @@ fn leader(all: &[Heard]) -> Option<(u64, usize)> {
     all.iter().enumerate().filter_map(|(index, heard)| Some((*heard.as_ref().ok()?, index))).max()
 }
 
+/// A controller's word that this host is not to call at all, as when its certificate is revoked.
+fn refusal(all: &[Heard]) -> Option<Status> {
+    all.iter()
+        .filter_map(|heard| heard.as_ref().err())
+        .find(|status| crate::status::rejection(status).is_some())
+        .cloned()
+}
+
 async fn call_leader(
     hosts: &[(String, Channel)],
     mut heard: watch::Receiver<Vec<Heard>>,
     mut request: Request<Body>,
 ) -> Result<Response<Body>, BoxError> {
-    let _ = tokio::time::timeout(LEADER_WAIT, heard.wait_for(|all| leader(all).is_some())).await;
+    let _ = tokio::time::timeout(
+        LEADER_WAIT,
+        heard.wait_for(|all| leader(all).is_some() || refusal(all).is_some()),
+    )
+    .await;
     let Some((epoch, index)) = leader(&heard.borrow()) else {
-        let why =
-            |((host, _), heard): (&(String, _), &Heard)| Some(format!("{host}: {}", heard.as_ref().err()?));
+        if let Some(refusal) = refusal(&heard.borrow()) {
+            return Err(refusal.into());
+        }
+        let why = |((host, _), heard): (&(String, _), &Heard)| {
+            Some(format!("{host}: {}", causes(heard.as_ref().err()?)))
+        };
         let whys: Vec<_> = hosts.iter().zip(heard.borrow().iter()).filter_map(why).collect();
         return Err(Status::unavailable(format!("no controller leads ({})", whys.join("; "))).into());
     };
@@ -135,7 +153,7 @@ mod tests {
 
     #[test]
     fn of_two_that_say_they_lead_the_later_epoch_counts() {
-        let away = || Err("it stands by".into());
+        let away = || Err(Status::unavailable("it stands by"));
         assert_eq!(leader(&[Ok(4), away(), Ok(3)]), Some((4, 0)));
         assert_eq!(leader(&[Ok(4), Ok(5)]), Some((5, 1)));
         assert_eq!(leader(&[away(), away()]), None);

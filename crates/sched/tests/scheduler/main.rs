@@ -11,5 +11,6 @@ mod recall;
 mod reservations;
 mod rig;
 mod sharing;
+mod shortcuts;
 mod together;
 mod topology;

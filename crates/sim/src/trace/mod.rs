@@ -115,3 +115,22 @@ fn read_text(path: &Path) -> Result<String> {
     }
     Ok(sluice_config::decode_text(&bytes))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_traces() {
+        let swf = "; UnixStartTime: 1700000000\n1 10 5 50 2 -1 -1 2 60 1024 1 3 1 -1 1 1 -1 -1\n";
+        let sacct = "JobID|User|Submit|Start|End|Elapsed|Timelimit|NNodes|ReqTRES|State\n\
+                     7|ann|2026-01-02T03:04:05|2026-01-02T03:05:05|2026-01-02T04:05:05|01:00:00|1-00:00:00|2|\
+                     cpu=8,mem=4G,gres/gpu=2|COMPLETED\n";
+        let csv = "submit,duration,gpus,user\n0,30.5,8,\"a,b\"\n2026-01-02 03:04:05,60,1,c\n";
+        let file = tempfile::NamedTempFile::new().unwrap();
+        sluice_tests::Fuzzer::new(4).bytes(&[swf, sacct, csv].map(str::as_bytes), |bytes| {
+            std::fs::write(&file, bytes).unwrap();
+            Trace::read(file.path(), &[]).is_ok()
+        });
+    }
+}

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use sluice_model::access::{Action, Caller, Peer};
+use sluice_model::access::{Action, Caller, Peer, Role};
 use sluice_model::hostlist;
 use sluice_model::rejection::{Rejection, RejectionKind};
 use sluice_rpc::keys::check_host;
@@ -45,14 +45,16 @@ impl MembershipService {
     pub(super) async fn invite_as(
         &self,
         caller: &Caller,
+        relay: Option<Role>,
         request: pb::InviteRequest,
     ) -> Result<pb::Invitation, Rejection> {
         self.check_administrator(caller)?;
         let (config, valid) = (self.station.config(), Duration::from_millis(request.valid_ms));
         if valid.is_zero() || valid > LONGEST_INVITATION {
-            return Err(invalid("an invitation may be valid for up to 7 days"));
+            return Err(invalid("an invitation may be valid for one second up to 7 days"));
         }
         let guests = self.peers(&request.hosts, |host| roll::configured(&config, host, request.login))?;
+        check_guests(&guests, relay)?;
         // Better heard now than on the host that joins.
         self.authority()?;
         let (mut secret, until) = ([0; 16], now() + valid);
@@ -108,6 +110,22 @@ impl MembershipService {
         let (roll, now) = (self.roll.lock().await, now());
         Ok(pb::Members { members: roll.0.iter().map(|(peer, member)| member.shown(peer, now)).collect() })
     }
+}
+
+/// Whoever holds a token can join as any host that it names, so none may be worth more than another.
+fn check_guests(guests: &BTreeSet<Peer>, relay: Option<Role>) -> Result<(), Rejection> {
+    let roles = BTreeSet::from_iter(guests.iter().map(|peer| peer.role));
+    let hosts = BTreeSet::from_iter(guests.iter().map(|peer| &peer.host));
+    if guests.len() != roles.len() * hosts.len() {
+        return Err(invalid(
+            "these hosts have different roles, and one could join as another: invite each kind by itself",
+        ));
+    }
+    if roles.contains(&Role::Controller) && relay.is_some_and(|role| role != Role::Controller) {
+        let why = "a controller gets the authority's key, so invite it from a controller's host";
+        return Err(RejectionKind::AccessDenied.because(why));
+    }
+    Ok(())
 }
 
 fn names(peers: &BTreeSet<Peer>) -> String {

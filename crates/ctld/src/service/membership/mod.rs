@@ -58,8 +58,7 @@ impl MembershipService {
         if roll.0.len() + newcomers > MAX_MEMBERS {
             return Err(invalid(format!("a cluster may have certificates for {MAX_MEMBERS} daemons")));
         }
-        let record =
-            |(peer, member): &(Peer, Member)| (format!("{} {}", peer.role, peer.host), member.record(peer));
+        let record = |(peer, member): &(Peer, Member)| member.record(peer);
         let stored = self.storage.put_members(self.epoch, changes.iter().map(record).collect()).await;
         stored.map_err(|error| failed(error.root_cause()))?;
         roll.0.extend(changes);
@@ -79,7 +78,8 @@ impl Membership for MembershipService {
     type FollowStream = Stream<pb::Bulletin>;
 
     async fn invite(&self, request: Request<pb::InviteRequest>) -> Answer<pb::Invitation> {
-        reply(self.invite_as(&sluice_rpc::caller(&request)?, request.into_inner()).await)
+        let (caller, relay) = (sluice_rpc::caller(&request)?, sluice_rpc::relayed_by(&request));
+        reply(self.invite_as(&caller, relay, request.into_inner()).await)
     }
 
     async fn revoke(&self, request: Request<pb::RevokeRequest>) -> Answer<pb::Members> {

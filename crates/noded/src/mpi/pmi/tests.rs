@@ -163,3 +163,24 @@ fn malformed_requests_abort_with_their_cause() {
         );
     }
 }
+
+#[test]
+fn fuzz_requests() {
+    let first = "cmd=init pmi_version=1 pmi_subversion=1\ncmd=get_maxes\ncmd=put kvsname=7.0 key=a value=1\n\
+                 cmd=get kvsname=7.0 key=PMI_process_mapping\ncmd=barrier_in\n";
+    let bodies = [
+        "cmd=fullinit;pmijobid=7.0;pmirank=0;threaded=FALSE;",
+        "cmd=kvs-put;key=b;value=;;p;;;",
+        "cmd=info-putnodeattr;key=k;value=3;",
+        "cmd=info-getnodeattr;key=k;wait=TRUE;",
+        "cmd=kvs-get;jobid=7.0;srcid=-1;key=b;",
+        "cmd=kvs-fence;thrid=9;",
+    ];
+    let world = World::sample(&["0,2", "1"], 0);
+    let mut fuzzer = sluice_tests::Fuzzer::new(1);
+    fuzzer.bytes(&[first.as_bytes()], |bytes| State::new(&world).input(0, &mut bytes.into()));
+    let second = bodies.map(counted).concat();
+    fuzzer.bytes(&[second.as_bytes()], |bytes| second_version(&world).input(0, &mut bytes.into()));
+    // With the right length in front, damage reaches the fields.
+    fuzzer.text(&bodies, |body| second_version(&world).input(0, &mut counted(body).as_str().into()));
+}

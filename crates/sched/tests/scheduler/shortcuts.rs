@@ -1,0 +1,37 @@
+//! A pass's shortcuts change how long it takes, and not what starts.
+
+use fastrand::Rng;
+
+use crate::rig::{Rig, nodes, policy};
+
+fn starts(seed: u64, takes_shortcuts: bool) -> Vec<(u32, String)> {
+    let (mut rng, mut policy) = (Rng::with_seed(seed), policy());
+    policy.backfill_depth = rng.choice([3, 500]).unwrap();
+    // With no limits, this only rules the shortcuts out.
+    policy.limits.stop_at_limit = !takes_shortcuts;
+    let mut rig = Rig::with(nodes(20), policy);
+    for _ in 0..120 {
+        let (count, gpus) = (rng.choice([1, 1, 1, 2, 4, 12]).unwrap(), rng.choice([1, 3, 5, 7, 8]).unwrap());
+        let words = format!("N={count} gres=gpu:{gpus} mem={}", rng.choice([1000, 30_000]).unwrap());
+        rig.submit(&words, rng.u32(1..200));
+    }
+    rig.schedule();
+    rig.running_ids().into_iter().map(|job| (job, rig.layout(job))).collect()
+}
+
+#[test]
+fn the_same_jobs_start_on_the_same_nodes() {
+    for seed in 0..200 {
+        assert_eq!(starts(seed, true), starts(seed, false), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_job_far_down_a_long_queue_starts_in_a_gap_within_one_slice() {
+    let mut rig = Rig::new(2000);
+    rig.submit("N=2000 gres=gpu:7", 600);
+    rig.schedule();
+    (0..2000).for_each(|number| _ = rig.submit("N=1 gres=gpu:8", 10 + number % 500));
+    let last = rig.submit("N=1 gres=gpu:1", 30);
+    assert_eq!(rig.scheduler.next_start(rig.now).map(|start| start.job.0), Some(last));
+}
