@@ -2,10 +2,11 @@ use std::sync::Arc;
 
 use sluice_model::accounting::{AttemptRecord, Delivery, HistoryEntry, HistoryQuery, LedgerEntry};
 use sluice_model::ids::{StepId, StoreId, Uid};
+use sluice_model::job::JobState;
 use sluice_model::time::Timestamp;
 use sluice_rpc::{ToWire, pb};
 
-use super::build::{entry, everything, job, naming, ran, running, step};
+use super::build::{at, entry, everything, job, naming, ran, running, step};
 use super::{Database, on_both_engines};
 
 on_both_engines!(
@@ -51,7 +52,12 @@ async fn each_cluster_and_store_has_its_own_cursor(database: &Database) {
     database.deliver_from("alpha", u64::MAX, vec![entry(1, [job(1, 100)])]).await;
     let alpha = |query| HistoryQuery { clusters: vec!["Alpha".into()], ..query };
     assert_eq!(database.ids(everything()).await, [1, 1, 1]);
-    assert_eq!(database.attempts(alpha(everything())).await, [job(1, 0), job(1, 100)]);
+    let both = database.attempts(alpha(everything())).await;
+    // No record of its end can come from a store that was replaced.
+    assert_eq!((both[0].created, both[0].state), (at(0), JobState::Cancelled));
+    assert_eq!(both[1..], [job(1, 100)]);
+    let beta = HistoryQuery { clusters: vec!["beta".into()], ..everything() };
+    assert_eq!(database.attempts(beta).await, [job(1, 0)]);
     assert_eq!(database.attempts(alpha(naming("1"))).await, [job(1, 100)]);
 }
 

@@ -247,6 +247,6 @@ impl Rig {
     }
 }
 
-fn attempt(job: u32) -> AttemptId {
+pub fn attempt(job: u32) -> AttemptId {
     AttemptId { job: JobId(job), number: 0 }
 }

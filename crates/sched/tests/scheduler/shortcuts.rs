@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-use crate::rig::{Rig, nodes, policy};
+use crate::rig::{Rig, attempt, nodes, policy};
 
 fn starts(seed: u64, takes_shortcuts: bool) -> Vec<(u32, String)> {
     let (mut rng, mut policy) = (Rng::with_seed(seed), policy());
@@ -28,10 +28,16 @@ fn the_same_jobs_start_on_the_same_nodes() {
 
 #[test]
 fn a_job_far_down_a_long_queue_starts_in_a_gap_within_one_slice() {
-    let mut rig = Rig::new(2000);
-    rig.submit("N=2000 gres=gpu:7", 600);
-    rig.schedule();
-    (0..2000).for_each(|number| _ = rig.submit("N=1 gres=gpu:8", 10 + number % 500));
-    let last = rig.submit("N=1 gres=gpu:1", 30);
-    assert_eq!(rig.scheduler.next_start(rig.now).map(|start| start.job.0), Some(last));
+    let first_start = |takes_shortcuts: bool| {
+        let mut policy = policy();
+        policy.limits.stop_at_limit = !takes_shortcuts;
+        let mut rig = Rig::with(nodes(500), policy);
+        rig.submit("N=500 gres=gpu:7", 600);
+        let filler = rig.submit("N=500 gres=gpu:1", 600);
+        (0..400).for_each(|number| _ = rig.submit("N=1 gres=gpu:8", 10 + number));
+        rig.submit("N=1 gres=gpu:1", 30);
+        rig.scheduler.release(rig.scheduler.node_named("n7").unwrap(), attempt(filler));
+        rig.scheduler.next_start(rig.now).map(|start| start.job.0)
+    };
+    assert_eq!([true, false].map(first_start), [Some(403), None]);
 }

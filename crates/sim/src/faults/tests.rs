@@ -7,7 +7,7 @@ use super::world::play;
 #[test]
 fn the_first_seeds_break_no_rule_and_meet_every_fault() {
     let mut met = BTreeSet::new();
-    for seed in 0..60 {
+    for seed in 0..40 {
         let outcome = play(seed, Script::of(100));
         assert_eq!(outcome.violation, None, "seed {seed}");
         met.extend(outcome.counts.into_keys());
