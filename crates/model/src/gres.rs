@@ -181,6 +181,8 @@ impl FromStr for Gres {
         let parts: Vec<_> = bare.split([':', '=']).collect();
         let (name, kind, count) = match parts[..] {
             _ if parts.contains(&"") => return Err(invalid()),
+            // Written out, such a name would read back as the prefix.
+            [name, ..] if name == "gres" || name.starts_with("gres/") => return Err(invalid()),
             [name] => (name, None, 1),
             [name, last] => parse_count(last).map_or((name, Some(last), 1), |count| (name, None, count)),
             [name, kind, count] => (name, Some(kind), parse_count(count).ok_or_else(invalid)?),
