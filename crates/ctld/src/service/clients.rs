@@ -3,15 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use sluice_model::access::{Action, Caller, Clearance, Concerned, Private, Witness};
+use sluice_model::access::{Action, Concerned, Private};
 use sluice_model::command::{JobCommand, NodeChanges, PartitionEdit, SubmitRequest};
 use sluice_model::ids::{JobId, JobRef};
 use sluice_model::rejection::{Rejection, RejectionKind};
-use sluice_model::spec::Submission;
 use sluice_model::view::{ConfigView, JobFilter, JobQuery};
+use sluice_rpc::pb;
 use sluice_rpc::pb::controller_server::Controller;
 use sluice_rpc::status::rejected;
-use sluice_rpc::{FromWire, pb};
 use tokio::sync::oneshot;
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::WatchStream;
@@ -23,8 +22,8 @@ use super::{Answer, Stream, answer, done, paged};
 use crate::directory::Directory;
 use crate::engine::now;
 use crate::handle::{Handle, Message};
-use crate::machine::{Applicant, Machine};
-use crate::state::{Listing, Sight, Snapshot, State};
+use crate::machine::Machine;
+use crate::state::{Listing, State};
 use crate::station::Station;
 use crate::storage::Storage;
 
@@ -70,73 +69,6 @@ pub struct ClientService {
 }
 
 impl ClientService {
-    /// Who calls, and what they say. A compute node's word counts only for a user with a job on it.
-    pub(super) async fn open<T: FromWire<W>, W>(&self, request: Request<W>) -> Result<(Caller, T), Status> {
-        Ok((self.caller(&request).await?, T::from_wire(request.into_inner())?))
-    }
-
-    pub(super) async fn caller<W>(&self, request: &Request<W>) -> Result<Caller, Status> {
-        let mut caller = sluice_rpc::caller(request)?;
-        let state = &self.handle.snapshot().state;
-        if state.accounts.clears_anyone() || !state.config.private.is_empty() {
-            let owner = self.directory.owner(caller.uid, Some(caller.gid)).await.unwrap_or_default();
-            caller.clearance = Clearance::of(&owner.user, &state.accounts);
-        }
-        if let Witness::ComputeNode { node, has_job } = &mut caller.witness {
-            let jobs = state
-                .node_named(node)
-                .into_iter()
-                .flat_map(|node| &node.jobs)
-                .filter_map(|id| state.jobs.get(id));
-            let groups: Vec<_> =
-                jobs.filter(|job| job.owner.uid == caller.uid).map(|job| job.owner.gid).collect();
-            *has_job = !groups.is_empty();
-            // Nor can the node lend the user a group that none of those jobs has.
-            caller.gid =
-                groups.first().filter(|_| !groups.contains(&caller.gid)).copied().unwrap_or(caller.gid);
-        }
-        Ok(caller)
-    }
-
-    /// The partitions that the caller's groups may not use; `None` for an administrator, to whom all are open.
-    pub(super) async fn closed_to(&self, caller: &Caller, snapshot: &Snapshot) -> Option<Vec<String>> {
-        let state = &snapshot.state;
-        if caller.may(Action::Administer, state.config.slurm_user) {
-            return None;
-        }
-        if !super::groups::has_group_lists(state) {
-            return Some(Vec::new());
-        }
-        let owner = self.directory.owner(caller.uid, Some(caller.gid)).await.unwrap_or_default();
-        Some(self.directory.closed_partitions(&owner, &state.partitions).await)
-    }
-
-    pub(super) async fn sight(&self, caller: Caller, query: &JobQuery, snapshot: &Snapshot) -> Sight {
-        let closed = self.closed_to(&caller, snapshot).await;
-        Sight::new(&snapshot.state, caller, query, closed)
-    }
-
-    async fn applicant(&self, caller: Caller, submission: &Submission) -> Result<Applicant, Rejection> {
-        let snapshot = self.handle.snapshot();
-        let slurm_user = snapshot.state.config.slurm_user;
-        let uid = submission.as_user.unwrap_or(caller.uid);
-        let gid = submission.as_group.or((uid == caller.uid).then_some(caller.gid));
-        caller.check(Action::SubmitAs(uid), slurm_user)?;
-        if gid != Some(caller.gid) {
-            caller.check(Action::ChooseGroup, slurm_user)?;
-        }
-        let owner = self.directory.owner(uid, gid).await;
-        let owner =
-            owner.ok_or_else(|| RejectionKind::InvalidUser.because(format!("no user has the id {uid}")))?;
-        self.refresh_reserved_groups().await;
-        let as_owner = Caller::new(uid, owner.gid, caller.witness.clone());
-        Ok(Applicant {
-            closed: self.closed_to(&as_owner, &snapshot).await.unwrap_or_default(),
-            caller,
-            owner,
-        })
-    }
-
     /// For a request with a receipt. A commit that seemed to fail may have succeeded; asking again tells.
     pub(super) async fn call_twice<T: Send + 'static>(
         &self,

@@ -58,7 +58,11 @@ impl Pass {
         };
         let is_contested =
             rivals.iter().flat_map(|askers| &askers.classes).any(|other| is_ahead(self, *other));
-        (!is_contested).then_some(decision).and_then(|decision| self.within_limits(decision, world))
+        (!is_contested).then_some(())?;
+        // A limit can move the job to other nodes, whose rivals have not been looked at.
+        let nodes_of = |decision: &Decision| Vec::from_iter(decision.parts.iter().map(|part| part.node));
+        let uncontested = nodes_of(&decision);
+        self.within_limits(decision, world).filter(|decision| nodes_of(decision) == uncontested)
     }
 
     fn first_not_held(&mut self, shapes: &[&Askers], world: World<'_>) -> Option<Head> {

@@ -138,6 +138,7 @@ impl Pass {
     /// Takes in a new job. False if it outranks one that has been planned, which spoils the pass.
     pub fn admit(&mut self, rank: Rank, class: ClassId, queue: &Queue) -> bool {
         if queue.classes[&class].demand.is_err() {
+            self.walk.follow_lane(rank, class, queue);
             return true;
         }
         self.walk.admit(rank, class, queue);

@@ -13,6 +13,8 @@ use crate::timeline::Job;
 
 /// For this long after its submission a job's plan follows every change, as its user may be watching.
 const SETTLING_TIME: Duration = Duration::from_secs(600);
+/// A search looks at every node. On more than these, one for each new job ahead would hold up every start.
+const MOST_NODES_FOR_SETTLING: usize = 500;
 
 impl Pass {
     /// An earlier plan that is kept as it is, although an early end may have made room sooner.
@@ -30,7 +32,9 @@ impl Pass {
     ) -> Option<(Timestamp, Vec<Part>)> {
         let plan = earlier.filter(|plan| plan.start > from)?;
         let is_first = !self.partitions_planned.contains(&world.queue.classes[&plan.class].partition);
-        if is_first || world.queue.jobs[&id].standing.waited(world.now) < SETTLING_TIME {
+        let is_settling = world.cluster.nodes.len() <= MOST_NODES_FOR_SETTLING
+            && world.queue.jobs[&id].standing.waited(world.now) < SETTLING_TIME;
+        if is_first || is_settling {
             return None;
         }
         self.timeline.look_at(&plan.parts, world.cluster, world.now);

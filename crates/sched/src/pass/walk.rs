@@ -55,7 +55,11 @@ impl Walk {
     pub fn admit(&mut self, rank: Rank, class: ClassId, queue: &Queue) {
         self.point_at(class, self.next_in(class, queue).into_iter().chain([rank]).min());
         self.is_over = false;
-        // The job may have taken its lane to a place that the walk has passed.
+        self.follow_lane(rank, class, queue);
+    }
+
+    /// A new job, even one that cannot run, may have taken its lane to a place that the walk has passed.
+    pub fn follow_lane(&mut self, rank: Rank, class: ClassId, queue: &Queue) {
         let key = queue.classes[&class].lane();
         if Some(((rank, class), key)) <= self.reached && !self.is_narrowed && self.entered.insert(key) {
             self.places.insert(((rank, class), key));
@@ -99,7 +103,8 @@ impl Pass {
             }
             walk.reached = lane;
             if walk.entered.insert(nearest.1) {
-                match world.holds_lane(nearest.1) {
+                // A heterogeneous job has its turn at one rank only, which may be in a lane that is held.
+                match world.queue.heterogeneous.is_empty() && world.holds_lane(nearest.1) {
                     true => self.limited.has_held_a_job = true,
                     false => walk.advance(nearest, world.queue),
                 }

@@ -95,6 +95,8 @@ pub struct Scheduler {
     starting: Vec<Decision>,
     /// When the pass began, or was last finished.
     planned_at: Timestamp,
+    /// When a plan was last finished.
+    shown_at: Timestamp,
     /// The starts of the last pass that was finished, and whether that is the present one.
     planned: Arc<HashMap<JobId, PlannedStart>>,
     planned_is_current: bool,
@@ -129,6 +131,7 @@ impl Scheduler {
             plans: Plans::new(),
             starting: Vec::new(),
             planned_at: now,
+            shown_at: now,
             planned: Arc::default(),
             planned_is_current: true,
             next_planning: now,

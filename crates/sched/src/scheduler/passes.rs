@@ -32,7 +32,9 @@ impl Scheduler {
             (self.planned_at, self.planned_is_current) = (now, false);
             // A plan for many nodes takes long, and the next ending would most likely spoil it.
             let calm = Duration::from_millis(self.cluster.nodes.len() as u64 / NODES_PER_CALM_MS);
-            self.next_planning = self.next_planning.max(now + calm);
+            if now < self.shown_at + self.policy.backfill_interval {
+                self.next_planning = self.next_planning.max(now + calm);
+            }
             Pass::new(&self.queue, &self.policy, std::mem::take(&mut self.plans))
         });
         (pass, world!(self, now))
@@ -95,7 +97,7 @@ impl Scheduler {
             return false;
         }
         let fresh = pass.planned.clone();
-        (self.planned_is_current, self.planned_at) = (true, now);
+        (self.planned_is_current, self.planned_at, self.shown_at) = (true, now, now);
         let changed = fresh != *self.planned;
         self.planned = fresh.into();
         if work > 0 {

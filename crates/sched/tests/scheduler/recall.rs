@@ -23,6 +23,21 @@ fn a_new_jobs_plan_follows_every_change() {
 }
 
 #[test]
+fn on_many_nodes_a_plan_behind_the_first_is_settled_at_once() {
+    for (count, minute) in [(500, 160), (501, 660)] {
+        let mut rig = Rig::new(count);
+        rig.submit("exclusive", 100);
+        let early = rig.submit("exclusive", 600);
+        let waiting = [(); 2].map(|()| rig.submit(&format!("N={count} exclusive"), 60));
+        rig.pass(Duration::from_secs(60));
+        rig.end(early);
+        rig.schedule();
+        rig.pass(Duration::from_secs(1));
+        assert_eq!(waiting.map(|job| rig.planned_minute(job)), [Some(100), Some(minute)]);
+    }
+}
+
+#[test]
 fn a_settled_plan_behind_the_first_moves_up_when_it_becomes_the_first() {
     let (mut rig, plans) = plans_after_an_early_end(20);
     assert_eq!(plans, [Some(100), Some(660)]);

@@ -1,5 +1,7 @@
 //! A pass's shortcuts change how long it takes, and not what starts.
 
+use std::time::Duration;
+
 use fastrand::Rng;
 
 use crate::rig::{Rig, attempt, nodes, policy};
@@ -40,4 +42,19 @@ fn a_job_far_down_a_long_queue_starts_in_a_gap_within_one_slice() {
         rig.scheduler.next_start(rig.now).map(|start| start.job.0)
     };
     assert_eq!([true, false].map(first_start), [Some(403), None]);
+}
+
+#[test]
+fn expected_starts_are_shown_although_jobs_end_without_a_pause() {
+    let mut policy = policy();
+    policy.backfill_interval = Duration::from_secs(1);
+    let mut rig = Rig::with(nodes(1000), policy);
+    let short = [(); 60].map(|()| rig.submit("N=1", 10));
+    rig.submit("N=1", 100);
+    let wide = rig.submit("N=1000 exclusive", 60);
+    for job in short {
+        rig.pass(Duration::from_millis(30));
+        rig.end(job);
+    }
+    assert_eq!(rig.planned_minute(wide), Some(100));
 }

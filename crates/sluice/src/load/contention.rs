@@ -13,6 +13,7 @@ use super::login::{Login, plain};
 use super::trial::{Trial, pause};
 use super::workload::{FLOODER, Job, PROBER};
 use super::{Hosts, patiently, until};
+use crate::tell;
 
 const POLLERS: u32 = 100;
 const POLL_PERIOD: Duration = Duration::from_secs(2);
@@ -23,6 +24,14 @@ const FLOOD_SUBMITS: u32 = 2000;
 const FLOOD_LISTINGS: u32 = 50;
 /// What it costs to start a command again after a refusal.
 const FLOOD_RETRY: Duration = Duration::from_millis(250);
+
+/// The flood's calls that were answered whole, and those that were not.
+#[derive(Default)]
+struct FloodCounts {
+    submits: AtomicU64,
+    listings: AtomicU64,
+    refusals: AtomicU64,
+}
 
 impl Trial<'_> {
     fn other_login(&self) -> Result<(Hosts, Login)> {
@@ -68,25 +77,28 @@ impl Trial<'_> {
 
     pub async fn flood(&mut self) -> Result<()> {
         let ((hosts, login), size) = (self.other_login()?, self.size);
-        let accepted = Arc::new(AtomicU64::new(0));
+        let counts = Arc::new(FloodCounts::default());
         let mut flood = JoinSet::new();
         for lane in 0..(FLOOD_SUBMITS + FLOOD_LISTINGS).min(size.jobs) {
-            let (login, accepted) = (login.clone(), accepted.clone());
+            let (login, counts) = (login.clone(), counts.clone());
             let call_again_and_again = async move {
                 loop {
                     let outcome = match lane % (1 + FLOOD_SUBMITS / FLOOD_LISTINGS) {
-                        0 => login.squeue(FLOODER, false).await.map(|_| 0),
-                        _ => login.try_submit(&Job::mixed(size, lane).by(FLOODER)).await.map(|_| 1),
+                        0 => login.squeue(FLOODER, false).await.map(|_| &counts.listings),
+                        _ => login
+                            .try_submit(&Job::mixed(size, lane).by(FLOODER))
+                            .await
+                            .map(|_| &counts.submits),
                     };
-                    match outcome {
-                        Ok(jobs) => drop(accepted.fetch_add(jobs, Ordering::Relaxed)),
-                        Err(_) => sleep(FLOOD_RETRY).await,
+                    outcome.as_ref().map_or(&counts.refusals, |done| done).fetch_add(1, Ordering::Relaxed);
+                    if outcome.is_err() {
+                        sleep(FLOOD_RETRY).await;
                     }
                 }
             };
             flood.spawn_on(call_again_and_again, &hosts.handle);
         }
-        until("the flood to begin", async || Ok(accepted.load(Ordering::Relaxed) > 0)).await?;
+        until("the flood to begin", async || Ok(counts.submits.load(Ordering::Relaxed) > 0)).await?;
         let [mut submits, mut listings, mut refills] = [(); 3].map(|()| Times::default());
         for number in 0..self.samples.div_ceil(4) {
             let began = Instant::now();
@@ -100,6 +112,10 @@ impl Trial<'_> {
             refills.add(self.refill().await?);
         }
         flood.shutdown().await;
+        let FloodCounts { submits: added, listings: listed, refusals } = &*counts;
+        tell(format_args!(
+            "  the flood had {added:?} submits, {listed:?} listings and {refusals:?} refusals"
+        ));
         self.figures.set(Figure::FloodedSubmitMs, submits.percentile(99));
         self.figures.set(Figure::FloodedSqueueMs, listings.percentile(99));
         self.figures.set(Figure::FloodedRefillMs, refills.percentile(99));

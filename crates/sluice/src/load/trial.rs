@@ -203,9 +203,10 @@ impl<'a> Trial<'a> {
 
     async fn restart(&mut self) -> Result<()> {
         let (pending, launched) = (self.login.pending_jobs().await?, self.fleet.lock().launched);
+        let killed = Instant::now();
         self.cluster.kill_controller();
         self.fleet.lock().disconnect_all();
-        self.phase = (Instant::now(), self.cluster.cpu_seconds());
+        self.phase = (killed, self.cluster.cpu_seconds());
         self.cluster.start_controller()?;
         self.login.submit(&Job::held(self.size)).await?;
         let serving = self.done("restart")?;
@@ -229,16 +230,15 @@ impl<'a> Trial<'a> {
         self.phase = (Instant::now(), self.cluster.cpu_seconds());
         self.fleet.lock().quick_left = count.into();
         // On a full cluster, these nodes take the quick jobs. What they held is not counted.
-        for node in 0..(size.nodes / 10).max(size.nodes.min(40)) {
-            self.fleet.lock().end_scripts(node as usize, |_| true);
-        }
+        let nodes = 0..(size.nodes / 10).max(size.nodes.min(40)) as usize;
+        let displaced: usize = nodes.map(|node| self.fleet.lock().end_scripts(node, |_| true).len()).sum();
         self.login.submit_many(count, move |number| Job::mixed(size, number)).await?;
         until("jobs to end", async || Ok(self.fleet.lock().quick_forgotten == u64::from(count))).await?;
         self.login.await_accounting(size).await?;
         let took = self.done(phase)?;
         self.figures.set(figure, f64::from(count) / took.as_secs_f64());
-        let recorded = self.login.recorded(completed).await? - before;
-        ensure!(recorded >= count as usize, "of {count} jobs that ended, dbd has {recorded}");
-        Ok(())
+        let ended = count as usize + displaced;
+        let has_all = async || Ok(self.login.recorded(completed.clone()).await? - before >= ended);
+        until("dbd to have every job that ended", has_all).await
     }
 }
