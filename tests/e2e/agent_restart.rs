@@ -144,7 +144,7 @@ fn a_node_with_another_clusters_keys_says_what_to_do() {
     cluster.run(&format!("cp {}/{{ca.crt,*-n1.pem}} {keys}", other.state("keys").display()));
     cluster.crash("noded-n1");
     let line =
-        format!("port [0-9]*: its certificate and those in {keys} are from different authorities: copy");
+        format!("port [0-9]*: its certificate and those in {keys} are from different authorities: move");
     cluster.await_output(&format!("grep -c '{line}' {log}"), "1");
 }
 

@@ -14,7 +14,8 @@ use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio_rustls::client::TlsStream;
 use tokio_rustls::rustls::client::Resumption;
-use tokio_rustls::rustls::pki_types::ServerName;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName};
 use tokio_rustls::rustls::server::WebPkiClientVerifier;
 use tokio_rustls::rustls::{ClientConfig, NamedGroup, RootCertStore, ServerConfig, crypto, version};
 use tokio_rustls::{TlsAcceptor, TlsConnector};
@@ -144,7 +145,9 @@ pub(crate) fn provider() -> Arc<crypto::CryptoProvider> {
 
 fn roots(credentials: &Credentials) -> Result<Arc<RootCertStore>, BoxError> {
     let mut roots = RootCertStore::empty();
-    roots.add(credentials.authority().clone())?;
+    for authority in CertificateDer::pem_slice_iter(credentials.authority_pem().as_bytes()) {
+        roots.add(authority?)?;
+    }
     Ok(roots.into())
 }
 
