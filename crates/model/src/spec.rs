@@ -20,6 +20,9 @@ pub const MAX_ENVIRONMENT_BYTES: usize = 4 << 20;
 /// The longest name, comment, path or other single text of a job.
 pub const MAX_TEXT_BYTES: usize = 4096;
 
+/// The size of a pointer, even when optional, and shared by its copies: a queue holds a million of each.
+pub type Text = arcstr::ArcStr;
+
 word_enum!(MailEvent, "mail type" {
     Begin = "BEGIN",
     End = "END",
@@ -62,11 +65,11 @@ pub enum Holder {
 pub struct JobSpec {
     pub name: String,
     pub partitions: Vec<String>,
-    pub account: Option<String>,
-    pub qos: Option<String>,
-    pub wckey: Option<String>,
-    pub comment: Option<String>,
-    pub admin_comment: Option<String>,
+    pub account: Option<Text>,
+    pub qos: Option<Text>,
+    pub wckey: Option<Text>,
+    pub comment: Option<Text>,
+    pub admin_comment: Option<Text>,
     pub resources: Arc<Resources>,
     pub time_limit: Option<TimeLimit>,
     pub time_min: Option<TimeLimit>,
@@ -81,19 +84,19 @@ pub struct JobSpec {
     pub kill_on_invalid_dependency: Option<bool>,
     pub warning: Option<WarningSignal>,
     pub mail_events: Vec<MailEvent>,
-    pub mail_user: Option<String>,
+    pub mail_user: Option<Text>,
     /// Absolute.
-    pub work_dir: String,
+    pub work_dir: Text,
     /// These three are patterns, absolute or relative to `work_dir`.
-    pub stdin: Option<String>,
-    pub stdout: Option<String>,
-    pub stderr: Option<String>,
+    pub stdin: Option<Text>,
+    pub stdout: Option<Text>,
+    pub stderr: Option<Text>,
     pub open_mode: Option<OpenMode>,
     /// The script's path as scontrol shows it; none for `--wrap` and standard input.
-    pub command: Option<String>,
+    pub command: Option<Text>,
     /// Cut to [`MAX_TEXT_BYTES`] by sbatch.
-    pub submit_line: String,
-    pub submit_host: String,
+    pub submit_line: Text,
+    pub submit_host: Text,
     pub submit_session: u32,
     /// `None` for a batch job.
     pub holder: Option<Holder>,

@@ -12,7 +12,7 @@ use sluice_model::ids::{AssociationId, Gid, JobId, QosId, RequestId, StepId, Sto
 use sluice_model::index_set::IndexSet;
 use sluice_model::licenses::Licenses;
 use sluice_model::signal::Signal;
-use sluice_model::spec::MailEvent;
+use sluice_model::spec::{MailEvent, Text};
 use sluice_model::time::{TimeLimit, Timestamp};
 use sluice_model::view::JobDetail;
 
@@ -188,6 +188,7 @@ wire_number!(
     Signal(u32)
 );
 wire_text!(Constraint, Licenses, StepId);
+wire_as!(Text => String, |text| text.as_str().into(), |wire| Ok(wire.into()););
 wire_list!(String => TextList, Constraint => TextList, Licenses => TextList, Gres => GresList, MailEvent => MailEventList);
 
 wire_as!(JobDetail => Box<pb::JobDetail>, |detail| Box::new(detail.to_wire()), |wire| JobDetail::from_wire(*wire););

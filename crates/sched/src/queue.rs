@@ -75,7 +75,8 @@ pub struct Queue {
     ids: HashMap<(ShapeId, Uid, Charge), ClassId>,
     shapes: HashMap<ShapeKey, Arc<Shape>>,
     next_id: u64,
-    pub jobs: BTreeMap<JobId, Entry>,
+    /// Boxed, since ids come in order, which leaves the nodes of a tree half empty.
+    pub jobs: BTreeMap<JobId, Box<Entry>>,
     /// Those of them that are components of a heterogeneous job.
     pub heterogeneous: HashMap<JobId, HetPart>,
     pub heads: Heads,
@@ -130,6 +131,16 @@ impl Queue {
         Arc::make_mut(&mut self.barriers).retain(|key, _| self.shapes.contains_key(key));
     }
 
+    /// False if no shape would be resolved otherwise for the nodes that have opened or closed.
+    pub fn minds_closed_nodes(&self, cluster: &Cluster) -> bool {
+        !cluster.calendar.is_empty()
+            || self.shapes.values().any(|shape| match &shape.demand {
+                Ok(demand) => demand.check_open(cluster).is_err(),
+                Err(Obstacle::RequiredNodesClosed { .. } | Obstacle::TooFewOpen { .. }) => true,
+                Err(_) => false,
+            })
+    }
+
     /// Resolves every shape again, after the nodes changed. Sizes stay, since ranks rest on them.
     pub fn resolve_again(&mut self, cluster: &Cluster, policy: &Policy) {
         self.drop_idle_classes();
@@ -151,7 +162,7 @@ impl Queue {
     }
 
     /// Returns the job's rank in each class.
-    pub fn insert(&mut self, entry: Entry, priorities: &Priorities) -> Vec<(Rank, ClassId)> {
+    pub fn insert(&mut self, entry: Box<Entry>, priorities: &Priorities) -> Vec<(Rank, ClassId)> {
         let ranks = self.in_each_class(&entry, priorities, |class, rank, limit| {
             class.jobs.insert(rank);
             class.limits.add(limit);

@@ -80,10 +80,10 @@ impl<'a> Requests<'a> {
         let spec = JobSpec {
             name: "replayed".into(),
             work_dir: "/".into(),
-            submit_host: offer.partition.alloc_nodes.first().cloned().unwrap_or_default(),
+            submit_host: offer.partition.alloc_nodes.first().map(Into::into).unwrap_or_default(),
             partitions,
             account: Some(account.into()),
-            qos,
+            qos: qos.map(Into::into),
             resources: resources.into(),
             time_limit: minutes.map(TimeLimit),
             ..JobSpec::default()

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use anyhow::{Context, Result, ensure};
 use sluice_model::rejection::RejectionKind;
 use sluice_model::resources::Resources;
-use sluice_model::spec::{JobSpec, MAX_TEXT_BYTES, MailEvent, OpenMode, Submission, WarningSignal};
+use sluice_model::spec::{JobSpec, MAX_TEXT_BYTES, MailEvent, OpenMode, Submission, Text, WarningSignal};
 
 use super::{refused, resources};
 use crate::input::{self, Lean};
@@ -30,12 +30,12 @@ pub fn submission(
 }
 
 fn spec(options: &Options, name: &str, warnings: &mut Vec<String>) -> Result<JobSpec> {
-    let text = |long| options.value(long).filter(|text| !text.is_empty()).map(str::to_owned);
+    let text = |long| options.value(long).filter(|text| !text.is_empty()).map(Text::from);
     let warning = options.read("signal", warning_signal)?;
     let yields = warning.filter(|_| options.value("signal").is_some_and(|text| has_prefix(text, 'R')));
     let yields_after_seconds = yields.map(|warning| warning.seconds_before_end);
     Ok(JobSpec {
-        name: text("job-name").unwrap_or_else(|| name.into()),
+        name: text("job-name").as_deref().unwrap_or(name).into(),
         partitions: options.value("partition").map(input::names).unwrap_or_default(),
         account: text("account"),
         qos: text("qos"),
@@ -51,8 +51,8 @@ fn spec(options: &Options, name: &str, warnings: &mut Vec<String>) -> Result<Job
         warning,
         mail_events: mail_events(options, warnings)?,
         mail_user: text("mail-user"),
-        work_dir: input::absolute(text("chdir").as_deref().unwrap_or("."))?,
-        submit_host: short_host_name()?,
+        work_dir: input::absolute(text("chdir").as_deref().unwrap_or("."))?.into(),
+        submit_host: short_host_name()?.into(),
         submit_session: nix::unistd::getsid(None).map_or(0, |session| session.as_raw().unsigned_abs()),
         ..JobSpec::default()
     })

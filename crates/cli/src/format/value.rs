@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 
 use sluice_model::hostlist;
+use sluice_model::spec::Text;
 use sluice_model::time::{Timestamp, short_form};
 
 use super::timestamp;
@@ -85,6 +86,12 @@ impl From<String> for Value<'_> {
 
 impl<'a> From<&'a Option<String>> for Value<'a> {
     fn from(text: &'a Option<String>) -> Self {
+        text.as_deref().map_or(Self::NULL, Self::word)
+    }
+}
+
+impl<'a> From<&'a Option<Text>> for Value<'a> {
+    fn from(text: &'a Option<Text>) -> Self {
         text.as_deref().map_or(Self::NULL, Self::word)
     }
 }

@@ -262,7 +262,7 @@ fn script<'a>(job: &'a JobView, detail: &'a JobDetail) -> impl Serialize {
         command: or_empty(&spec.command),
         current_working_directory: &spec.work_dir,
         mail_type: List(mail_types.map(|(_, name)| name)),
-        mail_user: spec.mail_user.as_ref().unwrap_or(&job.user),
+        mail_user: spec.mail_user.as_deref().unwrap_or(&job.user),
         standard_input: patterns.input,
         standard_output: patterns.output,
         standard_error: patterns.error,

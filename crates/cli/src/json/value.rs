@@ -51,7 +51,7 @@ impl<T: Display> Serialize for Text<T> {
 }
 
 /// Slurm writes a missing string as an empty one.
-pub fn or_empty(text: &Option<String>) -> &str {
+pub fn or_empty(text: &Option<impl std::ops::Deref<Target = str>>) -> &str {
     text.as_deref().unwrap_or_default()
 }
 

@@ -49,8 +49,8 @@ impl Field {
 
 /// In Slurm's order, which decides what an abbreviation means.
 pub const FIELDS: &[Field] = &[
-    field("Account", 10, |line| line.record().spec.account.clone()),
-    field("AdminComment", 15, |line| line.job()?.spec.admin_comment.clone()),
+    field("Account", 10, |line| line.record().spec.account.as_deref().map(String::from)),
+    field("AdminComment", 15, |line| line.job()?.spec.admin_comment.as_deref().map(String::from)),
     field("AllocCPUS", 10, |line| shown(line.allocated().cpus)),
     field("AllocNodes", 10, |line| shown(line.allocated().nodes)),
     field("AllocTRES", 10, |line| Some(line.tres(line.allocated()))),
@@ -64,7 +64,7 @@ pub const FIELDS: &[Field] = &[
     field("AveVMSize", 10, |line| usage::one(line, VirtualMemory, Average)),
     field("BlockID", 16, blank),
     field("Cluster", 10, |line| shown(&line.entry.cluster)),
-    field("Comment", 14, |line| line.job()?.spec.comment.clone()),
+    field("Comment", 14, |line| line.job()?.spec.comment.as_deref().map(String::from)),
     field("Constraints", 19, |line| shown(line.job()?.spec.resources.constraint.as_ref()?)),
     field("ConsumedEnergy", 14, blank),
     field("ConsumedEnergyRaw", 17, blank),
@@ -119,7 +119,7 @@ pub const FIELDS: &[Field] = &[
     field("PlannedCPU", 10, |line| planned_cpu_seconds(line).map(long_form)),
     field("PlannedCPURAW", 10, |line| shown(planned_cpu_seconds(line)?)),
     field("Priority", 10, |line| shown(line.job()?.priority)),
-    field("QOS", 10, |line| line.job()?.spec.qos.clone()),
+    field("QOS", 10, |line| line.job()?.spec.qos.as_deref().map(String::from)),
     field("QOSRAW", 6, |line| shown(line.job()?.qos?)),
     field("QOSREQ", 10, blank),
     field("Reason", 22, |line| shown(line.job()?.recorded_reason())),
@@ -169,7 +169,7 @@ pub const FIELDS: &[Field] = &[
     field("UID", 6, uid),
     field("User", 9, |line| shown(&line.job()?.owner.user)),
     field("UserCPU", 10, |line| usage::cpu(line, |usage| usage.user_cpu_us)).of_steps(),
-    field("WCKey", 10, |line| line.job()?.spec.wckey.clone()),
+    field("WCKey", 10, |line| line.job()?.spec.wckey.as_deref().map(String::from)),
     field("WCKeyID", 10, blank),
     field("WorkDir", 20, |line| shown(&line.job()?.spec.work_dir)),
 ];

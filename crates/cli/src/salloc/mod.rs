@@ -80,7 +80,7 @@ fn submissions(
         let mut submission = job::submission(options, name, submit_line, &mut warnings)?;
         let is_for_script = submission.spec.warning.is_some_and(|warning| warning.batch_shell);
         ensure!(!is_for_script, "Invalid --signal specification: B: is for a batch script");
-        submission.spec.command = whole.operands.first().map(|word| word.to_string_lossy().into_owned());
+        submission.spec.command = whole.operands.first().map(|word| word.to_string_lossy().into());
         Ok(submission)
     };
     let submissions = components.iter().map(read).collect();

@@ -36,7 +36,7 @@ fn submission(
     let common = job::submission(options, &script.name(), submit_line, warnings)?;
     let file = |long| {
         let name = options.value(long).filter(|name| !name.is_empty())?;
-        Some(if name.eq_ignore_ascii_case("none") { "/dev/null" } else { name }.to_owned())
+        Some(if name.eq_ignore_ascii_case("none") { "/dev/null" } else { name }.into())
     };
     let spec = JobSpec {
         requeue: options.last_of(&["requeue", "no-requeue"]).map(|given| given.spec.long == "requeue"),
@@ -46,7 +46,7 @@ fn submission(
         stderr: file("error"),
         open_mode: options.read("open-mode", job::open_mode)?,
         command: match &script.source {
-            Source::File(path) => Some(input::absolute(path)?),
+            Source::File(path) => Some(input::absolute(path)?.into()),
             Source::StandardInput | Source::Wrap => None,
         },
         ..common.spec

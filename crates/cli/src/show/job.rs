@@ -174,12 +174,12 @@ fn script(record: &mut Record, job: &JobView, detail: &JobDetail) {
     record.line().put_any("SubmitLine", &spec.submit_line);
     record.line().put("WorkDir", &spec.work_dir);
     let comments = [
-        ("AdminComment", &spec.admin_comment),
-        ("SystemComment", &detail.system_comment),
-        ("Comment", &spec.comment),
+        ("AdminComment", spec.admin_comment.as_deref()),
+        ("SystemComment", detail.system_comment.as_deref()),
+        ("Comment", spec.comment.as_deref()),
     ];
     for (key, comment) in comments {
-        record.line().put_some(key, comment.as_ref().map(|comment| format!("{comment} ")));
+        record.line().put_some(key, comment.map(|comment| format!("{comment} ")));
     }
     if spec.holder.is_some() {
         return;
@@ -219,7 +219,7 @@ fn requests(record: &mut Record, job: &JobView, detail: &JobDetail) {
     record.line().put_any("TresPerSocket", text::gres_request(&resources.gres_per_socket));
     record.line().put_any("TresPerTask", text::tres_per_task(resources));
     if !spec.mail_events.is_empty() {
-        record.line().put("MailUser", spec.mail_user.as_ref().unwrap_or(&job.user));
+        record.line().put("MailUser", spec.mail_user.as_deref().unwrap_or(&job.user));
         record.put("MailType", joined(MAIL_ORDER.iter().filter(|event| spec.mail_events.contains(event))));
     }
     record.line().put_some("NtasksPerTRES", resources.tasks_per_gpu);

@@ -71,7 +71,7 @@ impl Part {
             torch::spread_ranks(for_job);
         }
         submission.spec.holder = Some(Holder::Srun);
-        submission.spec.command = Some(options.operands[0].to_string_lossy().into_owned());
+        submission.spec.command = Some(options.operands[0].to_string_lossy().into());
         Ok(submission)
     }
 

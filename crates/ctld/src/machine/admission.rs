@@ -49,20 +49,20 @@ pub(super) fn check_resources(resources: &Resources) -> Result<(), Rejection> {
 pub(super) fn check_form(spec: &JobSpec) -> Result<(), Rejection> {
     check_resources(&spec.resources)?;
     let texts = [
-        ("the job name", Some(&spec.name)),
-        ("the working directory", Some(&spec.work_dir)),
-        ("the command line", Some(&spec.submit_line)),
-        ("the submitting host's name", Some(&spec.submit_host)),
-        ("the script's path", spec.command.as_ref()),
-        ("the account", spec.account.as_ref()),
-        ("the QOS", spec.qos.as_ref()),
-        ("the wckey", spec.wckey.as_ref()),
-        ("the comment", spec.comment.as_ref()),
-        ("the administrator's comment", spec.admin_comment.as_ref()),
-        ("the mail address", spec.mail_user.as_ref()),
-        ("the input file", spec.stdin.as_ref()),
-        ("the output file", spec.stdout.as_ref()),
-        ("the error file", spec.stderr.as_ref()),
+        ("the job name", Some(spec.name.as_str())),
+        ("the working directory", Some(spec.work_dir.as_str())),
+        ("the command line", Some(spec.submit_line.as_str())),
+        ("the submitting host's name", Some(spec.submit_host.as_str())),
+        ("the script's path", spec.command.as_deref()),
+        ("the account", spec.account.as_deref()),
+        ("the QOS", spec.qos.as_deref()),
+        ("the wckey", spec.wckey.as_deref()),
+        ("the comment", spec.comment.as_deref()),
+        ("the administrator's comment", spec.admin_comment.as_deref()),
+        ("the mail address", spec.mail_user.as_deref()),
+        ("the input file", spec.stdin.as_deref()),
+        ("the output file", spec.stdout.as_deref()),
+        ("the error file", spec.stderr.as_deref()),
     ];
     texts.into_iter().try_for_each(|(what, text)| text.map_or(Ok(()), |text| check_length(what, text)))?;
 

@@ -60,11 +60,11 @@ impl Machine {
         // Root has an account from the start, even before dbd has been heard from.
         let default = state.accounts.default_account(user).or((owner.uid == Uid::ROOT).then_some(ROOT));
         let asked = spec.account.clone();
-        spec.account = asked.as_deref().or(default).map(str::to_lowercase);
+        spec.account = asked.as_deref().or(default).map(|name| name.to_lowercase().into());
         if let Some(bar) = state.account_bar(user, spec) {
             return Err(bar.rejection());
         }
-        let is_its_own = |own: &&Association| Some(&own.account) == spec.account.as_ref();
+        let is_its_own = |own: &&Association| Some(own.account.as_str()) == spec.account.as_deref();
         let has_own = |name: &&String| {
             state.accounts.of_user(user).filter(is_its_own).any(|own| own.is_for_partition(name))
         };
@@ -94,7 +94,7 @@ impl Machine {
         let is_unknown = state.accounts.qos_named(&qos).is_none() && qos != NORMAL_QOS;
         let warning = is_unknown
             .then(|| format!("there is no QOS named {qos}; the job is treated as if it named none"));
-        spec.qos = Some(qos);
+        spec.qos = Some(qos.into());
         if let Some(bar) = state.qos_bar(user, spec) {
             return Err(bar.rejection());
         }
@@ -118,7 +118,7 @@ impl Machine {
                 (own.any(|key| key.name.eq_ignore_ascii_case(name)), format!("no wckey named {name}"))
             }
             None => {
-                spec.wckey = own.find(|key| key.is_default).map(|key| format!("*{}", key.name));
+                spec.wckey = own.find(|key| key.is_default).map(|key| format!("*{}", key.name).into());
                 (spec.wckey.is_some(), "no default wckey".into())
             }
         };
@@ -144,14 +144,15 @@ impl Machine {
 
     fn give_default_gpus(&self, spec: &mut JobSpec) {
         let (settings, asked) = (&self.state.config.limits, &spec.resources);
-        let named = |defaults: &[NamedCount], name: Option<&String>| {
+        let named = |defaults: &[NamedCount], name: Option<&str>| {
             defaults
                 .iter()
                 .find(|one| name.is_some_and(|name| name.eq_ignore_ascii_case(&one.name)))
                 .map(|one| one.count)
         };
-        let default = named(&settings.default_gpus_by_qos, spec.qos.as_ref())
-            .or_else(|| named(&settings.default_gpus_by_partition, spec.partitions.first()));
+        let default = named(&settings.default_gpus_by_qos, spec.qos.as_deref()).or_else(|| {
+            named(&settings.default_gpus_by_partition, spec.partitions.first().map(String::as_str))
+        });
         let has_chosen = asked.declines_gpus
             || asked.tasks_per_gpu.is_some()
             || asked.all_gres().any(|gres| gres.name == GPU || is_shared(&gres.name));

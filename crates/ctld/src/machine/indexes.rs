@@ -140,6 +140,7 @@ impl Machine {
             }
             assessed.size
         });
+        Arc::get_mut(&mut record.spec).into_iter().for_each(|spec| self.texts.share(spec));
         self.note_expectation(&mut record, &size);
         let gate = record.is_pending().then(|| self.gate(&record)).flatten();
         if record.is_pending() {

@@ -85,7 +85,7 @@ impl Machine {
     }
 
     fn send(&mut self, job: &JobRecord, name: &str, event: MailEvent, facts: &str) {
-        let mut to = job.spec.mail_user.clone().unwrap_or_else(|| job.owner.user.clone());
+        let mut to = job.spec.mail_user.as_deref().unwrap_or(&job.owner.user).to_owned();
         if let Some(domain) = self.state.config.controller.mail_domain.as_ref().filter(|_| !to.contains('@'))
         {
             to = format!("{to}@{domain}");

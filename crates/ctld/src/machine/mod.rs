@@ -37,6 +37,7 @@ mod signals;
 mod steps;
 mod submit;
 mod switches;
+mod texts;
 mod timers;
 mod update;
 mod usage;
@@ -76,6 +77,7 @@ pub struct Machine {
     scheduler: Scheduler,
     run_times: RunTimes,
     receipts: Receipts,
+    texts: texts::Texts,
     capacity: Capacity,
     reserved: ReservationIndexes,
     timers: BTreeSet<(Timestamp, Timer)>,

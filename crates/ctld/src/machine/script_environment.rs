@@ -24,18 +24,18 @@ impl Machine {
             ("SLURM_JOB_PARTITION", job.partitions().join(",")),
             ("SLURM_JOB_STATE", job.attempt_state().to_string()),
             ("SLURM_JOB_RESTART_COUNT", job.restarts.to_string()),
-            ("SLURM_JOB_WORK_DIR", spec.work_dir.clone()),
+            ("SLURM_JOB_WORK_DIR", spec.work_dir.to_string()),
             ("SLURM_JOB_STDIN", files.input),
             ("SLURM_JOB_STDOUT", files.output),
             ("SLURM_JOB_STDERR", files.error),
         ];
         let optional = [
-            ("SLURM_JOB_ACCOUNT", spec.account.clone()),
-            ("SLURM_JOB_COMMENT", spec.comment.clone()),
+            ("SLURM_JOB_ACCOUNT", spec.account.as_deref().map(String::from)),
+            ("SLURM_JOB_COMMENT", spec.comment.as_deref().map(String::from)),
             ("SLURM_JOB_LICENSES", spec.resources.licenses.as_ref().map(ToString::to_string)),
-            ("SLURM_JOB_QOS", spec.qos.clone()),
+            ("SLURM_JOB_QOS", spec.qos.as_deref().map(String::from)),
             ("SLURM_JOB_RESERVATION", spec.reservation.as_ref().map(|own| own.name.clone())),
-            ("SLURM_WCKEY", spec.wckey.clone()),
+            ("SLURM_WCKEY", spec.wckey.as_deref().map(String::from)),
             ("SLURM_JOB_CONSTRAINTS", spec.resources.constraint.as_ref().map(ToString::to_string)),
             ("SLURM_ARRAY_JOB_ID", job.array.as_ref().map(|part| part.array.to_string())),
             (

@@ -138,6 +138,7 @@ impl Machine {
             run_times: Default::default(),
             capacity: Default::default(),
             receipts: Default::default(),
+            texts: Default::default(),
             reserved: Default::default(),
             timers: Default::default(),
             dependents: Default::default(),

@@ -7,6 +7,7 @@ use sluice_model::command::{JobChanges, Replacement};
 use sluice_model::rejection::{Rejection, RejectionKind};
 use sluice_model::resources::Resources;
 use sluice_model::spec::JobSpec;
+use sluice_model::spec::Text;
 use sluice_model::time::TimeLimit;
 
 use super::Machine;
@@ -23,8 +24,8 @@ fn set_some<T: Copy>(value: &mut Option<T>, new: Option<T>) {
     *value = new.or(*value);
 }
 
-fn set_text(value: &mut Option<String>, new: &Option<String>) {
-    set(value, &new.as_ref().map(|new| Some(new.clone()).filter(|new| !new.is_empty())));
+fn set_text(value: &mut Option<Text>, new: &Option<String>) {
+    set(value, &new.as_ref().map(|new| Some(Text::from(new)).filter(|new| !new.is_empty())));
 }
 
 fn set_list<T: Clone>(value: &mut Vec<T>, new: &Option<Replacement<T>>) {
@@ -59,7 +60,7 @@ fn change_request(spec: &mut JobSpec, changes: &JobChanges) {
     set_list(&mut spec.partitions, &changes.partitions);
     set_some(&mut spec.time_min, changes.time_min);
     set_some(&mut spec.deadline, changes.deadline);
-    set(&mut spec.work_dir, &changes.work_dir);
+    set(&mut spec.work_dir, &changes.work_dir.as_ref().map(Text::from));
     set_text(&mut spec.stdin, &changes.stdin);
     set_text(&mut spec.stdout, &changes.stdout);
     set_text(&mut spec.stderr, &changes.stderr);

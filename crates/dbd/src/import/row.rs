@@ -157,8 +157,8 @@ impl<'a> Row<'a> {
             user: owned("User").unwrap_or_default(),
             group: owned("Group").unwrap_or_default(),
         };
-        let (name, account, qos, wckey) =
-            (owned("JobName").unwrap_or_default(), owned("Account"), owned("QOS"), owned("WCKey"));
+        let name = owned("JobName").unwrap_or_default();
+        let [account, qos, wckey] = ["Account", "QOS", "WCKey"].map(|column| owned(column).map(Into::into));
         // It may be a word, such as Partition_Limit.
         let time_limit = self.text("TimelimitRaw").and_then(|text| text.parse().ok()).map(TimeLimit);
         let suspended = self.read("Suspended", "[D-]HH:MM:SS", |text| parse_seconds(text).ok())?;

@@ -74,14 +74,14 @@ impl<'a> Sums<'a> {
         let Some(start) = job.start.filter(ran_then) else { return };
         self.add_hourly(cluster, self.within(start, job.end), job.allocated.cpus, |hour| &mut hour.allocated);
         let label =
-            |is_asked: bool, text: &Option<String>| text.clone().filter(|_| is_asked).unwrap_or_default();
+            |is_asked: bool, text: Option<&str>| text.filter(|_| is_asked).unwrap_or_default().to_owned();
         let key = UsageKey {
             cluster: cluster.clone(),
             uid: job.owner.uid,
             user: job.owner.user.clone(),
-            account: label(true, &job.spec.account),
-            qos: label(self.query.by_qos, &job.spec.qos),
-            wckey: label(self.query.by_wckey, &job.spec.wckey),
+            account: label(true, job.spec.account.as_deref()),
+            qos: label(self.query.by_qos, job.spec.qos.as_deref()),
+            wckey: label(self.query.by_wckey, job.spec.wckey.as_deref()),
             cpus: if self.query.by_cpus { job.allocated.cpus } else { 0 },
         };
         let row = self

@@ -19,7 +19,7 @@ on_both_engines!(only_a_controller_delivers_and_a_stalled_reader_does_not_stop_i
 fn delivery(sequence: u64, ids: std::ops::Range<u32>) -> pb::Delivery {
     let jobs = ids.map(|id| {
         let mut record = job(id, 0);
-        Arc::make_mut(&mut record.spec).submit_line = "x".repeat(4000);
+        Arc::make_mut(&mut record.spec).submit_line = "x".repeat(4000).into();
         record
     });
     Delivery { cluster: "alpha".into(), store: StoreId(1), entries: vec![entry(sequence, jobs)] }.to_wire()

@@ -112,7 +112,7 @@ fn script(node: &Node, grant: &Grant, launch: &BatchLaunch, account: Account) ->
     let files = environment::standard_files(grant);
     let rules = ProcessRules::new(&node.config.agent, account, grant.share.memory_mb);
     ScriptPlan {
-        process: rules.apply(&launch.context, Path::new(&grant.spec.work_dir), grant.spec.open_mode),
+        process: rules.apply(&launch.context, Path::new(&*grant.spec.work_dir), grant.spec.open_mode),
         arguments: plan::arguments(&launch.context.arguments),
         input: files.input,
         output: files.output,

@@ -261,7 +261,7 @@ impl Demand {
             .then_some(Obstacle::TooManyCpus { asked: size.tres.cpus, in_partition })
     }
 
-    fn check_open(&self, cluster: &Cluster) -> Result<(), Obstacle> {
+    pub(crate) fn check_open(&self, cluster: &Cluster) -> Result<(), Obstacle> {
         let closed = |node: &Node| node.availability == Availability::Closed;
         let required = self.required.iter().map(|index| &cluster.nodes[*index]);
         let names: Vec<_> = required.filter(|node| closed(node)).map(|node| &node.setup.name).collect();

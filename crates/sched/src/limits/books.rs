@@ -1,6 +1,6 @@
 //! Keeps the ledger true as jobs are submitted, start and end.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,7 +23,7 @@ use crate::usage::Usage;
 const AUDIT_PAUSE: Duration = Duration::from_secs(1);
 
 /// A job that has not ended, as the limits on submitting and on gaining age see it.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Submitted {
     pub user: Uid,
     pub charge: Charge,
@@ -48,7 +48,9 @@ pub struct Books {
     entries: HashMap<JobId, Entry>,
     /// When each entry stops adding to the minutes that are left.
     ends: BTreeSet<(Timestamp, JobId)>,
-    submitted: HashMap<JobId, Submitted>,
+    submitted: HashMap<JobId, Arc<Submitted>>,
+    /// One of each, since most of a user's jobs are alike in this.
+    kinds: HashSet<Arc<Submitted>>,
     awaiting_accrual: BTreeMap<(Uid, Charge), BTreeSet<JobId>>,
     accrual_is_freed: bool,
     pub(super) leases: HashMap<JobId, Lease>,
@@ -116,9 +118,12 @@ impl Books {
                 let held = self.ledger.edit(*scope);
                 (held.submitted, held.accruing) = (counted.submitted, counted.accruing);
             }
-            (self.submitted, self.awaiting_accrual) = (old.submitted, old.awaiting_accrual);
+            (self.submitted, self.kinds, self.awaiting_accrual) =
+                (old.submitted, old.kinds, old.awaiting_accrual);
         } else {
-            old.submitted.into_iter().for_each(|(id, job)| self.set_submitted(id, Some(job)));
+            old.submitted
+                .into_iter()
+                .for_each(|(id, job)| self.set_submitted(id, Some(Arc::unwrap_or_clone(job))));
         }
         self.accrual_is_freed = true;
         self.next_audit = self.ends_jobs().then_some(now);
@@ -154,7 +159,7 @@ impl Books {
     }
 
     pub fn set_submitted(&mut self, id: JobId, job: Option<Submitted>) {
-        if !self.rules.are_in_force() || self.submitted.get(&id) == job.as_ref() {
+        if !self.rules.are_in_force() || self.submitted.get(&id).map(Arc::as_ref) == job.as_ref() {
             return;
         }
         if let Some(old) = self.submitted.remove(&id) {
@@ -164,13 +169,18 @@ impl Books {
             if self.awaiting_accrual.get_mut(&group).is_some_and(|jobs| jobs.remove(&id) && jobs.is_empty()) {
                 self.awaiting_accrual.remove(&group);
             }
+            if Arc::strong_count(&old) == 2 {
+                self.kinds.remove(&old);
+            }
         }
         if let Some(job) = job {
             self.ledger.post_submitted(&job, 1);
             if job.accrues == Some(false) {
                 self.awaiting_accrual.entry((job.user, job.charge)).or_default().insert(id);
             }
-            self.submitted.insert(id, job);
+            let kind = self.kinds.get(&job).cloned().unwrap_or_else(|| job.into());
+            self.kinds.insert(kind.clone());
+            self.submitted.insert(id, kind);
         }
     }
 
@@ -178,7 +188,7 @@ impl Books {
     pub fn refusal_to_submit(&self, jobs: &[Submitted], replaced: Option<JobId>) -> Option<LimitRefusal> {
         use LimitName::*;
         let rules = &self.rules;
-        let old = replaced.and_then(|id| self.submitted.get(&id));
+        let old = replaced.and_then(|id| self.submitted.get(&id)).map(Arc::as_ref);
         let old_bounds =
             old.into_iter().flat_map(Submitted::subjects).flat_map(|subject| rules.bounds(&subject));
         let passed: Vec<_> = old_bounds.map(|bound| (bound.rule.name, bound.scope)).collect();

@@ -8,6 +8,9 @@ use crate::heads::{Head, LaneKey};
 use crate::priority::Rank;
 use crate::queue::{ClassId, Queue};
 
+/// About how many classes can be met in the time that it takes to pass over one job.
+const MEETINGS_PER_STEP: usize = 32;
+
 #[derive(Default)]
 pub struct Walk {
     /// The next job of each class that has been met, in order, and the same by class.
@@ -18,6 +21,8 @@ pub struct Walk {
     entered: HashSet<LaneKey>,
     /// For each of those, a place that no class which is yet to be met comes before.
     places: BTreeSet<(Head, LaneKey)>,
+    /// The jobs that were passed over after the last plan.
+    steps_past_plans: usize,
     /// Only the classes that have been met still matter.
     is_narrowed: bool,
     pub is_over: bool,
@@ -113,8 +118,14 @@ impl Pass {
     }
 
     /// Once no more jobs are planned, those of a shape that has no room now need not be walked past.
+    ///
+    /// That means meeting every class of the other shapes, so it waits until walking on has cost as much.
     pub(super) fn narrow(&mut self, world: World<'_>) {
         if self.walk.is_narrowed || self.may_plan_more(world.policy) || !world.is_plain() {
+            return;
+        }
+        self.walk.steps_past_plans += 1;
+        if self.walk.steps_past_plans * MEETINGS_PER_STEP < world.queue.heads.count {
             return;
         }
         for askers in world.queue.heads.shapes.values() {

@@ -104,6 +104,8 @@ pub struct Scheduler {
     /// The last time that it was told.
     as_of: Timestamp,
     demands_are_stale: bool,
+    /// Some node has, which changes nothing for most shapes.
+    has_opened_or_closed: bool,
     totals_are_stale: bool,
     /// The accounts or their usage have changed since priorities were calculated.
     factors_are_stale: bool,
@@ -137,6 +139,7 @@ impl Scheduler {
             next_planning: now,
             as_of: now,
             demands_are_stale: false,
+            has_opened_or_closed: false,
             totals_are_stale: false,
             factors_are_stale: false,
             gpu_jobs_may_start: true,
@@ -162,7 +165,8 @@ impl Scheduler {
         let is_closed = |availability| availability == Availability::Closed;
         let is_changed = node.setup != setup;
         self.totals_are_stale |= is_changed;
-        self.demands_are_stale |= is_changed || is_closed(node.availability) != is_closed(availability);
+        self.demands_are_stale |= is_changed;
+        self.has_opened_or_closed |= is_closed(node.availability) != is_closed(availability);
         self.cluster
             .change(index, |node| *node = Node::new(setup, availability, std::mem::take(&mut node.holdings)));
         self.spoil_pass();
@@ -232,6 +236,9 @@ impl Scheduler {
     }
 
     fn refresh_classes(&mut self) {
+        if std::mem::take(&mut self.has_opened_or_closed) && !self.demands_are_stale {
+            self.demands_are_stale = self.queue.minds_closed_nodes(&self.cluster);
+        }
         if std::mem::take(&mut self.demands_are_stale) {
             self.queue.resolve_again(&self.cluster, &self.policy);
         } else if self.queue.has_many_idle_classes() {
@@ -266,7 +273,7 @@ impl Scheduler {
             // The pass may have gone by the component whose turn it is.
             self.spoil_pass();
         }
-        for (rank, class) in self.queue.insert(Entry { standing, classes }, &self.priorities) {
+        for (rank, class) in self.queue.insert(Entry { standing, classes }.into(), &self.priorities) {
             if self.pass.as_mut().is_some_and(|pass| !pass.admit(rank, class, &self.queue)) {
                 self.spoil_pass();
             }

@@ -17,8 +17,8 @@ use crate::tell;
 
 const POLLERS: u32 = 100;
 const POLL_PERIOD: Duration = Duration::from_secs(2);
-/// Refills with and without polling take turns, so that a change in the machine's speed touches both.
-const ROUNDS: u32 = 2;
+/// Refills with and without polling take turns, so that a change in the queue or the machine touches both.
+const ROUNDS: u32 = 10;
 /// The flood keeps this many calls open: submits, and listings of the whole queue.
 const FLOOD_SUBMITS: u32 = 2000;
 const FLOOD_LISTINGS: u32 = 50;
@@ -54,7 +54,6 @@ impl Trial<'_> {
         let (mut quiet, mut polled) = (Times::default(), Times::default());
         for _ in 0..ROUNDS {
             self.time_refills(&mut quiet).await?;
-            self.done("refill")?;
             let mut pollers = JoinSet::new();
             for poller in 0..POLLERS {
                 let first = tokio::time::Instant::now() + POLL_PERIOD * poller / POLLERS;
@@ -65,8 +64,8 @@ impl Trial<'_> {
                 Some(failed) = pollers.join_next() => failed??,
             }
             pollers.shutdown().await;
-            self.done("polled")?;
         }
+        self.done("refill")?;
         self.figures.set(Figure::RefillMs, quiet.percentile(50));
         self.figures.set(Figure::RefillP99Ms, quiet.percentile(99));
         self.figures.set(Figure::PolledRefillMs, polled.percentile(50));

@@ -122,6 +122,12 @@ impl Login {
         Ok(diagnostics.map_err(plain)?.into_inner().pending_jobs)
     }
 
+    pub async fn unfinished_jobs(&self) -> Result<u64> {
+        let diagnostics = self.controller().show_diagnostics(from(PROBER, pb::Empty {})).await;
+        let counts = diagnostics.map_err(plain)?.into_inner();
+        Ok(counts.pending_jobs + counts.running_jobs)
+    }
+
     /// Waits until the controller has introduced the cluster to dbd.
     pub async fn await_registry(&self) -> Result<()> {
         patiently("the controller to reach dbd", async {

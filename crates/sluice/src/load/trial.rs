@@ -202,7 +202,7 @@ impl<'a> Trial<'a> {
     }
 
     async fn restart(&mut self) -> Result<()> {
-        let (pending, launched) = (self.login.pending_jobs().await?, self.fleet.lock().launched);
+        let before = self.login.unfinished_jobs().await?;
         let killed = Instant::now();
         self.cluster.kill_controller();
         self.fleet.lock().disconnect_all();
@@ -214,11 +214,9 @@ impl<'a> Trial<'a> {
         let whole = serving + self.done("rejoin")?;
         self.figures.set(Figure::RestartS, serving.as_secs_f64());
         self.figures.set(Figure::RejoinS, whole.as_secs_f64());
-        // Jobs that were about to start may have done so since.
-        let (now_pending, began) =
-            (self.login.pending_jobs().await?, || self.fleet.lock().launched - launched);
-        let is_whole = until("no job to be missing", async || Ok(now_pending + began() > pending));
-        is_whole.await.with_context(|| format!("{pending} jobs were pending, and {now_pending} are"))
+        let after = self.login.unfinished_jobs().await?;
+        ensure!(after == before + 1, "of {before} jobs and one more, {after} are left");
+        Ok(())
     }
 
     /// Submits jobs while as many start and end at once, and stops the clock when dbd has them all.

@@ -191,12 +191,13 @@ impl Job {
             resources: resources.into(),
             time_limit: Some(TimeLimit(minutes)),
             nice: if self.is_last { 1_000_000 } else { 0 },
-            work_dir: format!("{home}/project"),
-            command: Some(format!("{home}/project/train.sh")),
+            work_dir: format!("{home}/project").into(),
+            command: Some(format!("{home}/project/train.sh").into()),
             submit_line: format!(
                 "sbatch -J run-{number} -N{nodes} --gres=gpu:{gpus} --cpus-per-gpu={cpus_per_gpu} \
                  --mem={memory_gb}G -t{minutes} train.sh"
-            ),
+            )
+            .into(),
             submit_host: "login1".into(),
             submit_session: self.user,
             ..JobSpec::default()

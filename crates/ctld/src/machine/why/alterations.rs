@@ -255,7 +255,7 @@ fn elsewhere(state: &State, job: &Job, asker: &Caller) -> Vec<Ladder> {
     let mut other_accounts: Vec<_> = accounts.of_user(&job.owner.user).map(|found| &found.account).collect();
     other_accounts.sort();
     other_accounts.dedup();
-    other_accounts.retain(|name| job.spec.account.as_ref() != Some(name));
+    other_accounts.retain(|name| job.spec.account.as_deref() != Some(name.as_str()));
     let with_account = other_accounts.into_iter().take(MAX_ALTERNATIVES).map(|name| {
         let changes = JobChanges { account: Some(name.clone()), ..none() };
         discrete(format!("with --account={name}"), format!("Account={name}"), changes)
