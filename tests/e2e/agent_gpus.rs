@@ -161,7 +161,7 @@ fn the_hardware_check_passes_on_sound_hardware() {
     let checks = findings["checks"].as_array().unwrap();
     let passed: Vec<_> =
         checks.iter().filter(|check| check["passed"] == true).map(|check| &check["name"]).collect();
-    assert_eq!(passed, ["discovery", "binding", "confinement"]);
+    assert_eq!(passed, ["discovery", "health", "binding", "confinement", "telemetry"]);
     assert_eq!(findings["gpus"][7]["type"], "h100");
 }
 

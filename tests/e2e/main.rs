@@ -17,6 +17,10 @@ mod durability;
 mod fair_share;
 mod faults;
 mod fuzz;
+mod gpu_health;
+mod gpu_profiles;
+mod gpu_sharing;
+mod gpu_waste;
 mod hosts;
 mod hosts_steps;
 mod load;
@@ -59,6 +63,10 @@ fn main() -> std::process::ExitCode {
         fair_share::tests(),
         faults::tests(),
         fuzz::tests(),
+        gpu_health::tests(),
+        gpu_profiles::tests(),
+        gpu_sharing::tests(),
+        gpu_waste::tests(),
         hosts::tests(),
         hosts_steps::tests(),
         load::tests(),

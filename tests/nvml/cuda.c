@@ -55,6 +55,11 @@ int cuDeviceGetUuid_v2(unsigned char uuid[16], int device) {
 }
 
 int cuDevicePrimaryCtxRetain(void **context, int device) {
+  char path[4096];
+  snprintf(path, sizeof path, "%s/state/gpu%d", DRIVER_ROOT, device);
+  /* So that the other stand-in shows the GPU at work. */
+  FILE *load = fopen(path, "w");
+  if (load && fputs("busy 40\nmemory 520\n", load) >= 0) fclose(load);
   *context = &visible[device];
   return SUCCESS;
 }

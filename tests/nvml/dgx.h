@@ -3,6 +3,7 @@
  *   DRIVER_ROOT="DIR"  the folder that holds its dev/
  *   SHUFFLED           the minor numbers do not follow the order of the bus
  *   MIG                the last GPU is split into a 3g.40gb and two 1g.10gb instances
+ *   NO_COUNTERS        it is older than Hopper, and has none of the finer counters
  *   LOST=N             GPU N has fallen off the bus
  *   BRIDGED            there are no NVSwitches: bridges join GPUs 0 and 2, 1 and 3, 4 and 6, 5 and 7
  *   UNLINKED=N         the NVLinks of GPU N are down

@@ -6,12 +6,15 @@ use std::process::ExitCode;
 mod allocation;
 mod console;
 mod format;
+pub mod gpus;
 pub mod hosts;
 mod input;
 pub mod json;
 mod json_option;
 mod links;
 pub mod options;
+pub mod profile;
+pub mod report;
 mod sacct;
 pub mod sacctmgr;
 mod salloc;
@@ -21,6 +24,7 @@ mod sbcast;
 mod scancel;
 mod scontrol;
 mod sdiag;
+mod seff;
 mod session;
 mod show;
 mod signals;
@@ -53,6 +57,7 @@ pub const COMMANDS: &[Command] = &[
     Command { name: "scancel", main: scancel::main, syntax: &scancel::SYNTAX },
     Command { name: "scontrol", main: scontrol::main, syntax: &scontrol::SYNTAX },
     Command { name: "sdiag", main: sdiag::main, syntax: &sdiag::SYNTAX },
+    Command { name: "seff", main: seff::main, syntax: &seff::SYNTAX },
     Command { name: "sinfo", main: sinfo::main, syntax: &sinfo::SYNTAX },
     Command { name: "sprio", main: sprio::main, syntax: &sprio::SYNTAX },
     Command { name: "squeue", main: squeue::main, syntax: &squeue::SYNTAX },

@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use sluice_config::{Config, Source};
 use sluice_model::access::Private;
 use sluice_model::command::{JobAction, JobCommand, JobOutcomes};
 use sluice_model::ids::RequestId;
@@ -78,6 +79,13 @@ pub fn check_clusters(asked: &str, cluster_name: &str) -> Result<()> {
         ensure!(is_ours, "No cluster '{name}' known: this cluster is '{cluster_name}'");
     }
     Ok(())
+}
+
+/// The daemons outlast a mistake in the configuration, so history can be read in spite of one.
+pub fn read_config() -> Option<Config> {
+    Config::load(&Source { file: sluice_config::conf_file(), ..Source::default() })
+        .ok()
+        .map(|loaded| loaded.config)
 }
 
 /// Drawn once for a request, and repeated when it is retried.

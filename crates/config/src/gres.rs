@@ -18,6 +18,8 @@ const MAX_FILES_PER_GPU: usize = 16;
 pub enum AutoDetect {
     Off,
     Nvml,
+    /// Slurm's `rsmi`. AMD's GPUs are read from sysfs, with no library.
+    Amd,
 }
 
 /// Which variables list a job's GPUs: gres.conf's `Flags`.
@@ -102,9 +104,11 @@ fn read_line(line: Line, budget: &NameBudget, report: &Report) -> Located {
     let line = GresLine {
         one_sharing: one_sharing(name.as_deref(), &fields),
         nodes: fields.has("NodeName").then(|| fields.value("NodeName", |text| budget.expand(text))),
-        autodetect: fields
-            .text("AutoDetect")
-            .map(|word| if word == "nvml" { AutoDetect::Nvml } else { AutoDetect::Off }),
+        autodetect: fields.text("AutoDetect").map(|word| match word {
+            "nvml" => AutoDetect::Nvml,
+            "rsmi" => AutoDetect::Amd,
+            _ => AutoDetect::Off,
+        }),
         gpus: (name.as_deref() == Some(GPU)).then(|| gpus(&fields, budget)),
         other: name.filter(|name| name != GPU).map(|name| other(name, &fields, budget)),
         explicit: fields.words("Flags").has("explicit"),

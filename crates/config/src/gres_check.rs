@@ -58,7 +58,7 @@ pub(crate) fn match_nodes(nodes: &mut [Defined], lines: &[Located], report: &Rep
             continue;
         }
         let gpus = [everywhere.gpus.as_slice(), &own.gpus].concat();
-        let is_detected = own.autodetect.or(everywhere.autodetect) == Some(AutoDetect::Nvml);
+        let is_detected = own.autodetect.or(everywhere.autodetect).is_some_and(|how| how != AutoDetect::Off);
         let finding = check_lines(&node.spec, &gpus).or_else(|| {
             let mismatch = if is_detected { None } else { match_counts(&mut node.spec, &gpus) };
             mismatch.map(|message| (Severity::Warning, node.place.clone(), message))

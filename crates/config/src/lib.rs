@@ -13,6 +13,7 @@ mod cgroup;
 mod controllers;
 mod daemons;
 mod fields;
+mod gpus;
 mod gres;
 mod gres_check;
 mod gres_rules;
@@ -27,6 +28,7 @@ mod preemption;
 mod priority;
 mod privacy;
 mod problems;
+pub mod rates;
 mod reservations;
 mod settings;
 mod shown;
@@ -36,8 +38,10 @@ mod syntax;
 mod text_file;
 mod topology;
 mod values;
+mod waste;
 
 pub use binding::DefaultBinding;
+pub use gpus::{GpuSettings, HealthCheck};
 pub use gres::{AutoDetect, GpuEnvironment, GpuLine, GresLine, Links, ResourceLine};
 pub use limits::LimitSettings;
 pub use load::Loaded;
@@ -45,6 +49,7 @@ pub use problems::{Place, Problem, Problems, Severity};
 pub use reservations::ReservationSettings;
 pub use settings::*;
 pub use text_file::decode as decode_text;
+pub use waste::{Advice, PriorityCut, WasteSettings};
 
 /// Where slurm.conf is: `SLURM_CONF`, else `SLUICE_CONF` (set in every job), else Slurm's usual place.
 pub fn conf_file() -> PathBuf {

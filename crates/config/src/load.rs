@@ -175,6 +175,7 @@ fn build(files: Files, source: &Source, report: &Report) -> Result<Loaded, Probl
     let daemons = daemons::Inputs { global: &global, toml: &toml, source };
     let (agent, controller) = (daemons.agent(), daemons.controller());
     let accounting = daemons.accounting();
+    let priority = crate::priority::read(&global);
     let mut config = Config {
         file: source.file.clone(),
         fingerprint,
@@ -187,6 +188,10 @@ fn build(files: Files, source: &Source, report: &Report) -> Result<Loaded, Probl
         certificate_lifetime: toml.value("tls.lifetime", sluice_toml::certificate_lifetime),
         bundle: files.bundle.into(),
         steps: crate::steps::read(&global, agent.kill_wait, controller.node_timeout),
+        gpus: crate::gpus::read(&toml, &nodes),
+        health_check: crate::gpus::health_check(&global),
+        waste: crate::waste::read(&toml, &priority, accounting.enabled),
+        rates: crate::rates::read(&toml),
         binding,
         controller,
         accounting,
@@ -194,7 +199,7 @@ fn build(files: Files, source: &Source, report: &Report) -> Result<Loaded, Probl
         agent,
         jobs: policy::jobs(&global),
         scheduling: policy::scheduling(&global, &toml, &nodes),
-        priority: crate::priority::read(&global),
+        priority,
         preemption: crate::preemption::read(&global, &toml, &partitions),
         nodes,
         node_sets,

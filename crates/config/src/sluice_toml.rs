@@ -44,9 +44,7 @@ fn entries(text: &str, file: &Place, report: &Report) -> Vec<Entry> {
             report.error(&place, "this line is not UTF-8 text")
         }
         Some(text) => entries.push(Entry::new(name, text.trim(), &place)),
-        None if takes_number(name) && value.is_integer() => {
-            entries.extend(value.as_integer().map(|number| Entry::new(name, &number.to_string(), &place)))
-        }
+        None if let Some(text) = unquoted(name, value) => entries.push(Entry::new(name, &text, &place)),
         None if keys::find(keys::SLUICE_TOML.keys, name).is_none() => {
             entries.push(Entry::new(name, "", &place))
         }
@@ -67,9 +65,22 @@ fn entries(text: &str, file: &Place, report: &Report) -> Vec<Entry> {
     entries
 }
 
-fn takes_number(name: &str) -> bool {
-    let default = keys::find(keys::SLUICE_TOML.keys, name).and_then(|key| key.default);
-    default.is_some_and(|default| default.parse::<u64>().is_ok())
+/// A number or a truth where the default is one, or a list where the key takes one, as text.
+fn unquoted(name: &str, value: &DeValue) -> Option<String> {
+    let default = keys::find(keys::SLUICE_TOML.keys, name)?.default.unwrap_or_default();
+    let is_list =
+        ["_xids", "nodes", "profiles", "rates", "gpu_partitions"].iter().any(|end| name.ends_with(end));
+    let takes_number = default.parse::<u64>().is_ok() || name.ends_with("_xids");
+    match value {
+        DeValue::Integer(number) if takes_number => Some(number.to_string()),
+        DeValue::Float(number) if takes_number => Some(number.to_string()),
+        DeValue::Boolean(is_on) if default == "no" => Some(if *is_on { "yes" } else { "no" }.into()),
+        DeValue::Array(items) if is_list => {
+            let item = |item: &DeValue| item.as_str().map(String::from).or_else(|| unquoted(name, item));
+            Some(items.iter().map(|own| item(own.get_ref())).collect::<Option<Vec<_>>>()?.join(","))
+        }
+        _ => None,
+    }
 }
 
 pub(crate) fn store_url(toml: &Fields, key: &str) -> Option<String> {

@@ -13,6 +13,7 @@ pub fn log_changes(changes: &Changes, before: &State, after: &State) {
     }
     for node in changes.nodes.iter().filter_map(|name| after.node_named(name)) {
         log_node(before.node_named(&node.spec.name), node);
+        log_gpus(before.node_named(&node.spec.name), node);
     }
 }
 
@@ -25,6 +26,20 @@ fn log_node(old: Option<&Node>, node: &Node) {
     match &node.record.reason {
         Some(reason) => warn!("node {name} is {state}: {:?}, by uid {}", reason.text, reason.by),
         None => info!("node {name} is back in service"),
+    }
+}
+
+fn log_gpus(old: Option<&Node>, node: &Node) {
+    let (name, now) = (&node.spec.name, &node.record.gpu_outages);
+    let before = old.map_or(&[][..], |old| &old.record.gpu_outages);
+    for outage in now.iter().filter(|outage| !before.contains(outage)) {
+        warn!(
+            "GPU {name}:{} is out of service: {:?}, by uid {}",
+            outage.gpu, outage.reason.text, outage.reason.by
+        );
+    }
+    for outage in before.iter().filter(|outage| now.iter().all(|other| other.gpu != outage.gpu)) {
+        info!("GPU {name}:{} is back in service", outage.gpu);
     }
 }
 

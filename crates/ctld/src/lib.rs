@@ -23,6 +23,7 @@ pub mod state;
 mod station;
 mod storage;
 mod term;
+mod waste;
 
 use std::net::TcpListener;
 use std::sync::Arc;

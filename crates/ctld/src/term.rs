@@ -19,7 +19,7 @@ use crate::service::steps::StepService;
 use crate::standby::Tenure;
 use crate::station::{Duty, Office, Station};
 use crate::storage::Storage;
-use crate::{outbox, registry};
+use crate::{outbox, registry, waste};
 
 /// Why a controller should leave the lead to another, or to its own next try.
 #[derive(Debug, thiserror::Error)]
@@ -70,6 +70,7 @@ impl Term {
         let mut tasks = JoinSet::new();
         tasks.spawn(outbox::deliver(handle.clone(), storage.clone(), to_dbd()?, delivered));
         tasks.spawn(registry::follow(handle.clone(), station.own.clone(), to_dbd()?));
+        tasks.spawn(waste::follow(handle.clone(), to_dbd()?));
         let clients = Arc::new(ClientService {
             handle: handle.clone(),
             storage: storage.clone(),

@@ -6,6 +6,7 @@ mod ingest;
 mod keeper;
 pub mod ledger;
 mod orphans;
+mod profiles;
 mod purge;
 pub mod registry;
 mod report;
@@ -38,6 +39,7 @@ pub const SCHEMA: Schema = Schema {
         include_str!("../../../migrations/dbd/0002_components.sql"),
         include_str!("../../../migrations/dbd/0003_registry.sql"),
         include_str!("../../../migrations/dbd/0004_capacities.sql"),
+        include_str!("../../../migrations/dbd/0005_profiles.sql"),
     ],
 };
 const MAX_THREADS: usize = 4;

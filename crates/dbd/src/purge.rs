@@ -9,8 +9,8 @@ use crate::{SCHEMA, rows};
 /// Few enough that dbd's own writes never wait long.
 const JOBS_AT_ONCE: i64 = 1000;
 /// Each table of a job's rows, and the column that has its `jobs.id`.
-const TABLES: [(&str, &str); 4] =
-    [("jobs", "id"), ("job_tres", "job"), ("steps", "job"), ("step_tres", "job")];
+const TABLES: [(&str, &str); 5] =
+    [("jobs", "id"), ("job_tres", "job"), ("steps", "job"), ("step_tres", "job"), ("profiles", "job")];
 
 /// Removes the attempts that ended before `cutoff`, each only once `archive` has it on disk, and counts them.
 pub async fn purge(store: &Store, cutoff: Timestamp, archive: Option<&Store>) -> Result<u64> {

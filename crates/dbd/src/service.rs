@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use prost::Message;
 use sluice_model::access::{Action, Caller, Concerned, Private, Role};
-use sluice_model::accounting::{HistoryEntry, HistoryQuery};
+use sluice_model::accounting::{AttemptRecord, HistoryQuery};
 use sluice_model::accounts::edit::{RegistryChange, TransactionQuery};
 use sluice_model::ids::Uid;
+use sluice_model::profile::{ProfileDelivery, ProfileQuery};
 use sluice_model::rejection::RejectionKind;
 use sluice_model::report::UsageQuery;
+use sluice_model::waste::WasteQuery;
 use sluice_rpc::status::rejected;
 use sluice_rpc::{FromWire, ToWire, pb};
 use sluice_store::Store;
@@ -18,6 +20,7 @@ use tonic::{Request, Response, Status, Streaming};
 
 use crate::history::{self, History};
 use crate::keeper::{self, Keeper, Sight};
+use crate::profiles::{self, MAX_PROFILE_BYTES, Profiles};
 use crate::{ingest, report};
 
 /// A page is sent once it holds this much.
@@ -35,6 +38,7 @@ type Pages = mpsc::Sender<Result<pb::HistoryPage, Status>>;
 impl pb::accounting_server::Accounting for Service {
     type HistoryStream = ReceiverStream<Result<pb::HistoryPage, Status>>;
     type SumUsageStream = ReceiverStream<Result<pb::UsagePage, Status>>;
+    type ReadProfilesStream = ReceiverStream<Result<pb::NodeProfile, Status>>;
     type TransactionsStream = ReceiverStream<Result<pb::TransactionPage, Status>>;
     type FollowRegistryStream = ReceiverStream<Result<pb::FollowerOrder, Status>>;
 
@@ -85,6 +89,60 @@ impl pb::accounting_server::Accounting for Service {
             }
         });
         Ok(Response::new(ReceiverStream::new(receiver)))
+    }
+
+    async fn deliver_profile(
+        &self,
+        request: Request<pb::ProfileDelivery>,
+    ) -> Result<Response<pb::ProfileReceipt>, Status> {
+        let peer = sluice_rpc::peer(&request)?;
+        if request.get_ref().encoded_len() > MAX_PROFILE_BYTES {
+            return Err(rejected(
+                RejectionKind::TooLarge.because(format!("a profile may have {MAX_PROFILE_BYTES} bytes")),
+            ));
+        }
+        let delivery = ProfileDelivery::from_wire(request.into_inner())?;
+        if peer.role != Role::Compute || peer.host != delivery.profile.node {
+            return Err(rejected(
+                RejectionKind::AccessDenied.because("only a node may tell what was done on it"),
+            ));
+        }
+        Ok(Response::new(pb::ProfileReceipt { is_stored: profiles::deliver(&self.store, delivery).await? }))
+    }
+
+    async fn read_profiles(
+        &self,
+        request: Request<pb::ProfileQuery>,
+    ) -> Result<Response<Self::ReadProfilesStream>, Status> {
+        let sight = self.keeper.sight(self.reader(&request)?).await?;
+        let (store, query) = (self.store.clone(), ProfileQuery::from_wire(request.into_inner())?);
+        let found = Profiles::open(&store, &query).await?.filter(|found| sees_job(&sight, &found.attempt));
+        let mut found = found.ok_or_else(|| rejected(RejectionKind::InvalidJobId.into()))?;
+        let (sender, receiver) = mpsc::channel(1);
+        tokio::spawn(async move {
+            while !sender.is_closed() {
+                match found.next_batch(&store).await {
+                    Ok(batch) if batch.is_empty() => return,
+                    Ok(batch) => {
+                        for profile in batch {
+                            let _ = sender.send(Ok(profile)).await;
+                        }
+                    }
+                    Err(error) => return drop(sender.send(Err(error.into())).await),
+                }
+            }
+        });
+        Ok(Response::new(ReceiverStream::new(receiver)))
+    }
+
+    async fn review_waste(
+        &self,
+        request: Request<pb::WasteQuery>,
+    ) -> Result<Response<pb::WasteReview>, Status> {
+        check_controller(&request)?;
+        let (query, now) =
+            (WasteQuery::from_wire(request.into_inner())?, std::time::SystemTime::now().into());
+        Ok(Response::new(report::waste::review(&self.store, query, now).await?.to_wire()))
     }
 
     async fn read_registry(&self, request: Request<pb::Empty>) -> Result<Response<pb::Registry>, Status> {
@@ -138,6 +196,11 @@ impl Service {
     }
 }
 
+fn sees_job(sight: &Sight, attempt: &AttemptRecord) -> bool {
+    let (uid, account) = (Some(attempt.owner.uid), attempt.spec.account.as_deref());
+    sight.sees(Private::Jobs, Concerned { uid, account, user: None })
+}
+
 fn check_controller<T>(request: &Request<T>) -> Result<(), Status> {
     if sluice_rpc::peer(request)?.role != Role::Controller {
         return Err(rejected(RejectionKind::AccessDenied.because("only a controller may make this call")));
@@ -180,11 +243,7 @@ async fn send_history(
         && let Some(entries) = history.next_batch().await?
     {
         let (mut page, mut bytes) = (pb::HistoryPage::default(), 0);
-        let is_seen = |HistoryEntry { attempt, .. }: &HistoryEntry| {
-            let (uid, account) = (Some(attempt.owner.uid), attempt.spec.account.as_deref());
-            sight.sees(Private::Jobs, Concerned { uid, account, user: None })
-        };
-        for entry in entries.into_iter().filter(is_seen) {
+        for entry in entries.into_iter().filter(|entry| sees_job(sight, &entry.attempt)) {
             if bytes >= PAGE_BYTES {
                 bytes = 0;
                 let _ = pages.send(Ok(std::mem::take(&mut page))).await;

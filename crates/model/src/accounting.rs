@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use crate::agent::Usage;
 use crate::distribution::Distribution;
+use crate::gpu::GpuWorth;
 use crate::ids::{AssociationId, AttemptId, Gid, QosId, StepId, StoreId, Uid};
 use crate::job::HetPart;
 use crate::job::{ArrayPart, JobState, Owner};
+use crate::profile::NodeProfile;
 use crate::reason::Reason;
 use crate::report::CapacityRecord;
 use crate::signal::ExitStatus;
@@ -60,6 +62,10 @@ pub struct AttemptRecord {
     pub earlier_sizes: Vec<EarlierSize>,
     pub association: Option<AssociationId>,
     pub qos: Option<QosId>,
+    /// For those of its resources that are parts of GPUs.
+    pub gpu_worth: Vec<GpuWorth>,
+    /// Its QOS's `UsageFactor` when the record was made, so that a later change alters no bill.
+    pub usage_factor_millionths: Option<u64>,
 }
 
 /// When a job or step ran, and for how many seconds it ran and was suspended.
@@ -215,13 +221,16 @@ pub struct HistoryQuery {
     /// Whether naming a component of a heterogeneous job names them all. `None`: only the leader's bare id does.
     pub whole_het: Option<bool>,
     pub associations: Vec<AssociationId>,
+    pub profiles: bool,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct HistoryEntry {
     pub cluster: String,
     pub attempt: AttemptRecord,
     pub steps: Vec<StepRecord>,
+    /// Without their points, and for the whole attempt, whatever its sizes.
+    pub profiles: Vec<NodeProfile>,
 }
 
 impl HistoryEntry {
@@ -241,7 +250,12 @@ impl HistoryEntry {
                 ..self.attempt.clone()
             };
             let steps = self.steps.extract_if(.., |step| step.start <= size.until).collect();
-            entries.push(Self { cluster: self.cluster.clone(), attempt, steps });
+            entries.push(Self {
+                cluster: self.cluster.clone(),
+                attempt,
+                steps,
+                profiles: self.profiles.clone(),
+            });
             let rest = &mut self.attempt;
             (rest.submitted, rest.eligible, rest.start) = (size.until, Some(size.until), Some(size.until));
             suspended_ms = size.suspended_ms;
@@ -253,7 +267,7 @@ impl HistoryEntry {
 }
 
 /// Part of the answer to a [`HistoryQuery`], in the order that sacct prints.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct HistoryPage {
     pub entries: Vec<HistoryEntry>,
 }

@@ -14,6 +14,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use crate::allocation::{Allocation, NodeShare};
+use crate::gpu::{GpuFault, Readings, Repartition};
 use crate::ids::{AttemptId, StepId, StoreId};
 use crate::interactive::RunningJob;
 use crate::job::HetPart;
@@ -38,6 +39,9 @@ pub enum Report {
     Released(Released),
     /// The node should take no more work, for this reason, such as a process that will not die.
     Drain(String),
+    /// Comes before the end of any step that it may have caused. Answered with `ForgetFault`.
+    GpuFault(GpuFault),
+    Readings(Readings),
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -136,6 +140,12 @@ pub enum Order {
     ForgetStep(StepOfAttempt),
     /// The controller has stored everything reported about the attempt.
     Forget(AttemptId),
+    /// The controller has stored what follows from the [`GpuFault`] with this id.
+    ForgetFault(u64),
+    /// Answered with a new registration, and with a `GpuFault` if it failed.
+    Repartition(Repartition),
+    /// Run `HealthCheckProgram`, unless it is running.
+    CheckHealth,
     /// Read the configuration again, and register again if it is sound.
     Reconfigure,
     /// Exit, leaving jobs running.
@@ -175,6 +185,8 @@ pub struct Grant {
     pub core_sharing: Option<CoreSharing>,
     /// How the attempt before this one ended.
     pub last_state: Option<JobState>,
+    /// A line to begin the output with, which may have replaced that of the attempt before.
+    pub restart_notice: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -20,6 +20,7 @@ pub mod enforcement;
 pub mod environment;
 pub mod explanation;
 pub mod file_pattern;
+pub mod gpu;
 pub mod gres;
 pub mod hostlist;
 pub mod ids;
@@ -35,6 +36,7 @@ pub mod node;
 pub mod partition;
 pub mod preemption;
 pub mod priority;
+pub mod profile;
 pub mod reason;
 pub mod rejection;
 pub mod report;
@@ -49,6 +51,7 @@ pub mod topology;
 pub mod tres;
 pub mod usage;
 pub mod view;
+pub mod waste;
 
 pub use words::{ParseError, counted};
 

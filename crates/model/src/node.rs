@@ -99,9 +99,34 @@ pub struct Gpu {
     /// Into how many shards, and how many parts under MPS, it may be divided.
     pub shards: u32,
     pub mps: u32,
+    pub instance: Option<Box<MigInstance>>,
+    /// Its node repartitions it, and so lists every instance that it could have, after all the whole GPUs.
+    pub is_flexible: bool,
+    /// It is not part of the present layout.
+    pub is_absent: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct MigInstance {
+    /// The UUID and the type of the physical GPU.
+    pub card: String,
+    pub card_kind: Option<String>,
+    /// How many compute slices the instance has, and how many that GPU.
+    pub slices: u32,
+    pub card_slices: u32,
 }
 
 impl Gpu {
+    /// The UUID of the physical GPU.
+    pub fn card(&self) -> Option<&str> {
+        self.instance.as_ref().map(|instance| instance.card.as_str()).or(self.uuid.as_deref())
+    }
+
+    /// Such an instance is given only to a job that names its type, and adds nothing to its node's size.
+    pub fn is_made_on_demand(&self) -> bool {
+        self.is_flexible && self.instance.is_some()
+    }
+
     /// How many it has of the shared resource with this name.
     pub fn capacity(&self, name: &str) -> u32 {
         match name {

@@ -114,6 +114,8 @@ pub struct Factors {
     pub qos: f64,
     /// One for each of [`Weights::tres`].
     pub tres: Vec<f64>,
+    /// The part of their weighted sum that is taken off, for the waste of the job's team.
+    pub waste_cut: f64,
 }
 
 impl Factors {
@@ -130,6 +132,15 @@ impl Factors {
         let tres = weights.tres.iter().zip(&self.tres);
         (plain.into_iter().map(|(name, weight, factor)| (name, f64::from(weight) * factor)))
             .chain(tres.map(|(term, factor)| (term.name.as_str(), term.weight * factor)))
+    }
+
+    /// What the cut for waste takes off the sum of [`Self::points`].
+    pub fn points_cut(&self, weights: &Weights) -> f64 {
+        self.waste_cut * self.points(weights).map(|term| term.1).sum::<f64>()
+    }
+
+    pub fn total(&self, weights: &Weights) -> f64 {
+        (1.0 - self.waste_cut) * self.points(weights).map(|term| term.1).sum::<f64>()
     }
 }
 
@@ -155,6 +166,7 @@ pub struct PriorityPage {
     pub weights: Option<Weights>,
     /// `PriorityWeightTRES` as it is written.
     pub tres_weights: String,
+    pub cuts_for_waste: bool,
     pub jobs: Vec<PriorityView>,
 }
 

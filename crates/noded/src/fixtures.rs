@@ -16,6 +16,7 @@ pub fn attempt(job: u32) -> AttemptId {
 pub fn grant(job: u32) -> Grant {
     Grant {
         attempt: attempt(job),
+        restart_notice: None,
         owner: Owner::default(),
         spec: Arc::new(JobSpec { name: "train".into(), work_dir: "/work".into(), ..JobSpec::default() }),
         array: None,

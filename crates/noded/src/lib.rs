@@ -30,6 +30,7 @@ mod processes;
 mod spool;
 mod supervisor;
 pub mod task;
+mod telemetry;
 
 pub use adoption::{Lodging, NoLodging};
 pub use check::{HardwareCheck, hardware_check};

@@ -1,9 +1,12 @@
 //! The node as configured and as found: worked out at the start and at each reconfiguration.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use sluice_config::Config;
+use sluice_model::agent::Grant;
 use sluice_model::allocation::NodeShare;
+use sluice_model::gres::MPS;
 use sluice_model::index_set::IndexSet;
 use sluice_model::node::{Hardware, NodeSpec};
 
@@ -70,6 +73,17 @@ impl Node {
 
     pub fn policy(&self) -> Policy {
         Policy::from(&*self.config)
+    }
+
+    pub fn mps_root(&self) -> PathBuf {
+        self.config.agent.daemon.for_node(&self.spec).state_dir.join("mps")
+    }
+
+    /// Where a job finds its MPS daemon, if the agent runs one for it.
+    pub fn mps_folder(&self, grant: &Grant) -> Option<PathBuf> {
+        let has_mps = grant.share.portions.iter().any(|portion| portion.name == MPS);
+        let name = || format!("{}-{}", grant.owner.uid, grant.share.visible_gpus());
+        (has_mps && self.config.gpus.runs_mps(&self.spec.name)).then(|| self.mps_root().join(name()))
     }
 
     pub fn confines_devices(&self) -> bool {

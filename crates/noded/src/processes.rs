@@ -12,21 +12,22 @@ use sluice_model::signal::{ExitStatus, Signal};
 
 const OOM_SCORE_ADJUSTMENT: &str = "/proc/self/oom_score_adj";
 
-fn all() -> impl Iterator<Item = Pid> {
+pub fn all() -> impl Iterator<Item = Pid> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).map(Pid::from_raw)
 }
 
-/// The numbers in a process's `stat`, from its parent's id on.
-fn stat_of(pid: Pid) -> Option<Vec<u64>> {
+/// Whether a process is in uninterruptible sleep, and the numbers in its `stat` from its parent's id on.
+fn stat_of(pid: Pid) -> Option<(bool, Vec<u64>)> {
     // The name before the last parenthesis is the process's to choose, and need not be UTF-8.
     let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
     let after_name = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?;
-    Some(after_name.split_whitespace().skip(1).take(21).map(|field| field.parse().unwrap_or(0)).collect())
+    let mut fields = after_name.split_whitespace();
+    Some((fields.next() == Some("D"), fields.take(21).map(|field| field.parse().unwrap_or(0)).collect()))
 }
 
-fn parent_of(pid: Pid) -> Option<Pid> {
-    Some(Pid::from_raw(*stat_of(pid)?.first()? as i32))
+pub fn parent_of(pid: Pid) -> Option<Pid> {
+    Some(Pid::from_raw(*stat_of(pid)?.1.first()? as i32))
 }
 
 /// Whether a process has set a handler for a signal.
@@ -93,11 +94,12 @@ pub struct Sample {
     pub parent: Pid,
     pub group: Pid,
     pub used: Consumption,
+    pub is_blocked: bool,
 }
 
 impl Sample {
     pub fn of(pid: Pid) -> Option<Self> {
-        let stat = stat_of(pid)?;
+        let (is_blocked, stat) = stat_of(pid)?;
         // Numbered as in proc_pid_stat(5).
         let field = |number: usize| stat.get(number - 4).copied().unwrap_or(0);
         let unit = |name| sysconf(name).ok().flatten().and_then(|value| u64::try_from(value).ok());
@@ -111,7 +113,12 @@ impl Sample {
             read_bytes,
             written_bytes,
         };
-        Some(Self { parent: Pid::from_raw(field(4) as i32), group: Pid::from_raw(field(5) as i32), used })
+        Some(Self {
+            parent: Pid::from_raw(field(4) as i32),
+            group: Pid::from_raw(field(5) as i32),
+            used,
+            is_blocked,
+        })
     }
 }
 
@@ -130,6 +137,10 @@ pub fn shield_from_oom_killer() {
 pub fn expose_to_oom_killer() {
     // This fails only where the agent's own score is above 0 and may not be lowered.
     let _ = fs::write(OOM_SCORE_ADJUSTMENT, "0");
+}
+
+pub fn expose_child_to_oom_killer(child: Pid) {
+    let _ = fs::write(format!("/proc/{child}/oom_score_adj"), "0");
 }
 
 /// Signals each process once. One that has ended meanwhile is no error.

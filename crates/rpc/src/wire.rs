@@ -174,7 +174,7 @@ macro_rules! wire_list {
     };
 }
 
-wire_unchanged!(bool, i32, u32, u64, f64, String, Bytes);
+wire_unchanged!(bool, i32, u32, u64, f32, f64, String, Bytes);
 wire_number!(
     JobId(u32),
     Uid(u32),

@@ -37,6 +37,25 @@ impl Accounting for Recorder {
     type SumUsageStream = ReceiverStream<Result<pb::UsagePage, Status>>;
     type TransactionsStream = ReceiverStream<Result<pb::TransactionPage, Status>>;
     type FollowRegistryStream = ReceiverStream<Result<pb::FollowerOrder, Status>>;
+    type ReadProfilesStream = ReceiverStream<Result<pb::NodeProfile, Status>>;
+
+    async fn deliver_profile(
+        &self,
+        _: Request<pb::ProfileDelivery>,
+    ) -> Result<Response<pb::ProfileReceipt>, Status> {
+        Err(Status::unimplemented(""))
+    }
+
+    async fn read_profiles(
+        &self,
+        _: Request<pb::ProfileQuery>,
+    ) -> Result<Response<Self::ReadProfilesStream>, Status> {
+        Err(Status::unimplemented(""))
+    }
+
+    async fn review_waste(&self, _: Request<pb::WasteQuery>) -> Result<Response<pb::WasteReview>, Status> {
+        Err(Status::unimplemented(""))
+    }
 
     async fn sum_usage(&self, _: Request<pb::UsageQuery>) -> Result<Response<Self::SumUsageStream>, Status> {
         Err(Status::unimplemented(""))

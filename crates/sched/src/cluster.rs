@@ -24,6 +24,8 @@ pub struct Cluster {
     pub with_free_gpus: NodeSet,
     /// Nodes that a job keeps for its user.
     pub kept_for_a_user: NodeSet,
+    /// Nodes whose GPUs can be repartitioned.
+    pub flexible: NodeSet,
     pub fullness: Fullness,
     pub network: Network,
     pub calendar: Calendar,
@@ -52,6 +54,7 @@ impl Cluster {
             partitions,
             with_free_cores: none.clone(),
             with_free_gpus: none.clone(),
+            flexible: none.clone(),
             kept_for_a_user: none,
         }
     }

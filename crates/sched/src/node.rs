@@ -1,6 +1,8 @@
 //! One node: what it has, and who holds what of it.
 
-use sluice_model::gres::{Gres, GresRule, MAX_GPU_KINDS_PER_NODE, MAX_GPUS_PER_NODE, MPS, Portion, SHARD};
+use sluice_model::gres::{
+    Gres, GresRule, MAX_GPU_KINDS_PER_NODE, MAX_GPUS_PER_NODE, MPS, Portion, SHARD, is_of_kind,
+};
 use sluice_model::ids::{AttemptId, Uid};
 use sluice_model::index_set::IndexSet;
 use sluice_model::node::{Gpu, Hardware};
@@ -20,6 +22,8 @@ pub struct NodeSetup {
     pub reserved_cores: IndexSet,
     pub reserved_memory_mb: u64,
     pub gpus: Vec<Gpu>,
+    /// Those that no job may be given for now. A job that needs them waits, and is not refused.
+    pub withheld_gpus: IndexSet,
     /// Its generic resources that are neither GPUs nor parts of them.
     pub counted: Vec<Gres>,
     pub gres_rules: Vec<GresRule>,
@@ -62,6 +66,10 @@ pub struct Node {
     /// Whether some GPU is nearer to some cores, and whether some GPUs are better linked than others.
     pub has_locality: bool,
     pub has_uneven_links: bool,
+    /// The types that a job gets only if it names them.
+    pub on_demand: [bool; MAX_GPU_KINDS_PER_NODE],
+    /// With the GPUs that are withheld, and without.
+    pub built: Amount,
     pub total: Amount,
     pub free: Amount,
     pub free_cores: IndexSet,
@@ -79,7 +87,10 @@ impl Node {
         let kinds: Vec<_> = counted.into_iter().take(MAX_GPU_KINDS_PER_NODE).map(|gres| gres.kind).collect();
         let of_kind =
             |kind| (0..).zip(gpus).filter(|(_, gpu)| &gpu.kind == kind).map(|(index, _)| index).collect();
+        let is_on_demand = |kind| gpus.iter().any(|gpu| &gpu.kind == kind && gpu.is_made_on_demand());
         let mut node = Self {
+            on_demand: std::array::from_fn(|slot| kinds.get(slot).is_some_and(is_on_demand)),
+            built: Amount::default(),
             gpus_by_kind: kinds.iter().map(of_kind).collect(),
             kinds,
             has_locality: gpus.iter().any(|gpu| !gpu.cores.is_empty()),
@@ -95,6 +106,8 @@ impl Node {
         };
         node.recount();
         node.total = node.free;
+        let all = IndexSet::below(node.setup.gpus.len() as u32);
+        node.built = node.amount(&node.free_cores, &all, node.free.memory_mb);
         node.holdings = holdings;
         node.recount();
         node
@@ -108,7 +121,8 @@ impl Node {
         let held: u32 = holdings().map(|holding| holding.cores.len() + holding.gpus.len()).sum();
         self.is_oversubscribed = held > cores.len() + gpus.len();
         self.free_cores = self.usable_cores().difference(&cores);
-        self.free_gpus = IndexSet::below(setup.gpus.len() as u32)
+        self.free_gpus = self
+            .usable_gpus()
             .difference(&gpus)
             .difference(&shared_gpus(holdings().flat_map(|holding| &holding.portions)).collect());
         let held_memory: u64 = self.holdings.iter().map(|holding| holding.memory_mb).sum();
@@ -127,8 +141,8 @@ impl Node {
     pub fn tres(&self) -> Tres {
         let cpus = u64::from(self.total.cores * self.setup.hardware.threads_per_core);
         let mut tres = Tres { cpus, memory_mb: self.setup.hardware.memory_mb, nodes: 1, ..Tres::default() };
-        for (kind, count) in self.kinds.iter().zip(self.total.gpus) {
-            tres.add_gpus(kind.as_deref(), count.into());
+        for slot in (0..self.kinds.len()).filter(|slot| !self.on_demand[*slot]) {
+            tres.add_gpus(self.kinds[slot].as_deref(), self.built.gpus[slot].into());
         }
         let shared = [SHARD, MPS].map(|name| Gpu::count_shared(&self.setup.gpus, name));
         shared.iter().flatten().chain(&self.setup.counted).for_each(|gres| tres.add_gres(gres));
@@ -143,6 +157,15 @@ impl Node {
 
     pub fn usable_cores(&self) -> IndexSet {
         IndexSet::below(self.setup.hardware.cores()).difference(&self.setup.reserved_cores)
+    }
+
+    pub fn usable_gpus(&self) -> IndexSet {
+        IndexSet::below(self.setup.gpus.len() as u32).difference(&self.setup.withheld_gpus)
+    }
+
+    /// Whether the GPUs that an [`Amount`] counts here are what a job means by this type, or by none.
+    pub fn suits(&self, slot: usize, wanted: &Option<String>) -> bool {
+        is_of_kind(wanted, &self.kinds[slot]) && (wanted.is_some() || !self.on_demand[slot])
     }
 
     pub fn gpu(&self, index: u32) -> &Gpu {

@@ -72,6 +72,7 @@ impl Obstacle {
             Self::NodeLimit { .. } => Reason::PartitionNodeLimit,
             Self::TooManyCpus { .. } => Reason::PartitionConfig,
             Self::RequiredNodesClosed { .. } => Reason::ReqNodeNotAvail,
+            Self::TooFewOpen { closed: 0 } => Reason::Resources,
             Self::TooFewOpen { .. } => Reason::NodesUnavailable,
         }
     }
@@ -141,6 +142,9 @@ impl fmt::Display for Obstacle {
             }
             Self::Topology(scattered) => scattered.fmt(f),
             Self::RequiredNodesClosed { nodes } => write!(f, "it needs {nodes}, down or drained"),
+            Self::TooFewOpen { closed: 0 } => {
+                write!(f, "it needs GPUs that are out of service or in another MIG layout; see `sluice gpus`")
+            }
             Self::TooFewOpen { closed } => {
                 write!(f, "it needs nodes that are down or drained, of which there are {closed}")
             }

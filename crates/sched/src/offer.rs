@@ -37,6 +37,14 @@ impl Offer {
         Self { amount: node.total, vacancy: exact.then(|| Vacancy::around(node, &[]).into()) }
     }
 
+    /// The same, with the GPUs that are withheld.
+    pub fn as_built(node: &Node, exact: bool) -> Self {
+        Self {
+            amount: node.built,
+            vacancy: exact.then(|| Vacancy::without(node, &IndexSet::default()).into()),
+        }
+    }
+
     /// What is left of an exact offer beside a share that was picked from the same node.
     pub fn without(self, node: &Node, share: &NodeShare) -> Self {
         let Some(mut vacancy) = self.vacancy else { return Self::default() };
@@ -90,19 +98,23 @@ pub struct Vacancy {
 impl Vacancy {
     /// `claims` are those that overlap the stretch of time.
     pub fn around(node: &Node, claims: &[Claim<'_>]) -> Self {
+        let mut vacancy = Self::without(node, &node.setup.withheld_gpus);
+        vacancy.take(node, claims);
+        vacancy
+    }
+
+    fn without(node: &Node, withheld: &IndexSet) -> Self {
         let divisible = (0..).zip(&node.setup.gpus).filter_map(|(gpu, found)| {
             let left = u64::from(found.shards.max(found.mps));
-            (left > 0).then_some(Divisible { gpu, used: 0, left })
+            (left > 0 && !withheld.contains(gpu)).then_some(Divisible { gpu, used: 0, left })
         });
-        let mut vacancy = Self {
+        Self {
             cores: node.usable_cores(),
-            gpus: IndexSet::below(node.setup.gpus.len() as u32),
+            gpus: IndexSet::below(node.setup.gpus.len() as u32).difference(withheld),
             divisible: divisible.collect(),
             counted: node.setup.counted.iter().map(|gres| gres.count).collect(),
             taken_devices: Vec::new(),
-        };
-        vacancy.take(node, claims);
-        vacancy
+        }
     }
 
     fn take(&mut self, node: &Node, claims: &[Claim<'_>]) {

@@ -75,6 +75,7 @@ pub struct Priorities {
     associations: HashMap<AssociationId, f64>,
     fair_shares: HashMap<AssociationId, f64>,
     qos: HashMap<QosId, f64>,
+    cuts: HashMap<AssociationId, f64>,
 }
 
 impl Priorities {
@@ -98,6 +99,7 @@ impl Priorities {
             associations: HashMap::new(),
             fair_shares: HashMap::new(),
             qos: HashMap::new(),
+            cuts: HashMap::new(),
             as_of: now,
             cluster: cluster.tres_of(0..cluster.nodes.len()),
             partitions: partitions.collect(),
@@ -123,6 +125,14 @@ impl Priorities {
         }
     }
 
+    /// `cuts` are by account.
+    pub fn cut(&mut self, accounts: &Accounts, cuts: &HashMap<String, f64>) {
+        self.cuts = accounts
+            .associations()
+            .filter_map(|found| Some((found.id, *cuts.get(&found.account)?)))
+            .collect();
+    }
+
     pub fn weighs_fair_share(&self) -> bool {
         self.policy.multifactor && self.policy.weights.fair_share > 0
     }
@@ -137,12 +147,13 @@ impl Priorities {
         (self.weighs_age() || !self.fair_shares.is_empty()).then(|| self.as_of + period)
     }
 
-    /// The factors for association, fair-share and QOS.
-    fn factors_of(&self, Charge { association, qos }: Charge) -> [f64; 3] {
+    /// The factors for association, fair-share and QOS, and the cut for waste.
+    fn factors_of(&self, Charge { association, qos }: Charge) -> [f64; 4] {
         [
             association.and_then(|id| self.associations.get(&id)),
             association.and_then(|id| self.fair_shares.get(&id)),
             qos.and_then(|id| self.qos.get(&id)),
+            association.and_then(|id| self.cuts.get(&id)),
         ]
         .map(|factor| factor.copied().unwrap_or_default())
     }
@@ -168,7 +179,7 @@ impl Priorities {
     /// At least 1, since 0 means held.
     pub fn priority(&self, job: &Standing, size: &Size, partition: PartitionIndex) -> u32 {
         let computed = match self.policy.multifactor {
-            true => self.factors(job, size, partition).points(&self.policy.weights).map(|term| term.1).sum(),
+            true => self.factors(job, size, partition).total(&self.policy.weights),
             // Their deferred submit times order them instead of their ids.
             false if job.expectation.is_some() => f64::from(FIRST_PRIORITY),
             false => f64::from(FIRST_PRIORITY) - f64::from(job.position.0.0),
@@ -180,7 +191,7 @@ impl Priorities {
         let (policy, weights, facts) = (&self.policy, &self.policy.weights, &self.partitions[partition]);
         let if_weighed = |weight: u32, factor: f64| if weight > 0 { factor } else { 0.0 };
         let waited = job.accruing_since.map_or(0.0, |since| self.as_of.since(since).as_secs_f64());
-        let [association, fair_share, qos] = self.factors_of(job.charge);
+        let [association, fair_share, qos, waste_cut] = self.factors_of(job.charge);
         let tres = weights.tres.iter().map(|term| {
             let total = if policy.normalize_tres { facts.total.get(&term.name) } else { 1 };
             share(size.tres.get(&term.name), total)
@@ -196,6 +207,7 @@ impl Priorities {
             partition: if_weighed(weights.partition, facts.factor),
             qos,
             tres: tres.collect(),
+            waste_cut,
         }
     }
 

@@ -95,14 +95,18 @@ impl Profile {
             if steps.last().is_none_or(|last| last.from != until) {
                 steps.push(Step { from: until, ..step });
             }
-            let mut amount = node.amount(&holding.cores, &holding.gpus, holding.memory_mb);
+            // One that is withheld is not in the total, and does not come back.
+            let held = holding.gpus.difference(&node.setup.withheld_gpus);
+            let mut amount = node.amount(&holding.cores, &held, holding.memory_mb);
             if node.is_oversubscribed {
                 // What several have is free when the last of them ends.
-                let own = (holding.cores.difference(&cores), holding.gpus.difference(&gpus));
+                let own = (holding.cores.difference(&cores), held.difference(&gpus));
                 amount = node.amount(&own.0, &own.1, holding.memory_mb);
                 (cores, gpus) = (cores.union(&own.0), gpus.union(&own.1));
             }
-            step.take(node, &amount, shared_gpus(&holding.portions));
+            let shared =
+                shared_gpus(&holding.portions).filter(|gpu| !node.setup.withheld_gpus.contains(*gpu));
+            step.take(node, &amount, shared);
         }
         steps.push(step);
         steps.reverse();

@@ -19,6 +19,14 @@ enum Subcommand {
     Up(up::Options),
     /// Say what holds a job, when it should start, and what would start it now
     Why(sluice_cli::why::Options),
+    /// List every GPU with its job, load and health, or drain or resume one
+    Gpus(sluice_cli::gpus::Options),
+    /// Show the cluster's GPUs and their jobs, live
+    Top(sluice_cli::gpus::top::Options),
+    /// Chart what a job did with its GPUs, and say what held them back
+    Profile(sluice_cli::profile::Options),
+    /// Sum GPU-hours, waste, waits, demand or cost over a period
+    Report(sluice_cli::report::Options),
     /// Report everything in the configuration that is wrong or unsupported
     Check(check::Options),
     /// Replay a trace of jobs through the scheduler, to try a policy before applying it
@@ -53,7 +61,7 @@ enum Subcommand {
     Completions(completions::Options),
     /// List the release that each daemon of the cluster runs
     Versions(sluice_cli::versions::Options),
-    /// Test this machine's GPUs: discovery, a CUDA program in a job, and confinement
+    /// Test this machine's GPUs: discovery, a CUDA program in a job, confinement and telemetry
     HardwareCheck(sluice_noded::HardwareCheck),
 }
 
@@ -82,6 +90,10 @@ pub fn main() -> ExitCode {
     let outcome = match Subcommand::parse_from(arguments) {
         Subcommand::Up(options) => Ok(up::run(&options)),
         Subcommand::Why(options) => Ok(sluice_cli::why::run(&options)),
+        Subcommand::Gpus(options) => Ok(sluice_cli::gpus::run(&options)),
+        Subcommand::Top(options) => Ok(sluice_cli::gpus::top::run(&options)),
+        Subcommand::Profile(options) => Ok(sluice_cli::profile::run(&options)),
+        Subcommand::Report(options) => Ok(sluice_cli::report::run(&options)),
         Subcommand::Check(options) => check::run(&options),
         Subcommand::Simulate(options) => sluice_sim::run(&options),
         Subcommand::Faults(options) => sluice_sim::faults::run(&options),

@@ -1,7 +1,9 @@
 //! Tables and the text of values, shared by the commands that print.
 
 pub mod census;
+pub mod chart;
 pub mod gres;
+pub mod html;
 pub mod job;
 mod layout;
 pub mod listing;
@@ -12,6 +14,7 @@ pub mod record;
 pub mod reservation;
 #[cfg(test)]
 pub mod samples;
+pub mod sheet;
 pub mod step;
 mod table;
 mod time;

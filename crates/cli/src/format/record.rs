@@ -45,3 +45,12 @@ pub fn files(job: &AttemptRecord, task: Option<u32>, expand: bool) -> StandardFi
     };
     super::job::spec_files(&job.spec, &values, expand)
 }
+
+/// As sacct names it: `7`, `7_3` or `7+1`.
+pub fn job_label(job: &AttemptRecord) -> String {
+    job.array
+        .as_ref()
+        .map(ToString::to_string)
+        .or(job.het.map(|het| het.to_string()))
+        .unwrap_or_else(|| job.attempt.job.to_string())
+}

@@ -6,10 +6,10 @@ use sluice_model::ids::StepId;
 use sluice_model::time::{Timestamp, long_form};
 
 use super::line::Line;
-use super::usage;
+use super::{gpus, usage};
 use crate::format::usage::Measure::{Cpu, DiskRead, DiskWrite, Memory, Pages, VirtualMemory};
+use crate::format::usage::OUTWARD;
 use crate::format::usage::Summary::{Average, Least, LeastNode, LeastTask, Most, MostNode, MostTask, Total};
-use crate::format::usage::{INWARD, OUTWARD};
 use crate::format::{self, Align, timestamp};
 use crate::input;
 
@@ -26,11 +26,20 @@ pub struct Field {
     pub is_time: bool,
     /// A job's value is worked out from its steps.
     pub needs_steps: bool,
+    pub needs_profiles: bool,
     pub value: Value,
 }
 
 const fn field(name: &'static str, width: usize, value: Value) -> Field {
-    Field { name, width, align: Align::Right, is_time: false, needs_steps: false, value }
+    Field {
+        name,
+        width,
+        align: Align::Right,
+        is_time: false,
+        needs_steps: false,
+        needs_profiles: false,
+        value,
+    }
 }
 
 impl Field {
@@ -40,6 +49,10 @@ impl Field {
 
     const fn time(self) -> Self {
         Self { is_time: true, ..self }
+    }
+
+    const fn of_profiles(self) -> Self {
+        Self { needs_profiles: true, ..self }
     }
 
     const fn of_steps(self) -> Self {
@@ -66,8 +79,8 @@ pub const FIELDS: &[Field] = &[
     field("Cluster", 10, |line| shown(&line.entry.cluster)),
     field("Comment", 14, |line| line.job()?.spec.comment.as_deref().map(String::from)),
     field("Constraints", 19, |line| shown(line.job()?.spec.resources.constraint.as_ref()?)),
-    field("ConsumedEnergy", 14, blank),
-    field("ConsumedEnergyRaw", 17, blank),
+    field("ConsumedEnergy", 14, |line| gpus::energy(line).map(gpus::energy_text)).of_profiles(),
+    field("ConsumedEnergyRaw", 17, |line| shown(gpus::energy(line)?)).of_profiles(),
     field("Container", 19, blank),
     field("CPUTime", 10, |line| Some(long_form(cpu_seconds(line)))),
     field("CPUTimeRAW", 10, |line| shown(cpu_seconds(line))),
@@ -150,14 +163,14 @@ pub const FIELDS: &[Field] = &[
     field("Timelimit", 10, |line| time_limit(line, |minutes| long_form(minutes * 60))),
     field("TimelimitRaw", 10, |line| time_limit(line, |minutes| minutes.to_string())),
     field("TotalCPU", 10, |line| usage::cpu(line, usage::total_cpu)).of_steps(),
-    field("TRESUsageInAve", 14, |line| usage::list(line, INWARD, Average)),
-    field("TRESUsageInMax", 14, |line| usage::list(line, INWARD, Most)),
-    field("TRESUsageInMaxNode", 18, |line| usage::list(line, INWARD, MostNode)),
-    field("TRESUsageInMaxTask", 18, |line| usage::list(line, INWARD, MostTask)),
-    field("TRESUsageInMin", 14, |line| usage::list(line, INWARD, Least)),
-    field("TRESUsageInMinNode", 18, |line| usage::list(line, INWARD, LeastNode)),
-    field("TRESUsageInMinTask", 18, |line| usage::list(line, INWARD, LeastTask)),
-    field("TRESUsageInTot", 14, |line| usage::list(line, INWARD, Total)),
+    field("TRESUsageInAve", 14, |line| usage::inward(line, Average)).of_profiles(),
+    field("TRESUsageInMax", 14, |line| usage::inward(line, Most)).of_profiles(),
+    field("TRESUsageInMaxNode", 18, |line| usage::inward(line, MostNode)).of_profiles(),
+    field("TRESUsageInMaxTask", 18, |line| usage::inward(line, MostTask)).of_profiles(),
+    field("TRESUsageInMin", 14, |line| usage::inward(line, Least)).of_profiles(),
+    field("TRESUsageInMinNode", 18, |line| usage::inward(line, LeastNode)).of_profiles(),
+    field("TRESUsageInMinTask", 18, |line| usage::inward(line, LeastTask)).of_profiles(),
+    field("TRESUsageInTot", 14, |line| usage::inward(line, Total)).of_profiles(),
     field("TRESUsageOutAve", 15, |line| usage::list(line, OUTWARD, Average)),
     field("TRESUsageOutMax", 15, |line| usage::list(line, OUTWARD, Most)),
     field("TRESUsageOutMaxNode", 19, |line| usage::list(line, OUTWARD, MostNode)),
@@ -172,6 +185,8 @@ pub const FIELDS: &[Field] = &[
     field("WCKey", 10, |line| line.job()?.spec.wckey.as_deref().map(String::from)),
     field("WCKeyID", 10, blank),
     field("WorkDir", 20, |line| shown(&line.job()?.spec.work_dir)),
+    // Last, so that it takes no abbreviation from Slurm's.
+    field("GPUFrac", 7, gpus::fraction).of_profiles(),
 ];
 
 /// Sluice does not measure or record it.

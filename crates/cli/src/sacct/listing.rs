@@ -70,6 +70,10 @@ impl<W: Write> Listing<W> {
         })
     }
 
+    pub fn needs_profiles(&self) -> bool {
+        self.fields.iter().any(|(field, _)| field.needs_profiles)
+    }
+
     pub fn needs_steps(&self) -> bool {
         self.fields.iter().any(|(field, _)| field.needs_steps)
     }

@@ -2,6 +2,7 @@
 
 mod entries;
 mod fields;
+mod gpus;
 mod line;
 mod listing;
 mod options;
@@ -14,11 +15,10 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use sluice_config::{Config, Source};
 use sluice_model::accounting::HistoryQuery;
 use sluice_model::time::Timestamp;
 
-use self::entries::Entries;
+pub(crate) use self::entries::Entries;
 use self::line::Display;
 use self::listing::Listing;
 use self::options::OPTIONS;
@@ -48,9 +48,7 @@ pub fn main(arguments: Vec<OsString>) -> ExitCode {
 }
 
 fn list(options: &Options) -> Result<()> {
-    // The daemons outlast a mistake in the configuration, so history can be read in spite of one.
-    let source = Source { file: sluice_config::conf_file(), ..Source::default() };
-    let config = Config::load(&source).ok().map(|loaded| loaded.config);
+    let config = session::read_config();
     let cluster = config.as_ref().map(|config| config.cluster_name.as_str());
     let context = query::Context { me: input::me(), now: format::now(), cluster };
     let mut query = query::read(options, &context)?;
@@ -76,6 +74,7 @@ fn list(options: &Options) -> Result<()> {
     } else {
         let mut listing = Listing::new(format::buffered_stdout(), options, display, &query)?;
         query.steps |= listing.needs_steps();
+        query.profiles = listing.needs_profiles();
         for entry in Entries::fetch(SYNTAX.name, &query)? {
             listing.add(&entry?)?;
         }

@@ -54,6 +54,7 @@ pub fn read(options: &Options, context: &Context<'_>) -> Result<HistoryQuery> {
         from,
         until,
         duplicates: options.has("duplicates"),
+        profiles: false,
         steps: !options.has("allocations"),
         whole_het: options
             .read("whole-hetjob", |text| if text.is_empty() { Ok(true) } else { input::yes_or_no(text) })?,

@@ -22,6 +22,8 @@ fn pending() -> HistoryEntry {
     let attempt = AttemptRecord {
         attempt: AttemptId { job: JobId(7), number: 0 },
         created: at(100),
+        gpu_worth: Vec::new(),
+        usage_factor_millionths: None,
         array: None,
         owner: Default::default(),
         spec: Arc::new(spec),
@@ -49,7 +51,7 @@ fn pending() -> HistoryEntry {
         association: None,
         qos: None,
     };
-    HistoryEntry { cluster: "alpha".into(), attempt, steps: Vec::new() }
+    HistoryEntry { cluster: "alpha".into(), attempt, steps: Vec::new(), profiles: Vec::new() }
 }
 
 /// It started at 110.

@@ -4,7 +4,7 @@ use sluice_model::agent::Usage;
 
 use super::line::Line;
 use crate::format::units::cpu_time;
-use crate::format::usage::{Measure, StepUsage, Summary};
+use crate::format::usage::{INWARD, Measure, StepUsage, Summary};
 
 pub fn one(line: &Line<'_>, measure: Measure, summary: Summary) -> Option<String> {
     of_tasks(line)?.one(measure, summary)
@@ -12,6 +12,16 @@ pub fn one(line: &Line<'_>, measure: Measure, summary: Summary) -> Option<String
 
 pub fn list(line: &Line<'_>, measures: &[(&str, Measure)], summary: Summary) -> Option<String> {
     Some(of_tasks(line)?.list(measures, summary))
+}
+
+/// With what its GPUs did, all in the order of their names.
+pub fn inward(line: &Line<'_>, summary: Summary) -> Option<String> {
+    let (of_tasks, of_gpus) = (list(line, INWARD, summary), super::gpus::tres_usage(line, summary));
+    let mut entries: Vec<_> =
+        of_tasks.iter().flat_map(|list| list.split(',')).chain(of_gpus.iter().map(String::as_str)).collect();
+    entries.retain(|entry| !entry.is_empty());
+    entries.sort_unstable();
+    (!entries.is_empty()).then(|| entries.join(","))
 }
 
 fn of_tasks<'a>(line: &Line<'a>) -> Option<StepUsage<'a>> {

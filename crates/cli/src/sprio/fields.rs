@@ -48,6 +48,7 @@ pub const FIELDS: Fields<Get> = Fields(&[&[
         None => row.page.tres_weights.as_str().into(),
     }),
     field('u', "User", "USER", |row| row.of_job(|job| job.user.as_str().into())),
+    field('W', "Waste", "WASTE", |row| row.of_job(|job| Value::Number(-job.factors.as_ref().map_or(0.0, |factors| factors.points_cut(row.weights)).round() as i64))),
     field('y', "PriorityFactor", "PRIORITY", |row| row.job.map_or(BLANK, |job| decimal(row.part_of_greatest(job), 14)))
         .order(|row| row.of_job(|job| job.priority.into())),
     field('Y', "Priority", "PRIORITY", |row| row.of_job(|job| job.priority.into())),
@@ -93,7 +94,7 @@ impl<'a> Row<'a> {
     /// Slurm shows a priority that was set by hand as it is.
     fn part_of_greatest(&self, job: &PriorityView) -> f64 {
         let Some(factors) = &job.factors else { return job.priority.into() };
-        let points: f64 = factors.points(self.weights).map(|term| term.1).sum();
+        let points = factors.total(self.weights);
         (points + f64::from(job.site_factor) - f64::from(job.nice)).max(1.0) / f64::from(u32::MAX)
     }
 }

@@ -64,7 +64,7 @@ fn run(options: &Options) -> Result<()> {
         page.weights.as_ref().context("PriorityType is priority/basic, which has no factors to show")?;
     let layout = match options.last("format") {
         Some(given) => FIELDS.layout(SYNTAX.name, given)?,
-        None => FIELDS.by_letters(&default_format(options, weights))?,
+        None => FIELDS.by_letters(&default_format(options, weights, page.cuts_for_waste))?,
     };
     let rows: Vec<_> = match options.has("weights") {
         true => vec![Row { job: None, weights, page }],
@@ -110,7 +110,7 @@ fn fetch(cluster: &mut Cluster, filter: JobFilter) -> Result<Vec<PriorityPage>> 
 }
 
 /// The factors that have a weight, or with `--long` all.
-fn default_format(options: &Options, weights: &Weights) -> String {
+fn default_format(options: &Options, weights: &Weights, cuts_for_waste: bool) -> String {
     let (long, norm) = (options.has("long"), options.has("norm"));
     let factor = |weight: u32, weighted, plain| (long || weight > 0, if norm { plain } else { weighted });
     let columns = [
@@ -126,6 +126,7 @@ fn default_format(options: &Options, weights: &Weights) -> String {
         factor(weights.partition, "%.10P", "%10p"),
         (long, if norm { "%10n" } else { "%.10n" }),
         factor(weights.qos, "%.10Q", "%10q"),
+        (cuts_for_waste, "%.10W"),
         (long && !norm, "%.11N"),
         factor((!weights.tres.is_empty()).into(), "%.20T", "%20t"),
     ];

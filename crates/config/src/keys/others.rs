@@ -136,11 +136,11 @@ pub const GRES: &[Key] = &[
 
 pub const AUTODETECT: &[Key] = &[
     honoured("nvml"),
+    honoured("rsmi").note("reads sysfs, and needs no ROCm library"),
     honoured("off"),
     alias("nvidia", "nvml"),
-    unsupported("nrt", "only NVIDIA's GPUs are detected; list others with File=").read_as("off"),
-    unsupported("oneapi", "only NVIDIA's GPUs are detected; list others with File=").read_as("off"),
-    unsupported("rsmi", "only NVIDIA's GPUs are detected; list others with File=").read_as("off"),
+    unsupported("nrt", "only NVIDIA's and AMD's GPUs are detected; list others with File=").read_as("off"),
+    unsupported("oneapi", "only NVIDIA's and AMD's GPUs are detected; list others with File=").read_as("off"),
 ];
 
 pub const GRES_FLAGS: &[Key] = &[
@@ -220,9 +220,50 @@ pub const SLUICE_TOML: &[Key] = &[
     )
     .or("limits"),
     extension("gang.gpu_partitions", "the partitions whose jobs take turns on GPUs as well as cores"),
+    extension("gang.suspend_command", "a shell command to run before such a job is suspended"),
+    extension("gang.resume_command", "a shell command to run after it is resumed"),
+    extension("gang.command_timeout", "the seconds that either may take").or("60"),
     extension("default_gpus.partitions", "the GPUs of a job that asks for none, as `\"training=1, dev=2\"`"),
     extension("default_gpus.qos", "the same by QOS, which goes before the partition"),
     extension("gpu.nvml_library", "the NVML library to load"),
-    extension("gpu.driver_root", "the folder that holds the NVIDIA driver's `dev/` and `proc/driver/`")
-        .or("/"),
+    extension(
+        "gpu.driver_root",
+        "the folder that holds the drivers' `dev/`, `proc/driver/` and `sys/class/`",
+    )
+    .or("/"),
+    extension("gpu.pretend", "make up GPUs and their load, as `sluice up --demo` does").or("no"),
+    extension("telemetry.interval", "the seconds between samples of GPUs and jobs").or("2"),
+    extension("health.job_xids", "the XIDs that restart the GPU's job").or("94"),
+    extension("health.gpu_xids", "those that also take the GPU out of service")
+        .or("46,48,62,64,74,95,110,119,120,136,140,143,158"),
+    extension("health.node_xids", "those that also drain the node; a GPU that vanishes counts as 79")
+        .or("79"),
+    extension("mig.nodes", "the nodes whose idle GPUs are repartitioned for the jobs that wait"),
+    extension("mig.profiles", "the MIG profiles that they offer, as `\"1g.10gb, 3g.40gb\"`"),
+    extension("mps.nodes", "the nodes on which noded runs the MPS control daemon"),
+    extension("mps.control_program", "that daemon's program").or("nvidia-cuda-mps-control"),
+    extension("waste.idle_percent", "a GPU that is less busy than this is idle").or("5"),
+    extension("waste.idle_time", "an idle spell that is longer than this is waste").or("30"),
+    extension("waste.warn_idle_jobs", "warn a job once all its GPUs have been idle that long").or("no"),
+    extension("waste.end_idle_jobs", "warn it, and then end it").or("no"),
+    extension("waste.grace_time", "the time from the warning to the end").or("15"),
+    extension(
+        "waste.advise_users",
+        "at submission, suggest fewer GPUs to a user who made little use of them",
+    )
+    .or("no"),
+    extension("waste.advice_percent", "the mean use below which it does").or("40"),
+    extension("waste.advice_period", "the time over which that is taken").or("7-0"),
+    extension("waste.advice_gpu_hours", "the fewest measured GPU-hours that it goes by").or("1"),
+    extension("waste.cut_priority", "lower the priority of a team that keeps wasting GPUs").or("no"),
+    extension("waste.cut_percent", "by how much").or("10"),
+    extension("waste.team_percent", "the part of its GPU time that a team may waste").or("20"),
+    extension("waste.team_period", "the time over which that is taken").or("7-0"),
+    extension("waste.team_periods", "how many such periods running bring the cut").or("2"),
+    extension("waste.review_interval", "how often users and teams are judged again").or("60"),
+    extension(
+        "chargeback.rates",
+        "the price of a GPU-hour, as `[\"h100=2.50\", \"h100=3.00 from 2027-01-01\"]`",
+    ),
+    extension("chargeback.currency", "the name of their currency").or("USD"),
 ];

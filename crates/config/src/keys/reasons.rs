@@ -7,6 +7,7 @@ pub const PLUGINS: &str = "everything is built in";
 pub const TUNING: &str = "tunes Slurm's internals";
 pub const EVENTS: &str = "scheduling runs on every event and never blocks a command";
 pub const DATABASE: &str = "the database is set in sluice.toml";
+pub const GATHERING: &str = "every job has a profile, which `sluice profile` shows";
 pub const LOGS: &str = "each daemon has one log, in one format";
 pub const REMOVED: &str = "Slurm has dropped it too";
 
@@ -15,8 +16,6 @@ pub const BURST_BUFFERS: &str = "there are no burst buffers";
 pub const COMPLETION_LOG: &str = "ended jobs are recorded only in the accounting database";
 pub const FEDERATION: &str = "a cluster stands alone";
 pub const FREQUENCY: &str = "clock frequencies are left as they are";
-pub const GATHERING: &str = "energy, network, file system and profile data are not gathered";
-pub const HEALTH_CHECK: &str = "no health check is run";
 pub const HTTP: &str = "the daemons serve no HTTP";
 pub const LICENCES: &str = "only the licences in slurm.conf are counted";
 pub const NAMESPACES: &str = "jobs share the node's namespaces, /tmp included";

@@ -47,12 +47,23 @@ pub const GATHER_TYPES: &[Key] =
     &[honoured("jobacct_gather/cgroup"), honoured("jobacct_gather/linux"), honoured("jobacct_gather/none")];
 
 pub const GATHER: &[Key] = &[
-    not_needed("DisableGPUAcct", "GPU use is not sampled"),
+    unsupported("DisableGPUAcct", "GPU use is always sampled"),
     unsupported("NoShared", "memory use is measured in one way only"),
     unsupported("UsePss", "memory use is measured in one way only"),
     unsupported("no_file_cache", "memory use is measured in one way only"),
     unsupported("OverMemoryKill", "only ConstrainRAMSpace in cgroup.conf enforces memory limits"),
     not_needed("NoOverMemoryKill", REMOVED),
+];
+
+pub const HEALTH_CHECK_STATES: &[Key] = &[
+    honoured("ALLOC"),
+    honoured("ANY"),
+    honoured("CYCLE"),
+    honoured("IDLE"),
+    honoured("MIXED"),
+    honoured("NONDRAINED_IDLE"),
+    honoured("START_ONLY"),
+    unsupported("REBOOT_ONLY", "it runs at every start of the agent").read_as("START_ONLY"),
 ];
 
 pub const JOB_DEFAULTS: &[Key] = &[honoured("DefCpuPerGPU"), honoured("DefMemPerGPU")];

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use sluice_config::ReturnToService;
 use sluice_model::agent::{Order, Registration, Released, Report, Termination, TerminationCause, Welcome};
+use sluice_model::gpu::GpuOutage;
 use sluice_model::gres::{Gres, MAX_GPU_KINDS_PER_NODE, MAX_GPUS_PER_NODE};
 use sluice_model::ids::{AttemptId, JobId, StepId};
 use sluice_model::rejection::{Rejection, RejectionKind};
@@ -103,8 +104,13 @@ impl Machine {
             node.agent = Some(Arc::new(registration.agent.clone()));
             node.configuration = registration.configuration;
             node.strays.clear();
+            node.repartitions.clear();
             let record = node.record_mut();
             record.gpus.clone_from(&registration.gpus);
+            // A GPU that is gone from a node that lacks none has been replaced.
+            let is_there =
+                |outage: &GpuOutage| (0..).zip(&registration.gpus).any(|(at, gpu)| outage.covers(at, gpu));
+            record.gpu_outages.retain(|outage| unfit.is_some() || is_there(outage));
             (record.address, record.port) = (registration.address.clone(), registration.port);
             record.invalid = unfit.is_some();
             if record.incarnation.replace(registration.incarnation) != Some(registration.incarnation) {
@@ -189,6 +195,8 @@ impl Machine {
                 StepId::Interactive | StepId::Numbered(_) => self.share_ended(node, &report),
             },
             Report::Released(report) => self.released(index, node, &report),
+            Report::GpuFault(fault) => self.gpu_failed(index, fault),
+            Report::Readings(readings) => self.take_readings(index, readings),
             Report::Drain(why) => self.drain(node, &why),
         }
     }

@@ -42,6 +42,7 @@ impl Inheritance {
         let emptied = |array: &Array| Array { record: array.record.clone(), ..Array::default() };
         heir.state.arrays = old.arrays.iter().map(|(id, array)| (*id, emptied(array))).collect();
         heir.state.accounts = old.accounts.clone();
+        heir.state.waste = old.waste.clone();
         heir.state.reservations = old.reservations.clone();
         heir.run_times = self.run_times.clone();
         heir.reserved.zone = self.zone.clone();

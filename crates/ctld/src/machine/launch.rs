@@ -50,7 +50,7 @@ impl Machine {
             });
         }
         self.changes.steps.extend_from_slice(&steps);
-        (job.run, job.steps, job.note) = (Some(run.into()), steps, None);
+        (job.run, job.steps, job.note, job.lost_a_gpu) = (Some(run.into()), steps, None, false);
         self.put_job(job.clone());
         self.mail(&job, MailEvent::Begin);
         Some(job)
@@ -77,7 +77,11 @@ impl Machine {
         };
         let prolog_due = IndexSet::below(node_count).difference(&IndexSet::below(prolog_nodes));
         let until_deadline = job.spec.deadline.map(|deadline| deadline.since(self.now).as_secs() / 60);
+        let fault = job.note.as_ref().filter(|_| job.lost_a_gpu);
         Run {
+            gpu_worth: self.state.gpu_worth(&start.allocation),
+            idle_warned_at: None,
+            restart_notice: fault.map(|why| format!("*** JOB {} RESTARTED: {why} ***", job.id)),
             cutoff: start.reservation.and_then(|reservation| self.cutoff(&reservation)),
             partition: start.partition,
             start: self.now,
@@ -156,6 +160,7 @@ impl Machine {
             het: job.het,
             core_sharing: Some(self.state.core_sharing(job)),
             last_state: job.last_state,
+            restart_notice: run.restart_notice.clone(),
         };
         self.order(&share.node, Order::Allocate(grant.into()));
         if position == 0 && job.has_script() {

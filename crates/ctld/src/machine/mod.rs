@@ -14,6 +14,8 @@ mod dependencies;
 mod ending;
 mod entitlement;
 mod gang;
+mod gpus;
+mod health_checks;
 mod holders;
 mod indexes;
 mod inheritance;
@@ -27,6 +29,7 @@ mod partitions;
 mod preemption;
 mod receipts;
 mod rehearsal;
+mod repartition;
 mod reservations;
 mod restore;
 mod run_times;
@@ -41,6 +44,7 @@ mod texts;
 mod timers;
 mod update;
 mod usage;
+mod waste;
 mod why;
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
@@ -123,6 +127,7 @@ impl Machine {
             self.settle();
             self.scheduler.next_start(self.now).map(|start| self.start(start)).is_some() || self.make_room()
         });
+        self.has_more_to_start |= self.repartition();
         self.take_turns();
         self.settle();
         self.start_waiting_steps();

@@ -57,7 +57,12 @@ impl Machine {
         if node.record != old.record {
             self.changes.nodes.insert(node.spec.name.clone());
         }
-        if node.record != old.record || node.availability() != old.availability() || old.due.is_none() {
+        let is_repartitioned = (&node.closing, &node.repartitions) != (&old.closing, &old.repartitions);
+        if node.record != old.record
+            || node.availability() != old.availability()
+            || old.due.is_none()
+            || is_repartitioned
+        {
             self.scheduler.set_node(index, node.setup(), node.availability());
         }
         if (node.availability() == Availability::Closed) != (old.availability() == Availability::Closed) {

@@ -128,6 +128,7 @@ impl Machine {
                 partitions: partitions.into(),
                 accounts: Arc::default(),
                 rules: Arc::default(),
+                waste: Arc::default(),
                 reservations: Default::default(),
                 jobs: Default::default(),
                 jobs_by_owner: Default::default(),
@@ -171,6 +172,8 @@ impl Machine {
         self.state.rules = self.scheduler.books().rules.clone();
         self.scheduler.restore_usage(usage, self.now);
         (0..self.state.nodes.len()).for_each(|index| self.edit_node(index, |_| {}));
+        (0..self.state.nodes.len()).for_each(|index| self.plan_health_check(index));
+        self.cut_priorities();
         self.book_reservations();
         self.unsettle_reservations();
         let mut orphaned: Vec<(JobId, String)> = Vec::new();

@@ -165,6 +165,7 @@ impl Machine {
             ..JobRecord::default()
         };
         self.deny_on_limit(&mut job)?;
+        warnings.extend(self.advice_on_gpus(&job));
         Ok((job, warnings))
     }
 

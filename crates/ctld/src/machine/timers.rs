@@ -27,6 +27,7 @@ pub enum Timer {
     Step(StepOfAttempt),
     Node(NodeIndex),
     Reservation(u32),
+    HealthCheck(NodeIndex),
 }
 
 /// What a running job has coming.
@@ -52,6 +53,7 @@ impl Machine {
                 Timer::Job(id) => self.review(id),
                 Timer::Step(id) => self.step_limit_reached(id),
                 Timer::Reservation(id) => self.reservation_due(id),
+                Timer::HealthCheck(index) => self.check_health(index),
                 Timer::Node(index) => self.review_node(index, due),
             }
         }

@@ -7,6 +7,7 @@ use sluice_model::accounting::{EarlierSize, StepRecord};
 use sluice_model::agent::{SignalOrder, TerminationCause};
 use sluice_model::allocation::{Allocation, NodeShare};
 use sluice_model::dependency::Dependency;
+use sluice_model::gpu::GpuWorth;
 use sluice_model::ids::{AttemptId, JobId, Uid};
 use sluice_model::index_set::IndexSet;
 use sluice_model::job::{ArrayPart, HetPart, JobState, Owner};
@@ -90,6 +91,10 @@ pub struct Run {
     pub eviction: Option<Eviction>,
     /// It is suspended while other jobs use its cores, and not by an administrator.
     pub awaits_turn: bool,
+    pub gpu_worth: Vec<GpuWorth>,
+    /// When it was told that its GPUs are idle, if they have been ever since.
+    pub idle_warned_at: Option<Timestamp>,
+    pub restart_notice: Option<String>,
 }
 
 impl Run {
@@ -195,6 +200,8 @@ pub struct JobRecord {
     pub closed_partitions: Vec<String>,
     /// Where a limit kept it from gaining age: until when, or `NEVER` while it still does.
     pub accrues_from: Option<Timestamp>,
+    /// `note` tells of a GPU's fault, which the next attempt is told of.
+    pub lost_a_gpu: bool,
 }
 
 impl JobRecord {

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use sluice_model::accounts::Registry;
 use sluice_model::agent::StepOfAttempt;
 use sluice_model::command::{JobOutcomes, PartitionEdit, Replacement, Submitted};
+use sluice_model::gpu::GpuOutage;
 use sluice_model::ids::{JobId, RequestId, StepId, StoreId, Uid};
 use sluice_model::index_set::IndexSet;
 use sluice_model::job::{ArrayShape, JobState};
@@ -98,6 +99,7 @@ pub struct NodeRecord {
     pub port: u32,
     /// The `State=` of its line in slurm.conf, when that was last applied.
     pub configured_state: InitialState,
+    pub gpu_outages: Vec<GpuOutage>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

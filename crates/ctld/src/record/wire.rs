@@ -27,6 +27,7 @@ wire_message!(Run <=> pb::Run {
     in_controller_prolog, in_prolog, suspended_at, suspended_ms, was_warned, time_mails_sent, missed_signals,
     prolog_due, next_step, derived_exit, earlier_sizes, had_interactive_step,
     cutoff, eviction, awaits_turn,
+    gpu_worth, idle_warned_at, restart_notice,
 });
 wire_message!(Ending <=> pb::Ending { state, reason, exit, at, cancelled_by, failed_node });
 wire_message!(Cleanup <=> pb::Cleanup { attempt, cause, allocation, nodes, in_controller_epilog, give_up_at });
@@ -34,6 +35,7 @@ wire_message!(JobRecord <=> pb::JobRecord {
     id, created, owner, spec, script, context, array, restarts, launch_failures, submitted, begin, eligible,
     hold, dependency, waited_for, note, run, ending, cleanup, steps, last_exit, het,
     expected_run, deferral_seconds, earmark, last_state, closed_partitions, accrues_from,
+    lost_a_gpu,
 });
 wire_message!(StepStop <=> pb::StepStop { cause, by, at, at_once });
 wire_message!(LiveStep <=> pb::LiveStep {
@@ -47,6 +49,7 @@ wire_message!(ArrayRecord <=> pb::ArrayRecord {
 wire_message!(NodeRecord <=> pb::NodeRecord {
     name, down, drain, fail, invalid, reason, resume_at, available_features, active_features, weight,
     comment, extra, gpus, incarnation, booted, configured_state, address, port,
+    gpu_outages,
 });
 wire_oneof!(Answer <=> pb::Answer, pb::answer::Kind { Submitted, Commanded });
 wire_message!(Receipt <=> pb::Receipt { number, user, request, at, answer });

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use sluice_model::access::{Action, Concerned, Private};
 use sluice_model::command::{JobCommand, NodeChanges, PartitionEdit, SubmitRequest};
+use sluice_model::gpu::GpuChange;
 use sluice_model::ids::{JobId, JobRef};
 use sluice_model::rejection::{Rejection, RejectionKind};
 use sluice_model::view::{ConfigView, JobFilter, JobQuery};
@@ -86,6 +87,7 @@ impl Controller for ClientService {
     type ListJobsStream = Stream<pb::JobPage>;
     type ListPrioritiesStream = Stream<pb::PriorityPage>;
     type ListSharesStream = Stream<pb::SharePage>;
+    type ListGpusStream = Stream<pb::GpuPage>;
     type WatchNodesStream = Stream<pb::Roster>;
 
     async fn ping(&self, request: Request<pb::Empty>) -> Answer<pb::Pong> {
@@ -248,6 +250,17 @@ impl Controller for ClientService {
     async fn update_nodes(&self, request: Request<pb::NodeChanges>) -> Answer<pb::Empty> {
         let (caller, changes): (_, NodeChanges) = self.open(request).await?;
         done(self.handle.call(move |machine| machine.update_nodes(&caller, &changes)).await.flatten())
+    }
+
+    async fn list_gpus(&self, request: Request<pb::GpuQuery>) -> Answer<Self::ListGpusStream> {
+        let (caller, query) = self.open(request).await?;
+        let places = self.page_turns.of(caller.uid);
+        Ok(paged(places, self.handle.snapshot().gpu_pages(caller, &query, now()).map_err(rejected)?))
+    }
+
+    async fn update_gpus(&self, request: Request<pb::GpuChange>) -> Answer<pb::Empty> {
+        let (caller, change): (_, GpuChange) = self.open(request).await?;
+        done(self.handle.call(move |machine| machine.update_gpus(&caller, &change)).await.flatten())
     }
 
     async fn edit_partition(&self, request: Request<pb::PartitionEdit>) -> Answer<pb::Empty> {

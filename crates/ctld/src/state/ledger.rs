@@ -16,6 +16,7 @@ impl State {
             matches!(ending.state, JobState::Failed | JobState::OutOfMemory | JobState::Requeued)
         });
         let charge = self.charge(job);
+        let qos = charge.qos.filter(|_| run.is_some()).and_then(|id| self.accounts.qos(id));
         let mut spec = job.spec.clone();
         // Or sacct would call the limit that its QOS gives it the partition's.
         if let Some(limit) = self.own_time_limit(job).filter(|_| run.is_none() && spec.time_limit.is_none()) {
@@ -50,6 +51,8 @@ impl State {
             earlier_sizes: run.map(|run| run.earlier_sizes.clone()).unwrap_or_default(),
             association: charge.association,
             qos: charge.qos,
+            gpu_worth: run.map(|run| run.gpu_worth.clone()).unwrap_or_default(),
+            usage_factor_millionths: qos.map(|qos| qos.usage_factor_millionths()),
         }
     }
 }

@@ -6,6 +6,7 @@ mod affected;
 mod allocations;
 mod bars;
 mod charge;
+mod gpus;
 mod job_view;
 mod ledger;
 mod limits;
@@ -39,6 +40,7 @@ use sluice_sched::{Expectation, NodeIndex, Outlook, Size, Standing};
 
 pub use self::allocations::{Voucher, check_key};
 pub use self::bars::Bar;
+pub use self::gpus::period_text;
 pub use self::listing::Listing;
 pub use self::node::Node;
 pub use self::select::{Selected, distinct, matcher};
@@ -104,6 +106,8 @@ pub struct State {
     pub accounts: Arc<Accounts>,
     /// The limits among them that are enforced.
     pub rules: Arc<sluice_sched::limits::Rules>,
+    /// The last that dbd sent, since this controller started.
+    pub waste: Arc<sluice_model::waste::WasteReview>,
     pub reservations: imbl::OrdMap<String, Arc<Reservation>>,
     pub jobs: imbl::OrdMap<JobId, Arc<Job>>,
     pub jobs_by_owner: imbl::OrdSet<(Uid, JobId)>,

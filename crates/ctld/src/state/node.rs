@@ -3,8 +3,10 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use sluice_model::gpu::{GpuOutage, Readings, Repartition};
 use sluice_model::gres::{GPU, MPS, SHARD};
 use sluice_model::ids::{AttemptId, JobId};
+use sluice_model::index_set::IndexSet;
 use sluice_model::node::{Gpu, NodeSpec};
 use sluice_model::time::Timestamp;
 use sluice_model::tres::Tres;
@@ -32,6 +34,12 @@ pub struct Node {
     /// Attempts that were given up but may still run there. It takes no work until they are gone.
     pub strays: BTreeSet<AttemptId>,
     pub due: Option<Timestamp>,
+    /// Its last, and when they came.
+    pub readings: Option<(Timestamp, Arc<Readings>)>,
+    /// The whole GPUs that are wanted in another MIG layout once their jobs have ended.
+    pub closing: IndexSet,
+    /// Those that were ordered since it last registered.
+    pub repartitions: Vec<Repartition>,
 }
 
 impl Node {
@@ -49,6 +57,9 @@ impl Node {
             configuration: 0,
             strays: BTreeSet::new(),
             due: None,
+            readings: None,
+            closing: IndexSet::default(),
+            repartitions: Vec::new(),
         }
     }
 
@@ -103,23 +114,51 @@ impl Node {
         self.spec.configured_gpus()
     }
 
+    pub fn outage(&self, position: u32, gpu: &Gpu) -> Option<&GpuOutage> {
+        self.record
+            .gpu_outages
+            .iter()
+            .filter(|outage| outage.covers(position, gpu))
+            .max_by_key(|outage| outage.is_fault)
+    }
+
+    /// The positions of those GPUs, with their instances.
+    pub fn closed_for_repartitioning(&self) -> IndexSet {
+        let gpus = &self.record.gpus;
+        let wholes = self.closing.iter().chain(self.repartitions.iter().map(|order| order.gpu));
+        let cards: Vec<_> = wholes.filter_map(|position| gpus.get(position as usize)?.card()).collect();
+        let is_closed = |gpu: &Gpu| gpu.card().is_some_and(|card| cards.contains(&card));
+        (0..).zip(gpus).filter(|(_, gpu)| is_closed(gpu)).map(|(position, _)| position).collect()
+    }
+
     /// What jobs can have of it, billed by its CPUs.
     pub fn configured(&self) -> Tres {
         let hardware = self.spec.hardware;
         let cores = hardware.cores().saturating_sub(self.spec.reserved_cores.len());
         let cpus = (cores * hardware.threads_per_core).into();
         let mut configured = Tres { cpus, memory_mb: hardware.memory_mb, billing: cpus, ..Tres::default() };
-        self.spec.gres_with(&self.gpus()).iter().for_each(|gres| configured.add_gres(gres));
+        let gpus = Vec::from_iter(self.gpus().into_iter().filter(|gpu| !gpu.is_made_on_demand()));
+        self.spec.gres_with(&gpus).iter().for_each(|gres| configured.add_gres(gres));
         configured
     }
 
     pub fn setup(&self) -> NodeSetup {
+        let mut gpus = self.gpus();
+        let out =
+            (0..).zip(&gpus).filter(|(position, gpu)| gpu.is_absent || self.outage(*position, gpu).is_some());
+        let withheld_gpus =
+            out.map(|(position, _)| position).chain(self.closed_for_repartitioning().iter()).collect();
+        // To the scheduler a new layout only withholds other GPUs, which spares it ranking the queue again.
+        gpus.iter_mut()
+            .filter(|gpu| gpu.is_flexible)
+            .for_each(|gpu| (gpu.uuid, gpu.is_absent, gpu.links) = (None, false, Vec::new()));
         NodeSetup {
             name: self.spec.name.clone(),
             hardware: self.spec.hardware,
             reserved_cores: self.spec.reserved_cores.clone(),
             reserved_memory_mb: self.spec.reserved_memory_mb,
-            gpus: self.gpus(),
+            gpus,
+            withheld_gpus,
             counted: self.spec.gres.iter().filter(|gres| gres.is_counted()).cloned().collect(),
             gres_rules: self.spec.gres_rules.clone(),
             features: self.active_features().to_vec(),

@@ -78,7 +78,8 @@ impl Snapshot {
         allocated.cpus = allocated.cpus.min((cores.len() * node.spec.hardware.threads_per_core).into());
 
         let (record, setup) = (&node.record, node.setup());
-        let gres = node.spec.gres_with(&setup.gpus);
+        let gpus = node.gpus();
+        let gres = node.spec.gres_with(&Vec::from_iter(gpus.iter().filter(|gpu| !gpu.is_absent).cloned()));
         let configured = node.configured();
         let flags = [
             (NodeFlag::Completing, completing),
@@ -106,7 +107,7 @@ impl Snapshot {
             reason: record.reason.clone(),
             comment: record.comment.clone(),
             extra: record.extra.clone(),
-            gpus: setup.gpus,
+            gpus,
             gpus_in_use,
             gres_in_use: Gres::sum(shares.iter().flat_map(|share| &share.gres)),
             portions_in_use: shares.iter().flat_map(|share| &share.portions).cloned().collect(),

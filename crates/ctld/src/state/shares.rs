@@ -125,6 +125,7 @@ impl Snapshot {
                 .filter(|_| !policy.weights.tres.is_empty())
                 .map(|found| found.value)
                 .unwrap_or_default(),
+            cuts_for_waste: self.state.config.waste.priority_cut.is_some(),
             jobs: Vec::new(),
         };
         let selected = self.state.select(&filter);

@@ -11,6 +11,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use prost::Message;
 use sluice_model::accounting::{AttemptRecord, HistoryEntry, HistoryQuery, StepRecord};
+use sluice_model::profile::NodeProfile;
 use sluice_rpc::{FromWire, pb};
 use sluice_store::{Store, Value};
 use sqlx::Row;
@@ -86,13 +87,16 @@ impl<'a> History<'a> {
         if !self.filter.query.duplicates {
             self.drop_superseded(&mut batch).await?;
         }
-        let mut steps = self.steps(&batch).await?;
+        let query = &self.filter.query;
+        let mut steps = self.parts(&batch, query.steps, "record FROM steps", step).await?;
+        let mut profiles = self.parts(&batch, query.profiles, "summary FROM profiles", profile).await?;
         let entries = batch.into_iter().flat_map(|Found { place, cluster, mut record, .. }| {
             let mut steps = steps.remove(&place.2).unwrap_or_default();
             steps.retain(|step| self.filter.admits_step(&record, step));
             steps.sort_by_key(|step| step.step);
             self.filter.narrow(&mut record);
-            HistoryEntry { cluster, attempt: record, steps }.by_size()
+            let profiles = profiles.remove(&place.2).unwrap_or_default();
+            HistoryEntry { cluster, attempt: record, steps, profiles }.by_size()
         });
         Ok(Some(entries.collect()))
     }
@@ -133,16 +137,23 @@ impl<'a> History<'a> {
         Ok(())
     }
 
-    async fn steps(&self, batch: &[Found]) -> Result<HashMap<i64, Vec<StepRecord>>, Error> {
-        let mut steps: HashMap<_, Vec<_>> = HashMap::new();
-        if self.filter.query.steps && !batch.is_empty() {
+    /// What another table has for each row of the batch, if it is wanted.
+    async fn parts<T>(
+        &self,
+        batch: &[Found],
+        is_wanted: bool,
+        source: &str,
+        decode: fn(&AnyRow) -> Result<(i64, T), Error>,
+    ) -> Result<HashMap<i64, Vec<T>>, Error> {
+        let mut parts: HashMap<_, Vec<_>> = HashMap::new();
+        if is_wanted && !batch.is_empty() {
             let ids = number_list(batch.iter().map(|row| row.place.2));
-            let sql = format!("SELECT job, record FROM steps WHERE job IN ({ids})");
-            for (id, step) in self.read(Statement { sql, parameters: Vec::new() }, step).await? {
-                steps.entry(id).or_default().push(step);
+            let sql = format!("SELECT job, {source} WHERE job IN ({ids})");
+            for (id, part) in self.read(Statement { sql, parameters: Vec::new() }, decode).await? {
+                parts.entry(id).or_default().push(part);
             }
         }
-        Ok(steps)
+        Ok(parts)
     }
 
     async fn read<T>(
@@ -186,7 +197,12 @@ fn step(row: &AnyRow) -> Result<(i64, StepRecord), Error> {
     Ok((id, record::<pb::StepRecord, _>(id, row.try_get(1)?)?))
 }
 
-fn record<W: Message + Default, T: FromWire<W>>(id: i64, bytes: &[u8]) -> Result<T, Error> {
+fn profile(row: &AnyRow) -> Result<(i64, NodeProfile), Error> {
+    let id = row.try_get(0)?;
+    Ok((id, record::<pb::NodeProfile, _>(id, row.try_get(1)?)?))
+}
+
+pub(crate) fn record<W: Message + Default, T: FromWire<W>>(id: i64, bytes: &[u8]) -> Result<T, Error> {
     let message = W::decode(bytes).map_err(|error| Error::Damaged { id, cause: error.to_string() })?;
     T::from_wire(message).map_err(|error| Error::Damaged { id, cause: error.0 })
 }

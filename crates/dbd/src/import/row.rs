@@ -166,6 +166,8 @@ impl<'a> Row<'a> {
         Ok(Some(AttemptRecord {
             attempt: AttemptId { job, number: 0 },
             created: submitted,
+            gpu_worth: Vec::new(),
+            usage_factor_millionths: None,
             array,
             owner,
             spec: JobSpec { name, account, qos, wckey, time_limit, ..JobSpec::default() }.into(),

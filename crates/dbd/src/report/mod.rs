@@ -5,6 +5,7 @@
 
 pub mod capacity;
 mod sums;
+pub mod waste;
 
 use std::time::SystemTime;
 

@@ -142,6 +142,7 @@ mod tests {
             cluster: "lab".into(),
             attempt: job.clone(),
             steps: Vec::new(),
+            profiles: Vec::new(),
         };
         jobs.iter().flat_map(|job| entry(job).by_size()).for_each(|entry| sums.add_job(&entry));
         sums

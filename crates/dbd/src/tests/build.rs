@@ -20,6 +20,8 @@ pub fn job(id: u32, submitted: i64) -> AttemptRecord {
     AttemptRecord {
         attempt: AttemptId { job: JobId(id), number: 0 },
         created: at(submitted),
+        gpu_worth: Vec::new(),
+        usage_factor_millionths: None,
         array: None,
         owner: Owner { uid: Uid(1000), ..Owner::default() },
         spec: Arc::new(JobSpec {

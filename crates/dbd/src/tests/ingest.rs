@@ -31,7 +31,7 @@ async fn a_repeated_entry_does_not_undo_a_later_one(database: &Database) {
     let steps = vec![step(&ended, StepId::Batch)];
     assert_eq!(
         database.history(everything()).await,
-        [HistoryEntry { cluster: "alpha".into(), attempt: ended, steps }]
+        [HistoryEntry { cluster: "alpha".into(), attempt: ended, steps, profiles: Vec::new() }]
     );
 }
 

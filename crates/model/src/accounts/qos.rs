@@ -45,6 +45,10 @@ pub struct Qos {
 }
 
 impl Qos {
+    pub fn usage_factor_millionths(&self) -> u64 {
+        (self.usage_factor * 1e6).round() as u64
+    }
+
     pub fn named(id: QosId, name: &str) -> Self {
         Self {
             id,

@@ -2,11 +2,14 @@
 
 use std::ffi::{CStr, OsStr, c_char, c_int, c_uint, c_void};
 use std::ptr;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use libloading::Library;
 use serde::{Deserialize, Serialize};
 
+/// Long enough for several samples of the GPU at work.
+const WORKING_TIME: Duration = Duration::from_secs(2);
 const THREADS: usize = 256;
 /// Each thread stores the square of its number. Every GPU since 2014 can compile this.
 const KERNEL: &CStr = c".version 6.0
@@ -104,11 +107,14 @@ impl Driver {
             c"square".as_ptr() => *const c_char)?;
         call!(self, "cuMemAlloc_v2", &mut memory => *mut u64, size => usize)?;
         let mut parameters = [(&raw mut memory).cast::<c_void>()];
-        call!(self, "cuLaunchKernel", kernel => Handle, 1 => c_uint, 1 => c_uint, 1 => c_uint,
-            THREADS as c_uint => c_uint, 1 => c_uint, 1 => c_uint, 0 => c_uint, ptr::null_mut() => Handle,
-            parameters.as_mut_ptr() => *mut Handle, ptr::null_mut() => *mut Handle)?;
-        call!(self, "cuMemcpyDtoH_v2", results.as_mut_ptr() => *mut u32, memory => u64, size => usize)
-            .context("the kernel did not finish")?;
+        let began = Instant::now();
+        while began.elapsed() < WORKING_TIME {
+            call!(self, "cuLaunchKernel", kernel => Handle, 1 => c_uint, 1 => c_uint, 1 => c_uint,
+                THREADS as c_uint => c_uint, 1 => c_uint, 1 => c_uint, 0 => c_uint, ptr::null_mut() => Handle,
+                parameters.as_mut_ptr() => *mut Handle, ptr::null_mut() => *mut Handle)?;
+            call!(self, "cuMemcpyDtoH_v2", results.as_mut_ptr() => *mut u32, memory => u64, size => usize)
+                .context("the kernel did not finish")?;
+        }
         ensure!(results.into_iter().eq((0..THREADS as u32).map(|n| n * n)), "the kernel's results are wrong");
         Ok(uuid.iter().map(|byte| format!("{byte:02x}")).collect())
     }

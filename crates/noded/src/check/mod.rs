@@ -2,6 +2,7 @@
 
 mod cuda;
 mod trial;
+mod watching;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -62,6 +63,7 @@ pub fn hardware_check(options: &HardwareCheck) -> anyhow::Result<bool> {
     let (devices, discovery) = discover(options);
     let mut checks = vec![Check::new("discovery", discovery)];
     if !devices.is_empty() {
+        checks.push(Check::new("health", watching::health(options, &devices)));
         checks.extend(run_jobs(options, &devices));
     }
     let gpu =
@@ -127,7 +129,11 @@ fn run_jobs(options: &HardwareCheck, devices: &[Device]) -> Vec<Check> {
         Probe::Ran { uuid, .. } => Err(format!("a job that asked for no GPU ran a kernel on {uuid}")),
         Probe::Failed(why) => Err(why),
     };
-    vec![Check::new("binding", bound), Check::new("confinement", unbound)]
+    vec![
+        Check::new("binding", bound),
+        Check::new("confinement", unbound),
+        Check::new("telemetry", watching::profile(&trial.profile)),
+    ]
 }
 
 /// The program that the check's jobs run.

@@ -21,6 +21,10 @@ reason=$(sinfo -hR -o %E)
 [ -z "$reason" ] || { echo "the node is out of service: $reason" >&2; exit 1; }
 submit --gres=gpu:1 --output=bound --error=errors job.sh "$@"
 submit --output=unbound --error=errors --open-mode=append job.sh "$@"
+for _ in $(seq 50); do
+  sluice profile --json 1 >profile 2>/dev/null && grep -q '"is_final":true' profile && break
+  sleep 0.1
+done
 exit 0
 "#;
 /// A job that was given no GPU tries them all, as no variable hides any.
@@ -31,6 +35,8 @@ pub struct Trial {
     pub given: Option<usize>,
     pub bound: Probe,
     pub unbound: Probe,
+    /// The first job's, as JSON.
+    pub profile: String,
 }
 
 pub fn run(options: &HardwareCheck, devices: &[Device]) -> anyhow::Result<Trial> {
@@ -60,7 +66,7 @@ pub fn run(options: &HardwareCheck, devices: &[Device]) -> anyhow::Result<Trial>
     };
     let bound = read("bound");
     let given = bound.lines().next().and_then(|line| line.parse().ok());
-    Ok(Trial { given, bound: probe(&bound), unbound: probe(&read("unbound")) })
+    Ok(Trial { given, bound: probe(&bound), unbound: probe(&read("unbound")), profile: read("profile") })
 }
 
 /// A bare name is left for the loader to search for.
@@ -77,7 +83,7 @@ fn configure(folder: &Path, options: &HardwareCheck, devices: &[Device]) -> anyh
     );
     // A JSON string is a TOML string too.
     let mut sluice_toml = format!(
-        "[gpu]\ndriver_root = {}\n",
+        "[telemetry]\ninterval = 0.25\n[gpu]\ndriver_root = {}\n",
         serde_json::to_string(&std::path::absolute(&options.driver_root)?)?
     );
     if let Some(library) = &options.nvml_library {

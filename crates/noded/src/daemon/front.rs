@@ -8,10 +8,12 @@ use sluice_model::access::Role;
 use sluice_rpc::keys::Credentials;
 use sluice_rpc::leader::Controllers;
 use sluice_rpc::local::Daemon;
+use sluice_rpc::pb::accounting_client::AccountingClient;
 use sluice_rpc::{Server, membership, pb, relay, services};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tonic::service::Routes;
+use tonic::transport::Channel;
 
 use super::controller::Controller;
 
@@ -52,6 +54,20 @@ impl Contacts {
             && self.credentials.catch_up_with(&newer.credentials)
     }
 
+    fn to_accounting(&self) -> anyhow::Result<Channel> {
+        Ok(sluice_rpc::channel(
+            &self.credentials,
+            Role::Accounting,
+            &self.accounting.address,
+            self.accounting.port,
+        )?)
+    }
+
+    /// It connects at its first call.
+    pub fn accounting_client(&self) -> anyhow::Result<AccountingClient<Channel>> {
+        self.to_accounting().map(services::accounting_client)
+    }
+
     pub async fn fetch_configuration(&self) -> anyhow::Result<Bundle> {
         let fetched = services::membership_client(self.controller.leader.clone()).fetch(pb::Empty {}).await;
         let files =
@@ -68,8 +84,7 @@ impl Front {
         host: &str,
         digests: watch::Sender<Bytes>,
     ) -> anyhow::Result<Self> {
-        let (credentials, Endpoint { address, port, .. }) = (&contacts.credentials, &contacts.accounting);
-        let accounting = sluice_rpc::channel(credentials, Role::Accounting, address, *port)?;
+        let (credentials, accounting) = (&contacts.credentials, contacts.to_accounting()?);
         let leader = contacts.controllers.follow()?;
         let routes = Routes::new(relay::controller(leader.clone()))
             .add_service(relay::steps(leader.clone()))

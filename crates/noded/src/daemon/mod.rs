@@ -7,7 +7,9 @@ mod front;
 mod greetings;
 mod link;
 mod log;
+mod programs;
 mod runner;
+mod switching;
 
 use std::os::fd::AsFd;
 use std::path::Path;

@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use sluice_config::{GpuEnvironment, GpuLine, Links};
 use sluice_model::index_set::IndexSet;
-use sluice_model::node::Gpu;
+use sluice_model::node::{Gpu, MigInstance};
 
-/// What precedes the model in NVML's names.
-const BRANDS: [&str; 4] = ["nvidia", "tesla", "geforce", "quadro"];
+/// What precedes the model in the drivers' names.
+const BRANDS: [&str; 7] = ["nvidia", "tesla", "geforce", "quadro", "amd", "instinct", "radeon"];
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Device {
@@ -26,6 +26,17 @@ pub struct Device {
     /// `None` for a MIG instance, which reaches no other.
     pub links: Option<Links>,
     pub flags: Option<GpuEnvironment>,
+    /// These two for a MIG instance: the UUID of its physical GPU, and its number there.
+    pub card: Option<String>,
+    pub gpu_instance: Option<u32>,
+    /// Of the physical GPU; 0 where that is unknown, or it has no MIG.
+    pub card_slices: u32,
+    pub memory_mb: u64,
+    /// An AMD GPU's folder.
+    pub sysfs: Option<PathBuf>,
+    /// As in [`Gpu`].
+    pub is_flexible: bool,
+    pub is_absent: bool,
 }
 
 impl Device {
@@ -38,6 +49,10 @@ impl Device {
             flags: line.environment,
             ..self
         }
+    }
+
+    pub fn card_uuid(&self) -> Option<&str> {
+        self.card.as_deref().or(self.uuid.as_deref())
     }
 
     /// The type it has where slurm.conf gives none: gres.conf's, or else `h100` or `3g.40gb`.
@@ -57,12 +72,12 @@ impl Device {
         Some((start + configured.len(), configured.len()))
     }
 
-    /// Without `Flags`, every vendor's variable is set unless NVML has told the vendor.
+    /// Without `Flags`, every vendor's variable is set unless a driver has told the vendor.
     pub fn environment(&self) -> GpuEnvironment {
         let unknown = self.model.is_none();
         let default =
             GpuEnvironment { nvidia: true, amd: unknown, intel: unknown, opencl: unknown, uuid: false };
-        self.flags.unwrap_or(default)
+        self.flags.unwrap_or(if self.sysfs.is_some() { super::amd::ENVIRONMENT } else { default })
     }
 
     pub fn links_to(&self, other: &Self) -> Option<u32> {
@@ -77,7 +92,14 @@ impl Device {
         };
         let near: IndexSet = (0..cores.len() as u32).filter(is_near).collect();
         let cores = if near.len() as usize == cores.len() { IndexSet::default() } else { near };
-        Gpu { kind, uuid: self.uuid.clone(), cores, ..Gpu::default() }
+        let instance = self.card.clone().zip(self.profile.as_ref()).map(|(card, profile)| {
+            // `3g.40gb`, or `1c.3g.40gb` for a third of that.
+            let slices = profile.split(['c', 'g']).next().and_then(|number| number.parse().ok()).unwrap_or(1);
+            let card_kind = self.model.as_deref().map(short_model);
+            MigInstance { card, card_kind, slices, card_slices: self.card_slices }.into()
+        });
+        let (is_flexible, is_absent) = (self.is_flexible, self.is_absent);
+        Gpu { kind, uuid: self.uuid.clone(), cores, instance, is_flexible, is_absent, ..Gpu::default() }
     }
 }
 

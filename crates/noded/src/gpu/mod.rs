@@ -1,10 +1,15 @@
 //! The node's GPUs: which it has, which jobs may ask for, and how a job is shown and kept to its own.
 
+pub mod amd;
 mod device;
+mod flexible;
+mod found;
+mod mig;
 mod nvlink;
 pub mod nvml;
 mod others;
 mod portions;
+mod pretend;
 #[cfg(test)]
 mod tests;
 
@@ -13,79 +18,21 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use sluice_config::{AutoDetect, Config, GpuEnvironment, GpuLine};
+use sluice_config::{Config, GpuEnvironment};
 use sluice_model::gres::{GPU, Gres};
-use sluice_model::hostlist;
 use sluice_model::index_set::IndexSet;
 use sluice_model::node::{Gpu, NodeSpec};
 
 pub use self::device::Device;
+pub use self::found::{Found, Source};
+use self::found::{numbered_files, nvidia_files};
 use self::others::Others;
-pub use self::portions::PORTION_VARIABLES;
+pub use self::portions::{MPS_FOLDER_VARIABLE, PORTION_VARIABLES};
 use crate::cgroup::DeviceNumber;
 
 /// In the order of [`GpuEnvironment`]'s vendors.
 pub const VISIBILITY_VARIABLES: [&str; 4] =
     ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK", "GPU_DEVICE_ORDINAL"];
-
-#[derive(Debug, Default)]
-pub struct Found {
-    /// In CUDA's order, so that a position is a node-wide ordinal.
-    pub devices: Vec<Device>,
-    /// Further files that no confined job may open, unless they are its GPUs'.
-    pub guarded: Vec<PathBuf>,
-    /// CUDA may number the devices otherwise, so they must be named by UUID.
-    pub ordinals_mislead: bool,
-    pub warnings: Vec<String>,
-}
-
-impl Found {
-    /// The GPUs that gres.conf's lines describe.
-    fn from_lines(lines: &[&GpuLine]) -> Self {
-        let mut found = Self::default();
-        for (line, files) in lines.iter().flat_map(|line| line.devices.iter().map(move |files| (line, files)))
-        {
-            match files.iter().find(|file| !file.exists()) {
-                Some(missing) => found
-                    .warnings
-                    .push(format!("gres.conf names {}, which does not exist", missing.display())),
-                None => {
-                    found.devices.push(Device { files: files.clone(), ..Device::default() }.amended(line))
-                }
-            }
-        }
-        let first_file =
-            |device: &Device| device.files.first().map(|file| file.display().to_string()).unwrap_or_default();
-        found
-            .devices
-            .sort_by(|a, b| hostlist::sort_key(&first_file(a)).cmp(&hostlist::sort_key(&first_file(b))));
-        // Links tell each GPU's place on the bus, which its file's number need not.
-        if found.devices.iter().all(|device| device.links.is_some()) {
-            found.devices.sort_by_key(|device| device.links.as_ref().map(|links| links.own_number));
-        }
-        // CUDA would count a GPU that is left out, and the job's numbers would then mean others.
-        let folders = found.devices.iter().filter_map(|device| device.files.first()?.parent());
-        found.guarded = folders.collect::<BTreeSet<_>>().into_iter().flat_map(nvidia_files).collect();
-        found
-    }
-
-    /// Lays gres.conf's lines over what NVML found: by their files, or without files by their type.
-    fn amend(&mut self, lines: &[&GpuLine]) {
-        for device in &mut self.devices {
-            let same_files = |files: &Vec<PathBuf>| {
-                !files.is_empty() && files.iter().all(|file| device.files.contains(file))
-            };
-            let by_files = |line: &&&GpuLine| line.devices.iter().any(same_files);
-            let by_kind = |line: &&&GpuLine| {
-                line.devices.iter().all(Vec::is_empty)
-                    && line.kind.as_ref().is_none_or(|kind| device.likeness(kind).is_some())
-            };
-            if let Some(line) = lines.iter().find(by_files).or_else(|| lines.iter().find(by_kind)) {
-                *device = device.clone().amended(line);
-            }
-        }
-    }
-}
 
 #[derive(Debug, Default)]
 pub struct Inventory {
@@ -102,31 +49,18 @@ impl Inventory {
     pub fn take(config: &Config, node: &NodeSpec, cores: &[IndexSet]) -> anyhow::Result<Self> {
         let mut ours: Vec<_> = config.gres_lines.iter().collect();
         ours.retain(|line| line.nodes.as_ref().is_none_or(|nodes| nodes.contains(&node.name)));
-        // The last line that names the node, or else the last for all nodes.
-        let detect =
-            ours.iter().filter(|line| line.autodetect.is_some()).max_by_key(|line| line.nodes.is_some());
-        let lines: Vec<_> = ours.iter().filter_map(|line| line.gpus.as_ref()).collect();
         let wanted: Vec<_> = node.gres.iter().filter(|gres| gres.name == GPU).cloned().collect();
-        let agent = &config.agent;
-        let found = if detect.is_some_and(|line| line.autodetect == Some(AutoDetect::Nvml)) {
-            let mut found = match nvml::discover(agent.nvml_library.as_deref(), &agent.driver_root) {
-                // One gres.conf usually serves nodes with and without GPUs.
-                Err(_) if wanted.is_empty() => Found::default(),
-                found => found?,
-            };
-            found.amend(&lines);
-            found
-        } else if lines.is_empty() && agent.config_overrides {
-            let count = wanted.iter().map(|gres| gres.count as usize).sum();
-            Found { devices: vec![Device::default(); count], ..Found::default() }
-        } else {
-            Found::from_lines(&lines)
-        };
+        let found = Found::on(config, node, &ours, &wanted)?;
         found.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         let other_lines: Vec<_> = ours.iter().filter_map(|line| line.other.as_ref()).collect();
         let mut inventory =
             Self { others: Others::find(&node.gres, &other_lines), ..Self::offer(found, wanted, cores) };
         inventory.divide(&node.gres, &other_lines);
+        if config.gpus.repartitions(&node.name) {
+            let has_mig = inventory.offered.iter().any(|(_, gpu)| gpu.is_flexible);
+            ensure!(has_mig, "mig.nodes names the node, but AutoDetect=nvml finds no GPU that has MIG");
+            inventory.add_instances(&config.gpus.mig_profiles, cores)?;
+        }
         Ok(inventory)
     }
 
@@ -171,6 +105,34 @@ impl Inventory {
         self.offered.iter().map(|(_, gpu)| gpu.clone()).collect()
     }
 
+    pub fn source(&self) -> Source {
+        if self.offered.is_empty() { Source::Files } else { self.found.source }
+    }
+
+    /// By their registered positions.
+    pub fn devices(&self) -> Vec<Device> {
+        self.offered.iter().map(|(at, _)| self.found.devices[*at].clone()).collect()
+    }
+
+    /// The positions of a GPU that may be repartitioned, and of its instances; none for any other.
+    pub fn flexible_card(&self, position: u32) -> IndexSet {
+        let whole =
+            self.offered.get(position as usize).filter(|(_, gpu)| gpu.is_flexible && gpu.instance.is_none());
+        let is_its = |gpu: &Gpu| whole.is_some_and(|(_, whole)| whole.card() == gpu.card());
+        (0..).zip(&self.offered).filter(|(_, (_, gpu))| is_its(gpu)).map(|(position, _)| position).collect()
+    }
+
+    pub fn files_of(&self, share: &IndexSet) -> Vec<PathBuf> {
+        self.granted(share).into_iter().flatten().flat_map(|(_, device)| device.files.clone()).collect()
+    }
+
+    /// For a process that is not confined: by UUID where they have one.
+    pub fn names_for_cuda(&self, share: &IndexSet) -> String {
+        let name =
+            |(ordinal, device): (usize, &Device)| device.uuid.clone().unwrap_or_else(|| ordinal.to_string());
+        self.granted(share).into_iter().flatten().map(name).collect::<Vec<_>>().join(",")
+    }
+
     /// The files of each registered GPU, which tell one from another.
     pub fn files(&self) -> Vec<Vec<PathBuf>> {
         self.offered.iter().map(|(at, _)| self.found.devices[*at].files.clone()).collect()
@@ -186,7 +148,10 @@ impl Inventory {
     /// The devices at these positions of the registered list, each with its node-wide ordinal.
     fn granted(&self, share: &IndexSet) -> Option<Vec<(usize, &Device)>> {
         let device = |index| self.offered.get(index as usize).map(|(at, _)| (*at, &self.found.devices[*at]));
-        share.iter().map(|index| device(index).filter(|_| !self.disputed.contains(index))).collect()
+        share
+            .iter()
+            .map(|index| device(index).filter(|(_, own)| !own.is_absent && !self.disputed.contains(index)))
+            .collect()
     }
 
     /// The variables that list a share's GPUs. `None` if the node has no such GPUs.
@@ -196,7 +161,7 @@ impl Inventory {
         let flags = first.environment();
         let by_uuid = flags.uuid || self.found.ordinals_mislead;
         let name = |(rank, (ordinal, device)): (usize, &(usize, &Device))| match &device.uuid {
-            Some(uuid) if by_uuid => uuid.clone(),
+            Some(uuid) if by_uuid && device.sysfs.is_none() => uuid.clone(),
             // CUDA counts only the devices that it can open.
             _ if confined && !device.files.is_empty() => rank.to_string(),
             _ => ordinal.to_string(),
@@ -227,16 +192,20 @@ impl Inventory {
     }
 }
 
-/// Every GPU's and capability's file in `dev`, with those of lost GPUs and those that change MIG.
-fn nvidia_files(dev: &Path) -> Vec<PathBuf> {
-    let numbered = |(folder, prefix): (PathBuf, &'static str)| {
-        let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
-        entries.map(|entry| entry.path()).filter(move |path| {
-            let number = path.file_name().and_then(|name| name.to_str()?.strip_prefix(prefix));
-            number.is_some_and(|number| number.parse::<u32>().is_ok())
-        })
-    };
-    [(dev.into(), "nvidia"), (dev.join("nvidia-caps"), "nvidia-cap")].into_iter().flat_map(numbered).collect()
+/// Gives an idle GPU as many instances of a profile as it holds, or with none makes it whole.
+pub fn repartition(
+    config: &Config,
+    source: Source,
+    spool: &Path,
+    whole: &Device,
+    profile: Option<&str>,
+) -> anyhow::Result<()> {
+    let uuid = whole.uuid.as_deref().context("it has no UUID")?;
+    if source == Source::Pretend {
+        return pretend::repartition(spool, uuid, profile);
+    }
+    let layout = profile.map(|profile| (profile, flexible::capacity(whole, profile)));
+    mig::repartition(&nvml::load(config.agent.nvml_library.as_deref())?, uuid, layout)
 }
 
 fn device_number(file: &Path) -> anyhow::Result<DeviceNumber> {

@@ -10,6 +10,8 @@ use crate::cgroup::DeviceNumber;
 
 pub const PORTION_VARIABLES: [&str; 2] = ["SLURM_SHARDS_ON_NODE", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"];
 
+pub const MPS_FOLDER_VARIABLE: &str = "CUDA_MPS_PIPE_DIRECTORY";
+
 impl Inventory {
     /// Spreads shards or MPS over the GPUs as gres.conf's lines say, or without any as slurm.conf does.
     pub(super) fn divide(&mut self, configured: &[Gres], lines: &[&ResourceLine]) {

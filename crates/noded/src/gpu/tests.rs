@@ -1,4 +1,4 @@
-use sluice_config::{Links, ResourceLine};
+use sluice_config::{GpuLine, Links, ResourceLine};
 use sluice_model::allocation::NodeShare;
 use sluice_model::gres::Portion;
 

@@ -11,7 +11,7 @@ use sluice_model::time::Timestamp;
 use sluice_model::view::{AgentView, Load};
 
 pub use self::topology::Topology;
-use crate::gpu::nvml;
+use crate::gpu::{Source, amd, nvml};
 
 /// This machine, as a `NodeName=` line would describe it.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -19,8 +19,9 @@ pub struct Host {
     /// Without its domain.
     pub name: String,
     pub hardware: Hardware,
-    /// What `AutoDetect=nvml` finds; none without a driver.
+    /// What `AutoDetect=nvml` finds, or else `AutoDetect=rsmi`; none without a driver.
     pub gpus: Vec<Gpu>,
+    pub has_amd_gpus: bool,
 }
 
 pub fn describe_host() -> anyhow::Result<Host> {
@@ -28,9 +29,11 @@ pub fn describe_host() -> anyhow::Result<Host> {
     let topology = Topology::read()?;
     let hardware = hardware(&topology, Path::new("/tmp"))?;
     let cores = topology.map_cores(&hardware);
-    let found = nvml::discover(None, Path::new("/")).unwrap_or_default();
+    let found =
+        nvml::discover(None, Path::new("/")).or_else(|_| amd::discover(Path::new("/"))).unwrap_or_default();
+    let has_amd_gpus = found.source == Source::Amd;
     let gpus = found.devices.iter().map(|device| device.describe(device.own_kind(), &cores)).collect();
-    Ok(Host { name: full_name.split('.').next().unwrap_or_default().into(), hardware, gpus })
+    Ok(Host { name: full_name.split('.').next().unwrap_or_default().into(), hardware, gpus, has_amd_gpus })
 }
 
 /// The number that follows `key` at the start of a line, as the kernel's files have them.

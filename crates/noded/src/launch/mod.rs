@@ -24,6 +24,7 @@ use self::plan::{
 use self::process::ProcessRules;
 use self::tasks::TaskLayout;
 use crate::cgroup::{Confinement, MemoryLimit};
+use crate::gpu::MPS_FOLDER_VARIABLE;
 use crate::machine::Start;
 use crate::node::Node;
 use crate::spool::AttemptFolder;
@@ -95,7 +96,10 @@ fn job_environment(node: &Node, start: &Start, confined: bool) -> anyhow::Result
         None => Environment::default(),
     };
     let gpus = grant.share.visible_gpus();
-    match node.gpus.variables(&gpus, confined && node.confines_devices()) {
+    let mps_folder = node.mps_folder(grant).filter(|_| !task.is_hook());
+    mps_folder.iter().for_each(|folder| environment.set(MPS_FOLDER_VARIABLE, folder.display()));
+    // The daemon sees only the job's GPUs, and numbers them as confinement does.
+    match node.gpus.variables(&gpus, mps_folder.is_some() || (confined && node.confines_devices())) {
         Some(variables) => variables.into_iter().for_each(|(name, value)| environment.set(name, value)),
         // The epilog must still clean up after a job whose GPU has gone.
         None if *task == Task::Epilog => {}
@@ -117,6 +121,7 @@ fn script(node: &Node, grant: &Grant, launch: &BatchLaunch, account: Account) ->
         input: files.input,
         output: files.output,
         error: files.error,
+        notice: grant.restart_notice.clone(),
         cpus: node.affinity(&grant.share.cores).map(|cpus| cpus.iter().collect()),
     }
 }

@@ -79,6 +79,8 @@ pub struct ScriptPlan {
     pub input: String,
     pub output: String,
     pub error: String,
+    /// A line to begin the error file with.
+    pub notice: Option<String>,
     pub cpus: Option<Vec<u32>>,
 }
 

@@ -93,8 +93,15 @@ impl Machine {
 
     /// Of the attempts that still have their resources.
     pub fn grants(&self) -> impl Iterator<Item = &Grant> {
-        let unreleased = self.attempts.values().filter(|attempt| !attempt.released);
-        unreleased.filter_map(|attempt| attempt.history.grant.as_deref())
+        self.unreleased().filter_map(|(history, _)| history.grant.as_deref())
+    }
+
+    /// Those attempts, each with whether it is suspended.
+    pub fn unreleased(&self) -> impl Iterator<Item = (&History, bool)> {
+        self.attempts
+            .values()
+            .filter(|attempt| !attempt.released)
+            .map(|attempt| (&attempt.history, attempt.suspended))
     }
 
     pub fn handle(&mut self, event: Event, now: Timestamp) -> Vec<Effect> {
@@ -171,7 +178,13 @@ impl Machine {
             Order::TerminateStep(termination) => self.terminate_step(termination, now),
             Order::RevokeStep(step) => self.revoke(step, now),
             Order::ForgetStep(step) => self.spend(step),
-            Order::Welcome(_) | Order::Reconfigure | Order::Shutdown => {}
+            // These concern no attempt.
+            Order::Welcome(_)
+            | Order::Reconfigure
+            | Order::Shutdown
+            | Order::ForgetFault(_)
+            | Order::Repartition(_)
+            | Order::CheckHealth => {}
         }
     }
 

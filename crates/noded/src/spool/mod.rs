@@ -2,9 +2,14 @@
 //!
 //! ```text
 //! identity.json
+//! gpu-health                      faults that the controller has yet to store, and each GPU's last counts
+//! profiles/                       until dbd has them
+//! mps/                            the pipes of MPS's daemons
 //! jobs/JOB-ATTEMPT/slurm_script   only the job's user may read this, and only the agent's may write the rest
 //!                  journal
 //!                  TASK.control
+//!                  STEP.pid       its supervisor's, while that runs
+//!                  switched-out   from `gang.suspend_command` until `gang.resume_command`
 //!                  STEP.hatch
 //!                  STEP.journal   for a step of srun, until the controller has stored its end
 //!                  spent          and from then on, one bit
@@ -24,6 +29,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
+use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 use sluice_model::agent::{StepOutcome, Termination, TerminationCause};
 use sluice_model::ids::{AttemptId, JobId, StepId};
@@ -172,6 +178,20 @@ impl AttemptFolder {
         self.0.join(format!("{task}.control"))
     }
 
+    pub fn pid_link(&self, task: Task) -> PathBuf {
+        self.0.join(format!("{task}.pid"))
+    }
+
+    /// Those of its steps that run.
+    pub fn supervisors(&self) -> Vec<Pid> {
+        let pid = |task| fs::read_link(self.pid_link(task)).ok()?.to_str()?.parse().ok().map(Pid::from_raw);
+        self.tasks_with(".pid").unwrap_or_default().into_iter().filter_map(pid).collect()
+    }
+
+    pub fn switched_out(&self) -> PathBuf {
+        self.0.join("switched-out")
+    }
+
     /// What a prolog or epilog prints.
     pub fn hook_output(&self, task: &str) -> PathBuf {
         self.0.join(format!("{task}.out"))
@@ -242,7 +262,7 @@ impl AttemptFolder {
 
     /// For one that has a journal of its own.
     pub fn erase_task(&self, task: Task) -> anyhow::Result<()> {
-        let files = [self.control(task), self.hatch(task), self.journal(Some(task))];
+        let files = [self.control(task), self.hatch(task), self.pid_link(task), self.journal(Some(task))];
         let erased = files.into_iter().try_for_each(|file| or_default_if_missing(fs::remove_file(file)));
         erased.with_context(|| format!("cannot clear step {task} from {}", self.0.display()))
     }

@@ -51,6 +51,8 @@ pub fn run(commission: OwnedFd, control: BorrowedFd<'_>, sockets: Vec<OwnedFd>) 
     let end = match &plan.work {
         Work::Hook(hook) => hook::run(plan, hook),
         Work::Step(step) => {
+            // A link takes one call and no block of the disk. Without it the step is only missing from the profile.
+            let _ = std::os::unix::fs::symlink(std::process::id().to_string(), plan.folder.pid_link(task));
             let ears =
                 Ears { inbox: Inbox::new(control.try_clone_to_owned()?), hatch: Hatch::new(next_socket()?) };
             match &step.duty {
@@ -63,6 +65,7 @@ pub fn run(commission: OwnedFd, control: BorrowedFd<'_>, sockets: Vec<OwnedFd>) 
             }
         }
     };
+    let _ = std::fs::remove_file(plan.folder.pid_link(task));
     let end = end.unwrap_or_else(|error| TaskEnd::node_fault(&error));
     Ok(journal.append_patiently(&Record::Ended(task, end))?)
 }

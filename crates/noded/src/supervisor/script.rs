@@ -104,6 +104,7 @@ impl Launch<'_> {
         // Before the files, whose missing folders are made: a missing work folder is not.
         let moved = user::change_folder(&process.work_dir);
         self.open_files()?;
+        self.script.notice.iter().for_each(|notice| user::complain(io::stderr(), notice));
         if let Err(why) = moved {
             user::complain(io::stderr(), &why);
         }

@@ -2,6 +2,7 @@
 
 mod diagnostics;
 mod explanation;
+mod gpu;
 mod limits;
 mod link;
 mod priority;
@@ -127,7 +128,7 @@ wire_message!(node::NodeSpec <=> pb::NodeSpec {
     name, address, hostname, port, hardware, reserved_cores, reserved_memory_mb, gres, features, weight,
     state, reason, gres_rules,
 });
-wire_message!(node::Gpu <=> pb::Gpu { kind, uuid, cores, links, shards, mps });
+wire_message!(node::Gpu <=> pb::Gpu { kind, uuid, cores, links, shards, mps, instance, is_flexible, is_absent });
 wire_message!(node::NodeReason <=> pb::NodeReason { text, by, at });
 wire_enum!(node::NodeBaseState <=> pb::NodeBaseState { Unknown, Down, Idle, Allocated, Mixed, Future });
 wire_enum!(node::NodeFlag <=> pb::NodeFlag {
@@ -208,7 +209,7 @@ wire_message!(command::PartitionEdit <=> pb::PartitionEdit { kind, name, setting
 wire_message!(command::Reconfigured <=> pb::Reconfigured { warnings });
 
 wire_oneof!(agent::Report <=> pb::Report, pb::report::Kind {
-    Register, Heartbeat, PrologEnded, StepEnded, Released, Drain,
+    Register, Heartbeat, PrologEnded, StepEnded, Released, Drain, GpuFault, Readings,
 });
 wire_message!(agent::Registration <=> pb::Registration {
     node, incarnation, store, held, hardware, gpus, problem, agent, configuration, address, port,
@@ -224,12 +225,13 @@ wire_message!(agent::StepEnded <=> pb::StepEnded { attempt, step, outcome, ended
 wire_message!(agent::Released <=> pb::Released { attempt, epilog_failed });
 wire_oneof!(agent::Order <=> pb::Order, pb::order::Kind {
     Welcome, Allocate, LaunchBatch, Signal, Notify, Suspend, Resume, Terminate, Forget, TerminateStep,
-    RevokeStep, ForgetStep,
-} bare { Reconfigure, Shutdown });
+    RevokeStep, ForgetStep, ForgetFault, Repartition,
+} bare { Reconfigure, Shutdown, CheckHealth });
 wire_message!(agent::Welcome <=> pb::Welcome { store, epoch, heartbeat_ms });
 wire_message!(agent::Grant <=> pb::Grant {
     attempt, owner, spec, array, array_shape, partition, start, end, memory, share, node_list, node_count,
     run_prolog, het, core_sharing, last_state,
+    restart_notice,
 });
 wire_message!(agent::BatchLaunch <=> pb::BatchLaunch { attempt, allocation, script, context, components });
 wire_message!(agent::SignalOrder <=> pb::SignalOrder { attempt, signal, scope, step });
@@ -245,6 +247,7 @@ wire_message!(accounting::AttemptRecord <=> pb::AttemptRecord {
     attempt, created, array, owner, spec, partition, state, reason, priority, exit, cancelled_by,
     failed_node, system_comment, time_limit, submitted, eligible, start, end, suspended_ms, suspended_at,
     node_list, requested, allocated, het, derived_exit, earlier_sizes, association, qos,
+    gpu_worth, usage_factor_millionths,
 });
 wire_message!(accounting::EarlierSize <=> pb::EarlierSize { until, suspended_ms, node_list, allocated });
 wire_message!(accounting::StepRecord <=> pb::StepRecord {
@@ -257,6 +260,7 @@ wire_message!(accounting::Bounds <=> pb::Bounds { min, max });
 wire_message!(accounting::HistoryQuery <=> pb::HistoryQuery {
     filter, clusters, groups, reasons, constraints, cpus, nodes, time_limit_minutes, from, until,
     duplicates, steps, whole_het, associations,
+    profiles,
 });
-wire_message!(accounting::HistoryEntry <=> pb::HistoryEntry { cluster, attempt, steps });
+wire_message!(accounting::HistoryEntry <=> pb::HistoryEntry { cluster, attempt, steps, profiles });
 wire_message!(accounting::HistoryPage <=> pb::HistoryPage { entries });

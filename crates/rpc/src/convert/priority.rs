@@ -13,11 +13,12 @@ wire_message!(priority::Weights <=> pb::Weights {
 });
 wire_message!(priority::Factors <=> pb::Factors {
     age, association, fair_share, job_size, partition, qos, tres,
+    waste_cut,
 });
 wire_message!(priority::PriorityView <=> pb::PriorityView {
     job, uid, user, account, qos, partition, priority, factors, site_factor, nice,
 });
-wire_message!(priority::PriorityPage <=> pb::PriorityPage { weights, tres_weights, jobs });
+wire_message!(priority::PriorityPage <=> pb::PriorityPage { weights, tres_weights, jobs, cuts_for_waste });
 wire_message!(priority::ShareQuery <=> pb::ShareQuery { accounts, users, all_users });
 wire_message!(priority::FairShare <=> pb::FairShare {
     shares, raw_usage, usage, effective_usage, level, factor,

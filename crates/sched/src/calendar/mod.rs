@@ -197,9 +197,15 @@ impl Calendar {
     }
 
     /// What a job could have of a node if there were no other job and no other reservation.
-    pub fn most_of(&self, permit: Permit, (index, node): (NodeIndex, &Node), exact: bool) -> Offer {
+    pub fn most_of(
+        &self,
+        permit: Permit,
+        (index, node): (NodeIndex, &Node),
+        exact: bool,
+        empty: fn(&Node, bool) -> Offer,
+    ) -> Offer {
         let own = self.own_part(permit, index);
-        confined(Offer::all_of(node, exact || own.is_some()), node, own, &[])
+        confined(empty(node, exact || own.is_some()), node, own, &[])
     }
 }
 

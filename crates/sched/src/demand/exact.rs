@@ -1,7 +1,7 @@
 //! The share of a job for which it matters which cores, GPUs and other resources it gets.
 
 use sluice_model::allocation::NodeShare;
-use sluice_model::gres::{GPU, Gres, Portion, is_of_kind};
+use sluice_model::gres::{GPU, Gres, Portion};
 use sluice_model::index_set::IndexSet;
 
 use super::{Counts, GpuWant, Room, SharedWant};
@@ -93,9 +93,10 @@ impl Exact<'_> {
 
     /// The GPUs of a want's type, leaving out types that the plan has none to spare of.
     fn need(&self, want: &GpuWant, count: u32) -> Need {
-        let kinds = self.node.kinds.iter().zip(&self.node.gpus_by_kind).zip(self.offered.gpus);
-        let suitable = kinds.filter(|((kind, _), offered)| *offered > 0 && is_of_kind(&want.kind, kind));
-        Need { among: united(suitable.map(|((_, gpus), _)| gpus)), count }
+        let slots = 0..self.node.kinds.len();
+        let suitable =
+            slots.filter(|slot| self.offered.gpus[*slot] > 0 && self.node.suits(*slot, &want.kind));
+        Need { among: united(suitable.map(|slot| &self.node.gpus_by_kind[slot])), count }
     }
 
     fn cores_and_gpus(&self, shared: &IndexSet) -> Result<(IndexSet, IndexSet), Unfit> {

@@ -73,6 +73,21 @@ impl Demand {
         if let Some(insisting) = Self::resolve_insisting(resources, partition, cluster, policy) {
             return insisting;
         }
+        let (size, demand) = Self::as_if_open(resources, partition, cluster, policy);
+        let checked = |demand: Self| {
+            demand.check_open(cluster)?;
+            Ok(Self { barrier: cluster.calendar.barrier(&demand, partition, cluster), ..demand })
+        };
+        (size, demand.and_then(checked))
+    }
+
+    /// As if every node and GPU were in service, and there were no reservation in the way.
+    pub(crate) fn as_if_open(
+        resources: &Resources,
+        partition: PartitionIndex,
+        cluster: &Cluster,
+        policy: &Policy,
+    ) -> (Size, Result<Self, Obstacle>) {
         let counts = match Counts::new(resources, &cluster.partitions[partition], policy) {
             Ok(counts) => counts,
             Err(rejection) => {
@@ -107,10 +122,9 @@ impl Demand {
                 Err(demand.limit_passed(&size, partition, cluster).unwrap_or(unfit))
             }
             Err(obstacle) => Err(obstacle),
-            Ok(_) => demand.check_open(cluster),
+            Ok(_) => Ok(demand),
         };
-        let barrier = |demand: &Self| cluster.calendar.barrier(demand, partition, cluster);
-        (size, checked.map(|()| Self { barrier: barrier(&demand), ..demand }))
+        (size, checked)
     }
 
     /// Fills in the pools, and returns how many empty nodes the job would take.
@@ -158,7 +172,7 @@ impl Demand {
             unfit.insert(Unfit::Unreserved, featured.saturating_sub(usable.count_ones(..) as u32));
         }
         unfit.retain(|_, count| *count > 0);
-        self.fewest_empty_nodes(cluster, |_| true).ok_or_else(|| Obstacle::NeverFits {
+        self.fewest_empty_nodes(cluster).ok_or_else(|| Obstacle::NeverFits {
             nodes: members,
             unfit,
             shortage: self.gpu_shortage(&suitable, cluster),
@@ -202,11 +216,7 @@ impl Demand {
         if hardware.tmp_disk_mb < resources.tmp_disk_mb {
             return Err(Unfit::TmpDisk);
         }
-        self.counts.room(node, &self.all_of(node)).map(drop)
-    }
-
-    fn all_of(&self, node: &Node) -> Offer {
-        Offer::all_of(node, self.counts.is_exact_on(node))
+        self.counts.room(node, &Offer::as_built(node, self.counts.is_exact_on(node))).map(drop)
     }
 
     /// Returns how many nodes pass the constraint.
@@ -231,16 +241,26 @@ impl Demand {
         featured.count_ones(..) as u32
     }
 
-    pub(crate) fn fewest_empty_nodes(
+    pub(crate) fn fewest_empty_nodes(&self, cluster: &Cluster) -> Option<u32> {
+        self.fewest_among(cluster, |_| true, Offer::as_built)
+    }
+
+    fn fewest_among(
         &self,
         cluster: &Cluster,
         usable: impl Fn(&Node) -> bool,
+        empty: fn(&Node, bool) -> Offer,
     ) -> Option<u32> {
         let in_pool = |pool: &Pool| {
             let order: Vec<_> = pool.nodes.ones().filter(|index| usable(&cluster.nodes[*index])).collect();
             let offer = |index: NodeIndex| {
                 let node = &cluster.nodes[index];
-                Some(cluster.calendar.most_of(pool.permit, (index, node), self.counts.is_exact_on(node)))
+                Some(cluster.calendar.most_of(
+                    pool.permit,
+                    (index, node),
+                    self.counts.is_exact_on(node),
+                    empty,
+                ))
             };
             place(self, pool, cluster, &order, self.counts.min_nodes, offer).map(|parts| parts.len() as u32)
         };
@@ -268,7 +288,7 @@ impl Demand {
         if !names.is_empty() {
             return Err(Obstacle::RequiredNodesClosed { nodes: hostlist::fold(&names) });
         }
-        self.fewest_empty_nodes(cluster, |node| !closed(node)).map(drop).ok_or_else(|| {
+        self.fewest_among(cluster, |node| !closed(node), Offer::all_of).map(drop).ok_or_else(|| {
             let closed_in = |pool: &Pool| cluster.nodes_where(&pool.nodes, closed).count_ones(..) as u32;
             Obstacle::TooFewOpen { closed: self.pools.iter().map(closed_in).max().unwrap_or(0) }
         })

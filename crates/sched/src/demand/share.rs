@@ -1,7 +1,7 @@
 //! What a job takes of one node, and how much of the job one node can hold.
 
 use sluice_model::allocation::NodeShare;
-use sluice_model::gres::{GPU, MAX_GPU_KINDS_PER_NODE, is_of_kind};
+use sluice_model::gres::{GPU, MAX_GPU_KINDS_PER_NODE};
 use sluice_model::resources::{Memory, MemoryUnit};
 
 use super::exact::Exact;
@@ -154,7 +154,7 @@ impl Counts {
         let mut amount = Amount::default();
         for (want, of_job) in self.wants.gpus.iter().zip(part.gpus) {
             let mut missing = self.gpus_for(want, node, part.tasks, of_job);
-            for slot in (0..node.kinds.len()).filter(|slot| is_of_kind(&want.kind, &node.kinds[*slot])) {
+            for slot in (0..node.kinds.len()).filter(|slot| node.suits(*slot, &want.kind)) {
                 let taken = missing.min((offer.gpus[slot] - amount.gpus[slot]).into());
                 amount.gpus[slot] += taken as u8;
                 missing -= taken;

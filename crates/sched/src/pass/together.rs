@@ -73,7 +73,12 @@ pub fn never_fit(entries: &[Entry], world: World<'_>) -> bool {
         entries.iter().map(|entry| Component::new(&entry.standing, &entry.classes, world)).collect();
     let nodes = |_: &Demand, pool: &Pool| pool.nodes.ones().collect();
     let offer = |_: &Job<'_>, pool: &Pool, index: NodeIndex, _| {
-        Some(world.cluster.calendar.most_of(pool.permit, (index, &world.cluster.nodes[index]), true))
+        Some(world.cluster.calendar.most_of(
+            pool.permit,
+            (index, &world.cluster.nodes[index]),
+            true,
+            crate::offer::Offer::as_built,
+        ))
     };
     components
         .is_some_and(|all| Room { world, nodes: &nodes, offer: &offer }.place_all(&all, &mut 0).is_none())

@@ -119,7 +119,7 @@ impl Earmarks {
             let is_there = node.availability != Availability::Closed
                 && demand.pools.iter().any(|pool| pool.nodes.contains(index))
                 && share.cores.difference(&node.usable_cores()).is_empty()
-                && share.visible_gpus().last().is_none_or(|gpu| (gpu as usize) < node.setup.gpus.len())
+                && share.visible_gpus().difference(&node.usable_gpus()).is_empty()
                 && share.memory_mb <= node.total.memory_mb;
             let amount = node.amount(&share.cores, &share.gpus, share.memory_mb);
             is_there.then(|| Part {

@@ -29,6 +29,7 @@ mod rehearsal;
 mod reservations;
 mod shares;
 mod survey;
+mod wishes;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -46,6 +47,7 @@ use sluice_model::time::{TimeLimit, Timestamp};
 use self::passes::{SLICE, describe};
 pub use self::questions::Assessment;
 pub use self::survey::{NodeVerdict, Survey};
+pub use self::wishes::GpuWish;
 use crate::cluster::Cluster;
 use crate::demand::Size;
 use crate::limits::Books;
@@ -104,11 +106,13 @@ pub struct Scheduler {
     /// The last time that it was told.
     as_of: Timestamp,
     demands_are_stale: bool,
-    /// Some node has, which changes nothing for most shapes.
+    /// Some node or GPU has, which changes nothing for most shapes.
     has_opened_or_closed: bool,
     totals_are_stale: bool,
     /// The accounts or their usage have changed since priorities were calculated.
     factors_are_stale: bool,
+    /// The part of their priority that these accounts' jobs lose.
+    priority_cuts: HashMap<String, f64>,
     gpu_jobs_may_start: bool,
 }
 
@@ -142,6 +146,7 @@ impl Scheduler {
             has_opened_or_closed: false,
             totals_are_stale: false,
             factors_are_stale: false,
+            priority_cuts: HashMap::new(),
             gpu_jobs_may_start: true,
         }
     }
@@ -163,10 +168,13 @@ impl Scheduler {
             return;
         }
         let is_closed = |availability| availability == Availability::Closed;
-        let is_changed = node.setup != setup;
+        self.has_opened_or_closed |= node.setup.withheld_gpus != setup.withheld_gpus;
+        let is_changed =
+            node.setup != NodeSetup { withheld_gpus: node.setup.withheld_gpus.clone(), ..setup.clone() };
         self.totals_are_stale |= is_changed;
         self.demands_are_stale |= is_changed;
         self.has_opened_or_closed |= is_closed(node.availability) != is_closed(availability);
+        self.cluster.flexible.set(index, setup.gpus.iter().any(|gpu| gpu.is_flexible));
         self.cluster
             .change(index, |node| *node = Node::new(setup, availability, std::mem::take(&mut node.holdings)));
         self.spoil_pass();

@@ -1,5 +1,6 @@
 //! The scheduler's side of usage, and of priorities that change with time.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -55,6 +56,13 @@ impl Scheduler {
         self.spoil_pass();
     }
 
+    pub fn set_priority_cuts(&mut self, cuts: HashMap<String, f64>) {
+        if std::mem::replace(&mut self.priority_cuts, cuts) != self.priority_cuts {
+            self.factors_are_stale = true;
+            self.spoil_pass();
+        }
+    }
+
     pub(super) fn charge_under(&mut self, accounts: Arc<Accounts>, now: Timestamp) {
         self.tally.set_accounts(accounts, now);
         for (id, job) in &self.running {
@@ -77,6 +85,7 @@ impl Scheduler {
             false => Priorities::clone(&self.priorities),
         };
         fresh.recalculate(&self.accounts, &self.tally.usage, now);
+        fresh.cut(&self.accounts, &self.priority_cuts);
         let old = std::mem::replace(&mut self.priorities, fresh.into());
         if is_stale {
             self.queue.rank_again(&self.priorities);

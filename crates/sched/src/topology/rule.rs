@@ -104,7 +104,7 @@ impl Demand {
                 pool.nodes.intersect_with(&self.required.iter().copied().collect());
             }
         }
-        self.fewest_empty_nodes(cluster, |_| true).ok_or_else(|| {
+        self.fewest_empty_nodes(cluster).ok_or_else(|| {
             let offer = |node: usize| {
                 let node = &cluster.nodes[node];
                 Some(Offer::all_of(node, self.counts.is_exact_on(node)))

@@ -1,7 +1,7 @@
 //! The half of `sluice up` that the user sees: it waits for the cluster, then runs the command in it.
 
 use std::ffi::OsString;
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader, IsTerminal, Write};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::net::UnixStream;
@@ -16,7 +16,7 @@ use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 use sluice_rpc::client::SOCKET_VARIABLE;
 
-use super::{CLUSTER_FAILED, process};
+use super::{CLUSTER_FAILED, Options, process, sample};
 use crate::tell;
 
 /// How long the command has to end after SIGTERM or SIGHUP.
@@ -51,7 +51,7 @@ impl Entrance {
 }
 
 /// Returns the exit status for `sluice up`. Dropping `keeper` stops the cluster.
-pub fn run(words: &[OsString], keeper: UnixStream) -> Result<u8> {
+pub fn run(options: &Options, keeper: UnixStream) -> Result<u8> {
     let signals =
         SignalFd::with_flags(&process::watched_signals(), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
     if let Some(signal) = await_keeper(&keeper, &signals)? {
@@ -59,6 +59,13 @@ pub fn run(words: &[OsString], keeper: UnixStream) -> Result<u8> {
     }
     // A keeper that sends nothing has said why.
     let Some(entrance) = Entrance::receive(&keeper) else { return Ok(CLUSTER_FAILED) };
+    let words = &options.command;
+    if options.demo && words.is_empty() && io::stdin().is_terminal() {
+        let mut load = Command::new(entrance.bin.join(sample::PRETEND_LOAD.0));
+        entrance.admit(&mut load);
+        // It says itself what went wrong, and the shell is of use without it.
+        let _ = load.status();
+    }
     let shell =
         std::env::var_os("SHELL").filter(|shell| !shell.is_empty()).unwrap_or_else(|| "/bin/sh".into());
     // An interactive shell ignores SIGTERM.

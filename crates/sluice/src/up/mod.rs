@@ -30,7 +30,7 @@ pub struct Options {
     /// The cluster's slurm.conf [default: one node, which is this machine with its GPUs]
     #[arg(long, short = 'f', value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Four pretend DGX H100 nodes; their jobs run on this machine, with no real GPU
+    /// Four pretend DGX H100 nodes; their jobs run on this machine, with no real GPU. A shell on a terminal begins with pretend load, which the command `pretend-load` also submits
     #[arg(long, conflicts_with = "config")]
     demo: bool,
     /// Keep the queue, history, keys and logs in this folder [default: a temporary one]
@@ -67,7 +67,7 @@ fn split(options: &Options) -> Result<u8> {
         return keeper::run(options, to_command).map(|()| 0);
     };
     drop(to_command);
-    let status = command::run(&options.command, to_keeper);
+    let status = command::run(options, to_keeper);
     if let WaitStatus::Signaled(_, signal, _) = waitpid(keeper, None)? {
         anyhow::bail!("the process that kept the cluster was ended by {signal}");
     }

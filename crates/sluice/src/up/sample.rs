@@ -10,6 +10,7 @@ use sluice_noded::Host;
 pub struct Sample {
     slurm_conf: String,
     gres_conf: &'static str,
+    sluice_toml: Option<&'static str>,
 }
 
 const COMMON: &str = "\
@@ -37,8 +38,14 @@ NodeName=pretend-dgx[1-4] Features=pretend,h100
 PartitionName=demo Nodes=ALL Default=YES
 ";
 
+pub const PRETEND_LOAD: (&str, &str) = ("pretend-load", include_str!("../../../../etc/demo/pretend-load"));
+
 pub fn demo() -> Sample {
-    Sample { slurm_conf: [DEMO, COMMON].concat(), gres_conf: "Name=gpu Type=h100 Count=8\n" }
+    Sample {
+        slurm_conf: [DEMO, COMMON].concat(),
+        gres_conf: "Name=gpu Type=h100 Count=8\n",
+        sluice_toml: Some(include_str!("../../../../etc/demo/sluice.toml")),
+    }
 }
 
 pub fn one_node(host: &Host) -> Sample {
@@ -67,7 +74,8 @@ pub fn one_node(host: &Host) -> Sample {
         if gres.is_empty() { "" } else { " Gres=" },
         gres.join(","),
     );
-    Sample { slurm_conf, gres_conf: if gres.is_empty() { "" } else { "AutoDetect=nvml\n" } }
+    let detect = if host.has_amd_gpus { "AutoDetect=rsmi\n" } else { "AutoDetect=nvml\n" };
+    Sample { slurm_conf, gres_conf: if gres.is_empty() { "" } else { detect }, sluice_toml: None }
 }
 
 /// The slurm.conf in `folder`. One from an earlier run is kept, since its user may have edited it.
@@ -77,6 +85,9 @@ pub fn keep_or_write(folder: &Path, sample: impl FnOnce() -> Result<Sample>) -> 
         let sample = sample()?;
         fs::create_dir_all(folder)
             .and_then(|()| fs::write(folder.join("gres.conf"), sample.gres_conf))
+            .and_then(|()| {
+                sample.sluice_toml.map_or(Ok(()), |text| fs::write(folder.join("sluice.toml"), text))
+            })
             .and_then(|()| fs::write(&file, sample.slurm_conf))
             .with_context(|| format!("cannot write {}", file.display()))?;
     }
@@ -104,7 +115,7 @@ mod tests {
         assert_eq!(gres_of(demo()), [["gpu:h100:8"]; 4]);
         let hardware =
             Hardware { sockets: 1, cores_per_socket: 4, threads_per_core: 2, memory_mb: 999, tmp_disk_mb: 0 };
-        let mut host = Host { name: "desk".into(), hardware, gpus: Vec::new() };
+        let mut host = Host { name: "desk".into(), hardware, ..Host::default() };
         assert_eq!(gres_of(one_node(&host)), [[""; 0]]);
         host.gpus = ["l4", "a100", "l4"].map(|kind| Gpu { kind: Some(kind.into()), ..Gpu::default() }).into();
         assert_eq!(gres_of(one_node(&host)), [["gpu:a100:1", "gpu:l4:2"]]);

@@ -84,6 +84,11 @@ impl Site {
         }
         let bin = state.path.join("bin");
         fill_bin(&bin, &program, &programs)?;
+        if options.demo {
+            let (script, text) = (bin.join(sample::PRETEND_LOAD.0), sample::PRETEND_LOAD.1);
+            fs::write(&script, text)
+                .and_then(|()| fs::set_permissions(&script, Permissions::from_mode(0o755)))?;
+        }
         Ok(Self {
             config: loaded.config,
             entrance: Entrance { conf_file: file, bin },

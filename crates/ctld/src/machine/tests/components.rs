@@ -105,7 +105,13 @@ fn a_node_that_is_given_back_takes_work_once_it_is_clear_and_is_charged_until_th
     assert_eq!(rig.command(ALICE, "1", resize(grown)), Err(RejectionKind::JobNotPending));
 
     let attempt_record = rig.ledger.last().unwrap().clone();
-    let sizes = HistoryEntry { cluster: String::new(), attempt: attempt_record, steps: Vec::new() }.by_size();
+    let sizes = HistoryEntry {
+        cluster: String::new(),
+        attempt: attempt_record,
+        steps: Vec::new(),
+        profiles: Vec::new(),
+    }
+    .by_size();
     let [before, after] = [0, 1].map(|size| &sizes[size].attempt);
     assert_eq!((before.state, before.allocated.nodes, &*before.node_list), (JobState::Resizing, 2, "n[1-2]"));
     assert_eq!((after.start, after.allocated.nodes, &*after.node_list), (before.end, 1, "n1"));

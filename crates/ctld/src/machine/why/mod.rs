@@ -79,6 +79,13 @@ impl Inquiry {
         let mut twin = Twin::new(&seed, question);
         let mut causes =
             Inquirer { snapshot: &snapshot, machine: &mut twin.machine, asker: &question.asker }.causes(job);
+        let concerned =
+            Concerned { uid: Some(job.owner.uid), user: None, account: job.spec.account.as_deref() };
+        let cut = snapshot
+            .state
+            .cut_text(job)
+            .filter(|_| snapshot.state.shows(&question.asker, Private::Usage, concerned));
+        causes.extend(cut.map(|text| Cause { reason: "Priority".into(), ..causes::said(text, &[]) }));
         let is_under_way = job.earmark.is_some() || twin.has_started();
         let remedies = if is_under_way {
             Vec::new()

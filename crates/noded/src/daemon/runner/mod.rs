@@ -1,6 +1,7 @@
 //! Starts supervisors, adopts those of an earlier agent, passes them orders and collects their results.
 
 mod guests;
+mod mps;
 
 use std::collections::HashMap;
 use std::os::fd::{AsFd, OwnedFd};
@@ -68,6 +69,7 @@ pub struct Runner {
     steps: Keeper,
     hooks: Keeper,
     accounts: Accounts,
+    pub mps: mps::Daemons,
     remotes: HashMap<(AttemptId, Task), Arc<AsyncFd<Remote>>>,
     background: JoinSet<Done>,
 }
@@ -82,9 +84,18 @@ impl Runner {
         identity.write(spool.root())?;
         let found = spool.scan()?;
         let (steps, hooks) = (Keeper::new(Helper::StepKeeper), Keeper::new(Helper::HookKeeper));
-        let (accounts, remotes, background) = Default::default();
-        let mut runner =
-            Self { spool, identity, owes_incarnation: false, steps, hooks, accounts, remotes, background };
+        let (accounts, mps, remotes, background) = Default::default();
+        let mut runner = Self {
+            spool,
+            identity,
+            owes_incarnation: false,
+            steps,
+            hooks,
+            accounts,
+            mps,
+            remotes,
+            background,
+        };
         let mut held = Vec::new();
         for mut attempt in found {
             for task in attempt.history.running() {
@@ -179,9 +190,10 @@ impl Runner {
         match self.open_ears(id, task) {
             Err(error) => self.give_up((id, task, TaskEnd::node_fault(&error)), caller, &error),
             Ok(fds) if needs_account => {
-                let account = self.accounts.find(&start.grant.owner);
+                let (account, mps) =
+                    (self.accounts.find(&start.grant.owner), self.mps.ensure(node, &start.grant));
                 let pending = Box::new(Pending { start, fds, caller });
-                self.background.spawn(async move { Done::LookedUp(pending, account.await) });
+                self.background.spawn(async move { Done::LookedUp(pending, mps.await.and(account.await)) });
             }
             Ok(fds) => self.hand_over(node, Pending { start, fds, caller }, Ok(None)),
         }

@@ -38,8 +38,7 @@ pub(super) struct TaskGpus {
 }
 
 impl StepGpus {
-    pub fn new(node: &Node, share: &IndexSet) -> anyhow::Result<Self> {
-        let confined = node.confines_devices();
+    pub fn new(node: &Node, share: &IndexSet, confined: bool) -> anyhow::Result<Self> {
         let lists = node.gpus.variables(share, confined);
         let lists =
             lists.with_context(|| format!("the step was given GPUs {share} that the node does not have"))?;

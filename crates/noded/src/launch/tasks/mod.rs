@@ -71,6 +71,8 @@ impl TaskLayout {
             .portion_variables(&share.share)
             .into_iter()
             .for_each(|(name, value)| variables.set(name, value));
+        let mps_folder = node.mps_folder(grant);
+        mps_folder.iter().for_each(|folder| variables.set(crate::gpu::MPS_FOLDER_VARIABLE, folder.display()));
         Ok(Self {
             node: grant.share.node.clone(),
             variables,
@@ -79,7 +81,11 @@ impl TaskLayout {
             peer_count: permit.peers().count() as u32,
             task_count: permit.task_count(),
             cpus: StepCpus::new(node, admitted.layout(), &share.share),
-            gpus: StepGpus::new(node, &share.share.visible_gpus())?,
+            gpus: StepGpus::new(
+                node,
+                &share.share.visible_gpus(),
+                mps_folder.is_some() || node.confines_devices(),
+            )?,
         })
     }
 

@@ -1,5 +1,7 @@
 //! A compute node's event loop: it feeds the machine, and carries out what the machine decides.
 
+mod gpus;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -9,7 +11,7 @@ use sluice_model::agent::{Order, Registration, Report, TerminationCause};
 use sluice_model::node::NodeSpec;
 use sluice_model::time::Timestamp;
 use sluice_rpc::wire::release::Unreadable;
-use tokio::task::JoinHandle;
+use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{Interval, MissedTickBehavior};
 use tracing::{error, info, warn};
 
@@ -17,12 +19,14 @@ use super::controller::{Controller, Disowned};
 use super::door::{Caller, Door, Listen};
 use super::front::Contacts;
 use super::link::Link;
-use super::runner::{News, Runner};
-use super::{Request, Signals};
+use super::runner::{Ended, News, Runner};
+use super::switching::Switch;
+use super::{Request, Signals, programs};
 use crate::host;
 use crate::machine::{Call, CallId, Effect, Event, Machine};
 use crate::node::Node;
 use crate::spool::{Record, Spool};
+use crate::telemetry::{self, Monitor};
 
 const FIRST_RETRY: Duration = Duration::from_millis(10);
 const LONGEST_RETRY: Duration = Duration::from_secs(1);
@@ -35,6 +39,14 @@ pub struct Agent {
     machine: Machine,
     runner: Runner,
     door: Door,
+    monitor: Monitor,
+    courier: JoinSet<()>,
+    step_gpus: gpus::StepGpus,
+    /// Those of failed steps, until their GPUs have been looked at.
+    suspect_ends: JoinSet<Ended>,
+    health_check: JoinSet<()>,
+    /// The node and its GPUs have been checked since the agent started.
+    is_checked: bool,
     /// Those that the machine has yet to decide on.
     callers: HashMap<CallId, Caller>,
     calls_taken: u64,
@@ -74,7 +86,14 @@ impl Agent {
         info!("{} has {} GPUs, and {} jobs from before", spec.name, node.gpus.registered().len(), held.len());
         let (machine, effects) = Machine::recover(node.policy(), runner.identity().allegiance(), held, now());
         runner.prepare(&mut node, machine.grants());
+        let occupants = gpus::occupants(&machine, runner.spool(), &HashMap::new());
         let mut agent = Self {
+            monitor: Monitor::start(&node, runner.spool().root(), occupants)?,
+            courier: JoinSet::new(),
+            step_gpus: HashMap::new(),
+            suspect_ends: JoinSet::new(),
+            health_check: JoinSet::new(),
+            is_checked: false,
             node,
             machine,
             runner,
@@ -91,6 +110,7 @@ impl Agent {
             link_error: None,
             is_retiring: false,
         };
+        agent.send_courier(contacts)?;
         agent.carry_out(effects);
         Ok(agent)
     }
@@ -114,12 +134,18 @@ impl Agent {
         } else if spec.address != self.node.spec.address {
             warn!("a change of NodeAddr to or from a loopback address applies from the agent's next start");
         }
-        self.node = node;
-        self.runner.prepare(&mut self.node, self.machine.grants());
-        self.handle(Event::Configured(self.node.policy()));
+        self.adopt(node);
+        self.send_courier(contacts)?;
         (self.controller, self.retry) = (contacts.controller.clone(), Duration::ZERO);
         (self.is_retiring, self.link_is_outdated) = (false, true);
         Ok(())
+    }
+
+    fn adopt(&mut self, node: Node) {
+        self.node = node;
+        self.runner.prepare(&mut self.node, self.machine.grants());
+        self.monitor.configure(&self.node);
+        self.handle(Event::Configured(self.node.policy()));
     }
 
     /// Tells the controller which configuration the node still has.
@@ -133,20 +159,36 @@ impl Agent {
     }
 
     pub fn leave(self) {
+        self.monitor.stop();
         self.runner.leave();
     }
 
     pub async fn run(&mut self, signals: &mut Signals) -> anyhow::Result<Request> {
+        if !std::mem::replace(&mut self.is_checked, true) {
+            // As in Slurm, a node takes no job before its first health check is over.
+            let (program, gpus) = (programs::check_health(&self.node), self.monitor.check());
+            tokio::select! {
+                request = signals.next() => return Ok(request),
+                checked = self.meanwhile(async { tokio::join!(program, gpus) }) => checked.map(drop)?,
+            }
+        }
         loop {
             if self.is_retiring && self.machine.held().is_empty() {
                 return Ok(Request::Retire);
             }
             self.register_if_due();
-            tokio::select! {
+            let order = tokio::select! {
                 request = signals.next() => return Ok(request),
-                request = self.attend(true) => if let Some(request) = request? {
-                    return Ok(request);
-                },
+                order = self.attend(true) => order?,
+            };
+            match order {
+                None => {}
+                Some(Order::Reconfigure) => return Ok(Request::Reconfigure),
+                Some(Order::Shutdown) => return Ok(Request::Stop),
+                Some(Order::Suspend(attempt)) => self.switch(attempt, Switch::Out).await?,
+                Some(Order::Resume(attempt)) => self.switch(attempt, Switch::In).await?,
+                Some(Order::Repartition(order)) => self.repartition(order).await?,
+                Some(order) => self.obey(order),
             }
         }
     }
@@ -162,27 +204,41 @@ impl Agent {
         }
     }
 
-    /// Deals with one event. Nothing is lost if this is cancelled.
-    async fn attend(&mut self, takes_orders: bool) -> anyhow::Result<Option<Request>> {
+    /// Deals with one event, or returns an order. Nothing is lost if this is cancelled.
+    async fn attend(&mut self, takes_orders: bool) -> anyhow::Result<Option<Order>> {
         // Without a link, the beat brings on the next try to register.
         let beats = self.machine.is_welcomed() || self.link.is_none();
         let link = self.link.as_mut().filter(|_| takes_orders);
         let patience = self.machine.next_deadline().map(|deadline| deadline.since(now()));
         tokio::select! {
             news = self.runner.next(&self.node) => match news? {
-                News::Ended((id, task, end)) => self.handle(Event::TaskEnded(id, task, end)),
+                News::Ended(ended) => self.take_end(ended),
                 News::Unserved(caller, why) => self.door.refuse(*caller, why),
             },
+            Some(ended) = self.suspect_ends.join_next() => {
+                let (id, task, end) = ended?;
+                self.send_faults_if_welcomed();
+                self.handle(Event::TaskEnded(id, task, end));
+            }
+            news = self.monitor.next() => match news {
+                telemetry::News::Faults => self.send_faults_if_welcomed(),
+                telemetry::News::Readings(readings) if self.machine.is_welcomed() => self.send(&Report::Readings(readings)),
+                telemetry::News::Readings(_) => {}
+            },
+            Some(_) = self.health_check.join_next() => {}
             caller = self.door.next(), if takes_orders => self.take_call(caller),
             () = tokio::time::sleep(patience.unwrap_or_default()), if patience.is_some() => self.handle(Event::Time),
             Some(order) = async { Some(link?.next().await) } => match order {
-                Some(Ok(Order::Reconfigure)) => return Ok(Some(Request::Reconfigure)),
-                Some(Ok(Order::Shutdown)) => return Ok(Some(Request::Stop)),
-                Some(Ok(order)) => self.obey(order),
+                Some(Ok(order)) => return Ok(Some(order)),
                 Some(Err(error)) => self.take_failure(error),
                 None => self.detach(None),
             },
-            _ = self.heartbeat.tick(), if beats => self.send(&Report::Heartbeat(host::load())),
+            _ = self.heartbeat.tick(), if beats => {
+                self.send(&Report::Heartbeat(host::load()));
+                if self.monitor.is_stuck() {
+                    self.send(&Report::Drain("The GPU driver does not answer".into()));
+                }
+            }
         }
         Ok(None)
     }
@@ -215,6 +271,7 @@ impl Agent {
             step: layout.step,
             share: caller.admitted.share().share.clone(),
         };
+        self.step_gpus.insert((call.attempt, call.step), call.share.visible_gpus());
         self.callers.insert(id, caller);
         self.handle(Event::Called(call));
     }
@@ -252,7 +309,17 @@ impl Agent {
     }
 
     fn obey(&mut self, order: Order) {
-        let Order::Welcome(welcome) = order else { return self.handle(Event::Order(order)) };
+        let welcome = match order {
+            Order::Welcome(welcome) => welcome,
+            Order::ForgetFault(id) => return self.monitor.forget_fault(id),
+            Order::CheckHealth if !self.health_check.is_empty() => return,
+            Order::CheckHealth => return drop(self.health_check.spawn(programs::check_health(&self.node))),
+            _ => return self.handle(Event::Order(order)),
+        };
+        // Before the ends that they may have caused. Another store's jobs are not those that the faults name.
+        if self.machine.store().is_none_or(|store| store == welcome.store) {
+            self.send_faults();
+        }
         self.handle(Event::Order(order));
         if self.machine.is_welcomed() {
             info!("registered with the controller");
@@ -287,6 +354,12 @@ impl Agent {
     }
 
     fn carry_out(&mut self, effects: Vec<Effect>) {
+        self.tell_occupants();
+        if self.node.config.gpus.runs_mps(&self.node.spec.name)
+            && effects.iter().any(|effect| matches!(effect, Effect::Erase(_)))
+        {
+            self.runner.mps.stop_unused(&self.node, self.machine.grants());
+        }
         for effect in effects {
             if let Err(error) = self.apply(effect) {
                 error!("{error:#}");

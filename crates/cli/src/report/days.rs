@@ -1,0 +1,214 @@
+//! GPU time held and waited for in each of some periods, against what was in service.
+
+use anyhow::Result;
+use sluice_model::accounting::HistoryEntry;
+use sluice_model::ids::JobId;
+use sluice_model::job::JobState;
+use sluice_model::profile::Stretch;
+use sluice_model::report::{UsagePage, UsageQuery};
+use sluice_model::time::long_form;
+use sluice_model::tres::GPU;
+use sluice_model::view::JobFilter;
+use sluice_model::waste::GpuTime;
+use sluice_rpc::client::{Patience, read_all};
+use sluice_rpc::{FromWire, ToWire, pb};
+
+use super::groups::{hours, wasted_hours};
+use super::{NAME, Scope, holdings, period};
+use crate::format::sheet::{Cell, Sheet};
+use crate::session::{self, Cluster};
+
+pub const PERCENTILES: [usize; 3] = [50, 90, 99];
+
+#[derive(Clone)]
+pub struct Day {
+    pub period: Stretch,
+    pub time: GpuTime,
+    /// Of the GPUs that jobs which were free to start asked for.
+    pub waiting_seconds: u64,
+    /// Of the jobs with GPUs that started.
+    pub waits: Vec<u64>,
+}
+
+pub struct Days {
+    scope: Scope,
+    pub days: Vec<Day>,
+    /// The entry before was an earlier size of the same run, so this one did not wait.
+    is_continued: bool,
+}
+
+/// The GPU-seconds of the nodes that were in service in each period; `None` before the cluster's records begin.
+pub fn capacity(cluster: &str, periods: &[Stretch]) -> Result<Vec<Option<u64>>> {
+    let mut client = Cluster::new(NAME)?.client;
+    let mut of = |period: &Stretch| {
+        // No job has this id, which spares dbd summing any.
+        let filter = JobFilter { jobs: vec![JobId::default().into()], ..JobFilter::default() };
+        let query = UsageQuery {
+            clusters: vec![cluster.into()],
+            from: period.from,
+            until: period.until,
+            filter,
+            ..UsageQuery::default()
+        };
+        let query: pb::UsageQuery = query.to_wire();
+        let pages = client.accounting(Patience::Restart, async |mut dbd| {
+            read_all(dbd.sum_usage(query.clone()).await?).await
+        });
+        let pages: Vec<UsagePage> = Vec::from_wire(pages.map_err(session::call_failure)?)?;
+        let usage = pages.into_iter().flat_map(|page| page.clusters).next();
+        Ok(usage.map(|own| {
+            own.reported.get(GPU).saturating_sub(own.down.get(GPU)).saturating_sub(own.planned_down.get(GPU))
+        }))
+    };
+    periods.iter().map(&mut of).collect()
+}
+
+impl Day {
+    fn new(period: Stretch) -> Self {
+        Self { period, time: GpuTime::default(), waiting_seconds: 0, waits: Vec::new() }
+    }
+
+    /// By nearest rank.
+    pub fn wait_percentiles(&self) -> [Option<u64>; 3] {
+        let mut waits = self.waits.clone();
+        waits.sort_unstable();
+        PERCENTILES.map(|percent| waits.get((waits.len() * percent).div_ceil(100).checked_sub(1)?).copied())
+    }
+}
+
+pub fn percent_of(seconds: u64, capacity: Option<u64>) -> Cell {
+    Cell::decimal(capacity.map(|capacity| 100.0 * seconds as f64 / capacity as f64), 0)
+}
+
+impl Days {
+    /// The periods follow one another.
+    pub fn new(periods: Vec<Stretch>, scope: &Scope) -> Self {
+        Self { scope: scope.clone(), days: periods.into_iter().map(Day::new).collect(), is_continued: false }
+    }
+
+    pub fn periods(&self) -> Vec<Stretch> {
+        self.days.iter().map(|day| day.period).collect()
+    }
+
+    pub fn add(&mut self, entry: &HistoryEntry) {
+        let (job, Scope { period, now, .. }) = (&entry.attempt, &self.scope);
+        let is_continued = std::mem::replace(&mut self.is_continued, job.state == JobState::Resizing);
+        let (held, tasks) =
+            (job.allocated.get(GPU), job.array.as_ref().map_or(1, |part| part.indexes().len()));
+        let asked = job.requested.get(GPU).saturating_mul(tasks.into());
+        let wait =
+            job.eligible.map(|from| Stretch { from, until: job.start.or(job.end).unwrap_or(*now).min(*now) });
+        let last = job.end.unwrap_or(*now);
+        for day in
+            self.days.iter_mut().filter(|day| day.period.until > job.submitted && day.period.from <= last)
+        {
+            let waited = wait
+                .map(|wait| wait.within(day.period))
+                .map_or(0, |wait| wait.until.whole_seconds_since(wait.from));
+            day.waiting_seconds = day.waiting_seconds.saturating_add(asked.saturating_mul(waited));
+            let held_seconds =
+                held.saturating_mul(holdings::seconds_in_part(entry, day.period, *period, *now));
+            day.time += GpuTime { held_seconds, ..GpuTime::measured(entry, day.period, |_| true) };
+            if held > 0
+                && !is_continued
+                && job.start.is_some_and(|start| (day.period.from..day.period.until).contains(&start))
+            {
+                day.waits.push(job.planned_seconds(*now));
+            }
+        }
+    }
+
+    fn sheet(&self, capacity: &[Option<u64>], figures: impl Fn(&Day, Option<u64>) -> Vec<Cell>) -> Sheet {
+        let row =
+            |name: String, day: &Day, capacity| [vec![Cell::text(name)], figures(day, capacity)].concat();
+        let date = |day: &Day| {
+            period::date_of(day.period.from, &self.scope.zone)
+                .map(|date| date.to_string())
+                .unwrap_or_default()
+        };
+        let mut whole = Day::new(self.scope.period);
+        for day in &self.days {
+            whole.time += day.time;
+            whole.waiting_seconds = whole.waiting_seconds.saturating_add(day.waiting_seconds);
+            whole.waits.extend(&day.waits);
+        }
+        Sheet {
+            rows: self
+                .days
+                .iter()
+                .zip(capacity)
+                .map(|(day, capacity)| row(date(day), day, *capacity))
+                .collect(),
+            total: Some(row(
+                "Total".into(),
+                &whole,
+                capacity.iter().flatten().copied().reduce(u64::saturating_add),
+            )),
+            ..Sheet::default()
+        }
+    }
+
+    pub fn daily(&self, capacity: &[Option<u64>]) -> Sheet {
+        let figures = |day: &Day, capacity| {
+            let (time, waits) = (&day.time, day.wait_percentiles());
+            let mut cells = vec![
+                Cell::count(time.held_seconds),
+                hours(time.held_seconds as f64),
+                percent_of(time.held_seconds, capacity),
+                Cell::decimal(time.busy_percent(), 0),
+                wasted_hours(time),
+                Cell::count(day.waits.len() as u64),
+            ];
+            cells.extend(waits.map(|wait| wait.map_or(Cell::Blank, Cell::count)));
+            cells.extend(waits.map(|wait| Cell::text(wait.map(long_form).unwrap_or_default())));
+            cells
+        };
+        let columns = vec![
+            ("day", "Day"),
+            ("gpu_seconds", ""),
+            ("gpu_hours", "GPU-hours"),
+            ("held_percent", "Held%"),
+            ("busy_percent", "Busy%"),
+            ("wasted_hours", "Wasted"),
+            ("starts", "Starts"),
+            ("wait_p50_seconds", ""),
+            ("wait_p90_seconds", ""),
+            ("wait_p99_seconds", ""),
+            ("wait_p50", "Wait p50"),
+            ("wait_p90", "p90"),
+            ("wait_p99", "p99"),
+        ];
+        Sheet {
+            name: "daily",
+            title: "Utilisation and waits by day".into(),
+            columns,
+            ..self.sheet(capacity, figures)
+        }
+    }
+
+    pub fn demand(&self, capacity: &[Option<u64>]) -> Sheet {
+        let figures = |day: &Day, capacity: Option<u64>| {
+            let (held, waiting) = (day.time.held_seconds, day.waiting_seconds);
+            let in_service = capacity.map_or(Cell::Blank, |seconds| hours(seconds as f64));
+            vec![
+                in_service,
+                hours(held as f64),
+                hours(waiting as f64),
+                percent_of(held.saturating_add(waiting), capacity),
+            ]
+        };
+        let columns = vec![
+            ("day", "Day"),
+            ("capacity_hours", "In service"),
+            ("gpu_hours", "Held"),
+            ("waiting_hours", "Waited for"),
+            ("demand_percent", "Demand%"),
+        ];
+        Sheet {
+            name: "demand",
+            title: "Demand against capacity, in GPU-hours".into(),
+            columns,
+            ..self.sheet(capacity, figures)
+        }
+    }
+}
