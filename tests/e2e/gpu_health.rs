@@ -9,6 +9,8 @@ pub fn tests() -> Vec<Test> {
         each_kind_of_fault_takes_out_what_it_must_and_no_more,
         a_job_that_the_fault_crashed_first_is_requeued_too,
         a_fault_while_the_daemons_are_away_is_not_lost,
+        no_job_starts_on_a_gpu_that_failed_while_the_controller_was_away,
+        a_job_that_keeps_breaking_gpus_is_held,
         a_contained_error_restarts_only_the_job_of_its_mig_instance,
         a_gpu_drained_by_hand_stays_so_through_restarts,
         the_health_check_runs_first_and_then_in_the_states_named,
@@ -161,4 +163,32 @@ fn the_health_check_runs_first_and_then_in_the_states_named() {
     hold(&cluster, "-w n2");
     cluster.await_output(UNHEALTHY, "n2:2");
     assert_eq!(count("n1"), "1");
+}
+
+fn no_job_starts_on_a_gpu_that_failed_while_the_controller_was_away() {
+    let dgx = Dgx::new(&[]);
+    let cluster = dgx.watched("").start();
+    cluster.signal("ctld", Signal::SIGSTOP);
+    dgx.raise_xid(0, 48, None);
+    cluster
+        .await_output(&format!("grep -c 'XID 48' {}", cluster.state("spool/n1/gpu-health").display()), "1");
+    cluster.signal("noded-n1", Signal::SIGSTOP);
+    cluster.crash("ctld");
+    let job = cluster.submit(&format!("--gres=gpu:1 --no-requeue {HOLD}"));
+    cluster.signal("noded-n1", Signal::SIGCONT);
+    assert_eq!(cluster.await_file(&format!("gpus-{job}-0")), "1");
+    let down =
+        "sreport -nP -T gres/gpu -t seconds cluster Utilization start=now-1day end=now+1day format=Down";
+    cluster.await_output(&format!("[ $({down}) -gt 0 ] && echo counted"), "counted");
+}
+
+fn a_job_that_keeps_breaking_gpus_is_held() {
+    let dgx = Dgx::new(&[]);
+    let cluster = dgx.watched("").start();
+    let job = hold(&cluster, "--gres=gpu:1");
+    for attempt in 0..3 {
+        dgx.raise_xid(cluster.await_file(&format!("gpus-{job}-{attempt}")).parse().unwrap(), 119, None);
+    }
+    cluster.await_output("squeue -h -o '%t %r'", "PD JobHoldMaxRequeue");
+    assert_eq!(cluster.run(UNHEALTHY).split(' ').count(), 3);
 }

@@ -12,7 +12,8 @@ pub fn tests() -> Vec<Test> {
     sluice_tests::tests![
         an_idle_gpu_is_divided_for_mig_jobs_and_made_whole_again,
         small_jobs_do_not_keep_a_gpu_divided_from_one_ahead,
-        a_gpu_that_cannot_be_divided_is_taken_out_and_the_next_is_tried,
+        a_gpu_that_cannot_be_divided_works_on_and_the_next_is_tried,
+        the_first_gpu_to_come_free_goes_to_the_mig_job_ahead,
         the_mps_daemon_runs_while_a_job_needs_it,
         each_turn_on_a_gpu_begins_after_the_last_jobs_suspend_command,
         amd_gpus_are_found_confined_and_watched_beside_nvidias,
@@ -47,12 +48,12 @@ fn an_idle_gpu_is_divided_for_mig_jobs_and_made_whole_again() {
 
     // A job that names no type means whole GPUs, though instances are free.
     let whole = cluster.submit(&format!("--gres=gpu:7 {SLEEP}"));
-    cluster.await_output("sluice gpus | grep -c repartitioning", "16");
+    cluster.await_output("sluice gpus | grep -c repartitioning", "9");
     cluster.run(&format!("scancel {first} {second} {array}"));
     cluster.await_state(whole, "RUNNING");
     assert_eq!(
         (cluster.run(LAYOUT), cluster.run("sinfo -h -o '%t %G'")),
-        ("8 h100".into(), "mix gpu:h100:8(S:0-1)".into())
+        ("8 h100".into(), "mix gpu:h100:8".into())
     );
     assert_eq!(cluster.run(&format!("sacct -nXPD -j {neighbour} -o State")), "RUNNING");
     cluster.refused("sbatch --gres=gpu:9 --wrap true", "not available");
@@ -73,7 +74,7 @@ fn small_jobs_do_not_keep_a_gpu_divided_from_one_ahead() {
     cluster.await_state(later, "RUNNING");
 }
 
-fn a_gpu_that_cannot_be_divided_is_taken_out_and_the_next_is_tried() {
+fn a_gpu_that_cannot_be_divided_works_on_and_the_next_is_tried() {
     need_root();
     let dgx = Dgx::new(&[]);
     dgx.script([0], "in_use 1");
@@ -83,8 +84,23 @@ fn a_gpu_that_cannot_be_divided_is_taken_out_and_the_next_is_tried() {
             .1
             .starts_with("MIG-00000000-0000-0000-0006")
     );
-    let line = cluster.run("sluice gpus --unhealthy | tail -n +2");
-    assert!(line.starts_with("n1:0") && line.contains("another program may have the GPU open"), "{line}");
+    let line = cluster.run("sluice gpus | grep ^n1:0");
+    assert!(line.contains(" ok ") && line.contains("another program may have the GPU open"), "{line}");
+    assert!(view(&cluster, "--gres=gpu:7", "SLURM_JOB_GPUS").1.starts_with("0,"));
+}
+
+fn the_first_gpu_to_come_free_goes_to_the_mig_job_ahead() {
+    need_root();
+    let dgx = Dgx::new(&[]);
+    let cluster = dgx.watched(MIG).conf("NodeName=n1 Gres=gpu:h100:3").start();
+    let jobs =
+        [30, 20, 40].map(|time| view(&cluster, &format!("--gres=gpu:1 -t {time}"), "SLURM_JOB_GPUS").0);
+    let ahead = cluster.submit(&format!("--gres=gpu:1g.10gb:1 {SLEEP}"));
+    let behind = cluster.submit(&format!("--gres=gpu:1 {SLEEP}"));
+    cluster.await_output("sluice gpus | awk '/repartitioning/ { print $1 }'", "n1:1");
+    cluster.run(&format!("scancel {}", jobs[2]));
+    cluster.await_state(ahead, "RUNNING");
+    assert_eq!(cluster.run("squeue -h -t PD -o %i"), behind.to_string());
 }
 
 /// Answers as NVIDIA's does: `-d` starts a daemon, and a command fails if none runs.

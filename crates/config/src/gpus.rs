@@ -12,6 +12,9 @@ use sluice_model::node::NodeSpec;
 use crate::fields::Fields;
 use crate::values::{self, Parsed, absolute_path};
 
+/// The controller weighs all of them for each waiting job.
+const MAX_MIG_NODES: usize = 256;
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct GpuSettings {
     /// The GPUs do not exist, and each job's load is made up from its comment.
@@ -77,6 +80,9 @@ pub(crate) fn read(toml: &Fields, nodes: &[NodeSpec]) -> GpuSettings {
         resume_command: toml.given("gang.resume_command", values::text),
         switch_timeout: Duration::from_secs(toml.value("gang.command_timeout", values::within(1..=3600))),
     };
+    if settings.mig_nodes.len() > MAX_MIG_NODES {
+        toml.error("mig.nodes", format!("mig.nodes may name {MAX_MIG_NODES} nodes"));
+    }
     for (key, needed) in [
         ("mig.nodes", "mig.profiles"),
         ("mig.profiles", "mig.nodes"),

@@ -66,6 +66,8 @@ pub struct Registration {
     /// These two are where commands reach the node: `NodeAddr` and `Port`, but under `sluice up` its own choice.
     pub address: String,
     pub port: u32,
+    /// Those not yet forgotten, so that no job starts on a GPU that failed while the controller was away.
+    pub faults: Vec<GpuFault>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -8,6 +8,8 @@ use crate::time::Timestamp;
 /// What a fault takes out of service. Each includes those before it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum FaultReach {
+    /// The GPU could not be repartitioned, and works on as it was.
+    Layout,
     /// The hardware has contained it, and only the job must start again.
     Job,
     Gpu,

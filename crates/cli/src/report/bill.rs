@@ -18,7 +18,7 @@ use super::{NAME, Scope, period};
 use crate::format::sheet::{Cell, Sheet};
 use crate::session::{self, Cluster};
 
-const USUAL_SLICES: u32 = 7;
+pub const USUAL_SLICES: u32 = 7;
 
 /// What is the same for all the time on one line.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]

@@ -1,13 +1,15 @@
 //! GPU time held and waited for in each of some periods, against what was in service.
 
+use super::bill::USUAL_SLICES;
 use anyhow::Result;
 use sluice_model::accounting::HistoryEntry;
+use sluice_model::gpu::profile_size;
 use sluice_model::ids::JobId;
 use sluice_model::job::JobState;
 use sluice_model::profile::Stretch;
 use sluice_model::report::{UsagePage, UsageQuery};
 use sluice_model::time::long_form;
-use sluice_model::tres::GPU;
+use sluice_model::tres::{GPU, Tres};
 use sluice_model::view::JobFilter;
 use sluice_model::waste::GpuTime;
 use sluice_rpc::client::{Patience, read_all};
@@ -24,8 +26,9 @@ pub const PERCENTILES: [usize; 3] = [50, 90, 99];
 pub struct Day {
     pub period: Stretch,
     pub time: GpuTime,
-    /// Of the GPUs that jobs which were free to start asked for.
-    pub waiting_seconds: u64,
+    /// Of the GPUs that jobs held, and that those which were free to start asked for, as the capacity counts GPUs.
+    pub held_seconds: f64,
+    pub waiting_seconds: f64,
     /// Of the jobs with GPUs that started.
     pub waits: Vec<u64>,
 }
@@ -65,7 +68,7 @@ pub fn capacity(cluster: &str, periods: &[Stretch]) -> Result<Vec<Option<u64>>> 
 
 impl Day {
     fn new(period: Stretch) -> Self {
-        Self { period, time: GpuTime::default(), waiting_seconds: 0, waits: Vec::new() }
+        Self { period, time: GpuTime::default(), held_seconds: 0.0, waiting_seconds: 0.0, waits: Vec::new() }
     }
 
     /// By nearest rank.
@@ -76,8 +79,8 @@ impl Day {
     }
 }
 
-pub fn percent_of(seconds: u64, capacity: Option<u64>) -> Cell {
-    Cell::decimal(capacity.map(|capacity| 100.0 * seconds as f64 / capacity as f64), 0)
+pub fn percent_of(seconds: f64, capacity: Option<u64>) -> Cell {
+    Cell::decimal(capacity.map(|capacity| 100.0 * seconds / capacity as f64), 0)
 }
 
 impl Days {
@@ -90,12 +93,21 @@ impl Days {
         self.days.iter().map(|day| day.period).collect()
     }
 
+    /// An instance that is made on demand is its share of the whole GPU, which is all that the capacity has.
+    fn cards(&self, tres: &Tres) -> f64 {
+        let less = |profile: &String| {
+            let slices = profile_size(profile).map_or(USUAL_SLICES, |(slices, _)| slices);
+            tres.get(&format!("{GPU}:{profile}")) as f64 * (1.0 - f64::from(slices) / f64::from(USUAL_SLICES))
+        };
+        tres.get(GPU) as f64 - self.scope.on_demand.iter().map(less).sum::<f64>()
+    }
+
     pub fn add(&mut self, entry: &HistoryEntry) {
         let (job, Scope { period, now, .. }) = (&entry.attempt, &self.scope);
         let is_continued = std::mem::replace(&mut self.is_continued, job.state == JobState::Resizing);
         let (held, tasks) =
             (job.allocated.get(GPU), job.array.as_ref().map_or(1, |part| part.indexes().len()));
-        let asked = job.requested.get(GPU).saturating_mul(tasks.into());
+        let (cards, asked) = (self.cards(&job.allocated), self.cards(&job.requested) * f64::from(tasks));
         let wait =
             job.eligible.map(|from| Stretch { from, until: job.start.or(job.end).unwrap_or(*now).min(*now) });
         let last = job.end.unwrap_or(*now);
@@ -105,9 +117,10 @@ impl Days {
             let waited = wait
                 .map(|wait| wait.within(day.period))
                 .map_or(0, |wait| wait.until.whole_seconds_since(wait.from));
-            day.waiting_seconds = day.waiting_seconds.saturating_add(asked.saturating_mul(waited));
-            let held_seconds =
-                held.saturating_mul(holdings::seconds_in_part(entry, day.period, *period, *now));
+            let seconds = holdings::seconds_in_part(entry, day.period, *period, *now);
+            day.waiting_seconds += asked * waited as f64;
+            day.held_seconds += cards * seconds as f64;
+            let held_seconds = held.saturating_mul(seconds);
             day.time += GpuTime { held_seconds, ..GpuTime::measured(entry, day.period, |_| true) };
             if held > 0
                 && !is_continued
@@ -129,7 +142,8 @@ impl Days {
         let mut whole = Day::new(self.scope.period);
         for day in &self.days {
             whole.time += day.time;
-            whole.waiting_seconds = whole.waiting_seconds.saturating_add(day.waiting_seconds);
+            whole.held_seconds += day.held_seconds;
+            whole.waiting_seconds += day.waiting_seconds;
             whole.waits.extend(&day.waits);
         }
         Sheet {
@@ -154,7 +168,7 @@ impl Days {
             let mut cells = vec![
                 Cell::count(time.held_seconds),
                 hours(time.held_seconds as f64),
-                percent_of(time.held_seconds, capacity),
+                percent_of(day.held_seconds, capacity),
                 Cell::decimal(time.busy_percent(), 0),
                 wasted_hours(time),
                 Cell::count(day.waits.len() as u64),
@@ -188,14 +202,9 @@ impl Days {
 
     pub fn demand(&self, capacity: &[Option<u64>]) -> Sheet {
         let figures = |day: &Day, capacity: Option<u64>| {
-            let (held, waiting) = (day.time.held_seconds, day.waiting_seconds);
+            let (held, waiting) = (day.held_seconds, day.waiting_seconds);
             let in_service = capacity.map_or(Cell::Blank, |seconds| hours(seconds as f64));
-            vec![
-                in_service,
-                hours(held as f64),
-                hours(waiting as f64),
-                percent_of(held.saturating_add(waiting), capacity),
-            ]
+            vec![in_service, hours(held), hours(waiting), percent_of(held + waiting, capacity)]
         };
         let columns = vec![
             ("day", "Day"),

@@ -92,6 +92,8 @@ struct Scope {
     period: Stretch,
     now: Timestamp,
     zone: TimeZone,
+    /// The MIG profiles into which GPUs are repartitioned.
+    on_demand: Vec<String>,
 }
 
 pub fn run(options: &Options) -> ExitCode {
@@ -102,7 +104,12 @@ fn report(options: &Options) -> Result<ExitCode> {
     let source = Source { file: sluice_config::conf_file(), ..Source::default() };
     let config = Config::load(&source).context("the configuration cannot be read")?.config;
     let (now, zone) = (Timestamp::from_seconds(format::now().seconds()), TimeZone::system());
-    let scope = Scope { period: period::read(options, now, &zone)?, now, zone };
+    let scope = Scope {
+        period: period::read(options, now, &zone)?,
+        now,
+        zone,
+        on_demand: config.gpus.mig_profiles.clone(),
+    };
     let groups = |default| if options.by.is_empty() { vec![default] } else { options.by.clone() };
     let takes_groups = matches!(options.kind, Kind::Usage | Kind::Waste | Kind::Bill);
     ensure!(options.by.is_empty() || takes_groups, "--by goes with the reports usage, waste and bill");

@@ -50,7 +50,7 @@ impl Weekly {
             vec![
                 Cell::text(name),
                 hours(week.time.held_seconds as f64),
-                percent_of(week.time.held_seconds, *capacity),
+                percent_of(week.held_seconds, *capacity),
                 Cell::decimal(week.time.busy_percent(), 0),
                 wasted_hours(&week.time),
                 hours(week.waiting_seconds as f64),

@@ -37,7 +37,7 @@ fn a_site_with_years_of_settings_loads_with_warnings_only() {
         .iter()
         .map(|problem| problem.split_once("warning: ").unwrap().1.split(['=', ' ']).next().unwrap())
         .collect();
-    let expected = "SPANK BackupController PrologFlags HealthCheckProgram HealthCheckInterval RebootProgram \
+    let expected = "SPANK BackupController PrologFlags RebootProgram \
         SchedulerParameters JobSubmitPlugins Procs";
     assert_eq!(subjects.join(" "), expected, "{problems:#?}");
 }

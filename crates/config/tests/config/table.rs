@@ -70,6 +70,10 @@ const DEPENDENT: &[&str] = &[
     "SchedulerTimeSlice",
 ];
 
+/// The same, by the start of their names.
+const DEPENDENT_FAMILIES: &[&str] =
+    &["HealthCheck", "chargeback.rates", "gang.", "mig.", "mps.nodes", "waste."];
+
 /// Where a setting of each section goes: the file, and the text before it.
 fn context(section: &str) -> (&str, &'static str) {
     match section {
@@ -123,7 +127,10 @@ fn every_honoured_key_and_word_changes_the_configuration() {
             |setting: &str| load(&site, section.title, setting).is_some_and(|config| config != plain);
         let responds =
             |name: &str| VALUES.iter().any(|value| changes(&format!("{name}={quote}{value}{quote}")));
-        for key in section.keys.iter().filter(|key| is_acted_on(key) && !DEPENDENT.contains(&key.name)) {
+        let is_dependent = |name: &str| {
+            DEPENDENT.contains(&name) || DEPENDENT_FAMILIES.iter().any(|start| name.starts_with(start))
+        };
+        for key in section.keys.iter().filter(|key| is_acted_on(key) && !is_dependent(key.name)) {
             if key.words.known().is_empty() && !responds(key.name) {
                 idle.push(key.name.to_string());
             }
@@ -164,4 +171,33 @@ fn every_unsupported_key_and_word_is_a_warning() {
     for line in whole.chain(words) {
         Site::new(&line).expect(&["slurm.conf:1: warning: ...is not supported: "]);
     }
+}
+
+#[test]
+fn keys_that_act_beside_another_change_the_configuration_there() {
+    let conf = "AccountingStorageType=accounting_storage/slurmdbd\nGresTypes=gpu,mps\nPreemptMode=GANG\n\
+        NodeName=n[1-2] Gres=gpu:8\nNodeName=m Gres=gpu:1,mps:100\nPartitionName=p Nodes=ALL OverSubscribe=FORCE\n\
+        HealthCheckProgram=/check\nHealthCheckInterval=5\nHealthCheckNodeState=IDLE\n";
+    let toml = "waste.end_idle_jobs=true waste.advise_users=true waste.cut_priority=true mig.nodes='n1' \
+        mig.profiles='1g.10gb' gang.gpu_partitions='p' gang.suspend_command='a' gang.resume_command='b'";
+    let settings = "HealthCheckInterval=6 HealthCheckTimeout=6 HealthCheckNodeState=ALLOC HealthCheckNodeState=ANY \
+        HealthCheckNodeState=IDLE,CYCLE HealthCheckNodeState=MIXED HealthCheckNodeState=NONDRAINED_IDLE \
+        HealthCheckNodeState=IDLE,START_ONLY chargeback.rates='h100=1' mps.nodes='m' mig.nodes='n2' mig.profiles='3g.40gb' \
+        gang.suspend_command='c' gang.resume_command='c' gang.command_timeout=3 waste.idle_percent=3 waste.idle_time='3' \
+        waste.end_idle_jobs=false waste.grace_time='3' waste.advise_users=false waste.advice_percent=3 \
+        waste.advice_period='3' waste.advice_gpu_hours=3 waste.cut_priority=false waste.cut_percent=3 waste.team_percent=3 \
+        waste.team_period='3' waste.team_periods=3 waste.review_interval='3'";
+    let with = |setting: &str| {
+        let key = format!("{}=", setting.split('=').next().unwrap());
+        let replace = |lines: Vec<&str>, is_its_file: bool| {
+            let kept = lines.into_iter().filter(|line| !line.starts_with(&key));
+            kept.chain(is_its_file.then_some(setting)).collect::<Vec<_>>().join("\n")
+        };
+        let site = Site::new(&replace(conf.lines().collect(), !key.contains('.')))
+            .with("sluice.toml", replace(toml.split(' ').collect(), key.contains('.')));
+        let config = Config::load(&site.source()).unwrap().config;
+        (config.health_check, config.gpus, config.waste, config.rates)
+    };
+    let plain = with("");
+    assert_eq!(Vec::from_iter(settings.split(' ').filter(|setting| with(setting) == plain)), [""; 0]);
 }

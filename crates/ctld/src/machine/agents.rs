@@ -77,6 +77,7 @@ impl Machine {
             }
         }
         before.jobs.iter().for_each(|id| self.reconcile(*id, name, &held, lost_track));
+        registration.faults.iter().for_each(|fault| self.gpu_failed(index, fault.clone()));
         self.effects.push(Effect::RosterChanged);
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use sluice_model::gres::Gres;
 use sluice_model::hostlist::sort_key;
 use sluice_model::partition::Partition;
 use sluice_model::report::CapacityRecord;
@@ -21,6 +22,9 @@ pub(super) struct Capacity {
     withdrawn: BTreeSet<NodeIndex>,
     /// The nodes that the last record counted as down, and as planned down.
     told: [BTreeSet<NodeIndex>; 2],
+    /// The nodes that have a GPU out of service, and those GPUs as the last record counted them.
+    impaired: BTreeSet<NodeIndex>,
+    told_gpus: Tres,
 }
 
 fn is_withdrawn(node: &Node) -> bool {
@@ -39,6 +43,18 @@ fn tres_of(node: &Node, state: &State) -> Tres {
     Tres { billing: billing.unwrap_or(tres.cpus), ..tres }
 }
 
+/// The GPUs that are out of service and have no job.
+fn idle_outages(node: &Node, state: &State) -> Vec<Gres> {
+    let shares = node.jobs.iter().filter_map(|id| state.jobs.get(id)).flat_map(|job| job.shares());
+    let own = shares.filter(|(_, share)| share.node == node.spec.name);
+    let held: Vec<u32> = own.flat_map(|(_, share)| Vec::from_iter(share.visible_gpus().iter())).collect();
+    let gpus = node.gpus();
+    let out = (0..).zip(&gpus).filter(|(at, gpu)| {
+        !gpu.is_made_on_demand() && !held.contains(at) && node.outage(*at, gpu).is_some()
+    });
+    Gres::count_gpus(out.map(|(_, gpu)| gpu.kind.as_deref()))
+}
+
 impl Capacity {
     /// Adds a record to a batch that is to be stored, if one is due.
     pub fn note(&mut self, state: &State, changes: &mut Changes, at: Timestamp) {
@@ -53,20 +69,26 @@ impl Capacity {
             in_maintenance.flat_map(|it| &it.nodes).filter_map(|name| state.node_indexes.get(name).copied());
         let planned_down = kept.filter(|index| is_empty(index) && !down.contains(index)).collect();
         let out = [down, planned_down];
-        if is_resized || out != self.told {
+        let mut gpus = Tres::default();
+        let others = self.impaired.iter().filter(|index| !out.iter().any(|nodes| nodes.contains(index)));
+        others
+            .flat_map(|index| idle_outages(&state.nodes[*index], state))
+            .for_each(|gres| gpus.add_gres(&gres));
+        if is_resized || out != self.told || gpus != self.told_gpus {
             let sum = |nodes: &mut dyn Iterator<Item = NodeIndex>| {
                 let mut sum = Tres::default();
                 nodes.for_each(|index| sum.add(&self.of_nodes[index]));
                 sum
             };
-            let [down, planned_down] = out.each_ref().map(|nodes| sum(&mut nodes.iter().copied()));
+            let [mut down, planned_down] = out.each_ref().map(|nodes| sum(&mut nodes.iter().copied()));
+            down.add(&gpus);
             changes.capacity = Some(CapacityRecord {
                 at,
                 configured: sum(&mut (0..self.of_nodes.len())),
                 down,
                 planned_down,
             });
-            self.told = out;
+            (self.told, self.told_gpus) = (out, gpus);
         }
     }
 
@@ -82,6 +104,11 @@ impl Capacity {
             let (node, known) = (&state.nodes[index], &mut self.of_nodes[index]);
             is_resized |= std::mem::replace(known, tres_of(node, state)) != *known;
             _ = if is_withdrawn(node) { self.withdrawn.insert(index) } else { self.withdrawn.remove(&index) };
+            _ = if node.record.gpu_outages.is_empty() {
+                self.impaired.remove(&index)
+            } else {
+                self.impaired.insert(index)
+            };
         }
         is_resized
     }

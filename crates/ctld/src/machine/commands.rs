@@ -247,7 +247,7 @@ impl Machine {
         self.check_hold(caller, job)?;
         let unfixes_priority = job.spec.priority.is_some() && self.may(caller, Action::OverrideJob);
         self.edit_job(job.id, |job| {
-            (job.hold, job.launch_failures) = (None, 0);
+            (job.hold, job.launch_failures, job.early_gpu_losses) = (None, 0, 0);
             if unfixes_priority {
                 std::sync::Arc::make_mut(&mut job.spec).priority = None;
             }

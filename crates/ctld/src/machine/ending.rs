@@ -270,9 +270,9 @@ impl Machine {
         };
         let lost = position.into();
         self.note_lost_node(id, node);
-        if let Some(run) = job.running() {
+        if job.running().is_some() {
             self.set_note(id, &format!("node {node} failed"));
-            if job.spec.no_kill && run.nodes.len() > 1 && (position > 0 || !job.has_script()) {
+            if job.outlives_its_node(position) {
                 self.abandon(node, attempt, TerminationCause::NodeFailure);
                 if let Some(old) = self.job(id).and_then(|job| job.run.clone()) {
                     let narrowed = self.narrowed(&old, old.nodes.difference(&lost));

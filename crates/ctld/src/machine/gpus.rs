@@ -1,9 +1,13 @@
 //! Single GPUs that go out of service, by a fault or by hand, and what becomes of their jobs.
 
+use std::time::Duration;
+
 use sluice_model::access::{Action, Caller};
 use sluice_model::agent::{Notice, Order, TerminationCause};
+use sluice_model::allocation::NodeShare;
 use sluice_model::gpu::{FaultReach, GpuChange, GpuFault, GpuOutage, GpuRef};
 use sluice_model::ids::AttemptId;
+use sluice_model::index_set::IndexSet;
 use sluice_model::job::JobState;
 use sluice_model::node::{Gpu, NodeReason};
 use sluice_model::reason::Reason;
@@ -13,7 +17,11 @@ use sluice_sched::NodeIndex;
 use super::Machine;
 use super::admission::check_length;
 use super::ending::Sequel;
-use crate::record::{Ending, JobRecord};
+use crate::record::{Ending, Hold, JobRecord};
+
+/// A job that loses a GPU this soon after each of so many starts may be what breaks them, and is held.
+const EARLY: Duration = Duration::from_secs(3600);
+const MOST_EARLY_LOSSES: u32 = 3;
 
 /// The instances of a GPU that is repartitioned come and go, so they are drained with it.
 fn identity(gpu: &Gpu) -> Option<String> {
@@ -23,24 +31,36 @@ fn identity(gpu: &Gpu) -> Option<String> {
 impl Machine {
     /// It may be told again, which changes nothing.
     pub(super) fn gpu_failed(&mut self, index: NodeIndex, fault: GpuFault) {
-        let GpuFault { id, gpu, uuid, reach, cause, attempts } = fault;
+        let GpuFault { id, gpu, uuid, reach, cause, mut attempts } = fault;
         let node = self.state.nodes[index].clone();
         let (name, reason) = (&node.spec.name, self.own_reason(&cause));
         let why = format!("GPU {name}:{gpu} failed: {}", reason.text);
         let outage = GpuOutage { gpu, uuid, reason, is_fault: true };
-        let is_its_own = (0..).zip(&node.gpus()).any(|(position, gpu)| outage.covers(position, gpu));
-        if reach >= FaultReach::Gpu && is_its_own {
+        let gpus = node.gpus();
+        let struck: IndexSet =
+            (0..).zip(&gpus).filter(|(at, gpu)| outage.covers(*at, gpu)).map(|(at, _)| at).collect();
+        let is_same = |known: &GpuOutage| {
+            known.uuid == outage.uuid && (known.uuid.is_some() || known.gpu == outage.gpu)
+        };
+        if reach == FaultReach::Layout {
+            self.leave_layout(index, gpu, outage.reason);
+        } else if reach >= FaultReach::Gpu
+            && !struck.is_empty()
+            && !node.record.gpu_outages.iter().any(|known| known.is_fault && is_same(known))
+        {
             self.edit_node(index, |node| {
                 let outages = &mut node.record_mut().gpu_outages;
-                let is_same = |known: &GpuOutage| (known.gpu, &known.uuid) == (outage.gpu, &outage.uuid);
-                outages.retain(|known| known.is_fault || !is_same(known));
-                if !outages
-                    .iter()
-                    .any(|known| is_same(known) || (known.uuid.is_some() && known.uuid == outage.uuid))
-                {
-                    outages.push(outage);
-                }
+                outages.retain(|known| !is_same(known));
+                outages.push(outage.clone());
             });
+            // A job may have been given it while the news was on its way. Positions mean nothing on an unfit node.
+            let jobs =
+                node.jobs.iter().filter(|_| !node.record.invalid).filter_map(|id| self.state.jobs.get(id));
+            let has_it =
+                |own: &NodeShare| own.node == *name && !own.visible_gpus().intersection(&struck).is_empty();
+            let holders =
+                jobs.filter(|job| job.running().is_some() && job.shares().any(|(_, own)| has_it(own)));
+            attempts.extend(holders.map(|job| job.attempt()));
         }
         if reach == FaultReach::Node {
             self.drain(name, &why);
@@ -59,23 +79,30 @@ impl Machine {
         }
         let leader = self.job(job.leader()).unwrap_or_else(|| job.clone());
         self.notify(&leader, &format!("*** JOB {}: {why} ***", job.id));
+        if job.position_on(attempt, node).is_some_and(|position| job.outlives_its_node(position)) {
+            self.lose_node(job.id, node);
+            return self.set_note(job.id, why);
+        }
+        let is_early = job.run.as_ref().is_some_and(|run| self.now.since(run.start) < EARLY);
+        let losses = if is_early { leader.early_gpu_losses + 1 } else { 0 };
+        let hold = (losses >= MOST_EARLY_LOSSES).then_some(Hold::TooManyFailures);
         for id in [job.id, leader.id] {
             self.set_note(id, why);
-            self.edit_job(id, |job| job.lost_a_gpu = true);
+            self.edit_job(id, |job| (job.lost_a_gpu, job.early_gpu_losses) = (true, losses));
         }
         let at = job.ending.as_ref().map_or(self.now, |ending| ending.at);
         let ending = Ending {
             failed_node: Some(node.into()),
             ..Ending::new(JobState::NodeFail, Reason::NodeDown, at)
         };
-        let sequel = if job.may_be_requeued() { Sequel::Requeued(None) } else { Sequel::Ends };
+        let sequel = if job.may_be_requeued() { Sequel::Requeued(hold) } else { Sequel::Ends };
         if !has_crashed {
             return self.end_attempt(job.id, ending, TerminationCause::NodeFailure, sequel);
         }
         self.edit_job(job.id, |job| job.ending = Some(ending.into()));
         let Some(job) = self.job(job.id).filter(|job| job.may_be_requeued()) else { return };
         for component in self.fellows(&job).into_iter().chain([job]).filter(|job| job.ending.is_some()) {
-            self.requeue_ended(&component, None);
+            self.requeue_ended(&component, hold);
         }
     }
 

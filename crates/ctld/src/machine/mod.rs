@@ -103,6 +103,7 @@ pub struct Machine {
     news_due: BTreeSet<JobId>,
     listeners: Listeners,
     gang: gang::Gang,
+    layout_grounds: repartition::Grounds,
     waiting_steps: WaitingSteps,
     step_indexes: StepIndexes,
     /// The last batch stopped starting jobs before it had to.
@@ -123,6 +124,7 @@ impl Machine {
 
     /// Starts what can start, and hands over all that has happened since the last batch.
     pub fn finish_batch(&mut self) -> Batch {
+        self.claim_freed_gpus();
         self.has_more_to_start = (0..STARTS_PER_BATCH).all(|_| {
             self.settle();
             self.scheduler.next_start(self.now).map(|start| self.start(start)).is_some() || self.make_room()

@@ -3,17 +3,43 @@
 //! A GPU that is wanted in another layout takes no new job, and is repartitioned once it is idle. The choice is
 //! made afresh after every change, so nothing of it is stored.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
 
 use sluice_model::agent::Order;
 use sluice_model::gpu::Repartition;
 use sluice_model::gres::is_of_kind;
+use sluice_model::ids::JobId;
 use sluice_model::index_set::IndexSet;
-use sluice_model::node::Gpu;
+use sluice_model::node::{Gpu, NodeReason};
+use sluice_model::time::Timestamp;
 use sluice_sched::{Availability, GpuWish, NodeIndex};
 
 use super::Machine;
+use super::timers::Timer;
+use crate::record::NodeRecord;
 use crate::state::Node;
+
+/// How long a GPU keeps its layout after a change of it has failed.
+const RETRY_PAUSE: Duration = Duration::from_secs(600);
+
+/// What the last choice was made from. While that is the same, so is the choice.
+#[derive(Default)]
+pub(super) struct Grounds {
+    wishes: Vec<GpuWish>,
+    nodes: Vec<Arc<Node>>,
+}
+
+impl Grounds {
+    fn has_nodes(&self, nodes: &[Arc<Node>]) -> bool {
+        fn bearing(node: &Arc<Node>) -> (*const NodeRecord, &BTreeSet<JobId>, Availability, [usize; 2]) {
+            let counts = [node.repartitions.len(), node.fixed_layouts.len()];
+            (Arc::as_ptr(&node.record), &node.jobs, node.availability(), counts)
+        }
+        self.nodes.iter().map(bearing).eq(nodes.iter().map(bearing))
+    }
+}
 
 /// A MIG profile, or with `None` the whole GPU.
 type Layout = Option<String>;
@@ -23,15 +49,18 @@ type Layout = Option<String>;
 enum Cost {
     Nothing,
     Repartitioning,
-    Waiting,
-    WaitingAndRepartitioning,
+    /// Until a job's limit, and perhaps for repartitioning after that.
+    Waiting {
+        until: Timestamp,
+        repartitions: bool,
+    },
 }
 
 /// A physical GPU.
 struct Card {
     position: u32,
-    /// It and every instance that it could have, each with whether a job holds it.
-    devices: Vec<(Gpu, bool)>,
+    /// It and every instance that it could have, each with until when a job holds it.
+    devices: Vec<(Gpu, Option<Timestamp>)>,
     /// What it is being given, if an order is out.
     coming: Option<Layout>,
     /// The layout that a job ahead wants, and how many devices of that are left for those behind.
@@ -44,7 +73,7 @@ fn layout_of(gpu: &Gpu) -> Layout {
 
 impl Card {
     fn is_idle(&self) -> bool {
-        self.devices.iter().all(|(_, is_held)| !is_held)
+        self.devices.iter().all(|(_, held)| held.is_none())
     }
 
     fn has(&self, layout: &Layout) -> bool {
@@ -62,13 +91,14 @@ impl Card {
         }
         let all = suitable().count() as u32;
         let free = suitable()
-            .filter(|(gpu, is_held)| !is_held && (!gpu.is_absent || self.coming.is_some()))
+            .filter(|(gpu, held)| held.is_none() && (!gpu.is_absent || self.coming.is_some()))
             .count() as u32;
-        Some(match (self.has(&layout), self.is_idle()) {
+        let ends = || self.devices.iter().filter_map(|(_, held)| *held);
+        Some(match (self.has(&layout), ends().min().zip(ends().max())) {
             (true, _) if free > 0 => (Cost::Nothing, layout, free),
-            (true, _) => (Cost::Waiting, layout, all),
-            (false, true) => (Cost::Repartitioning, layout, all),
-            (false, false) => (Cost::WaitingAndRepartitioning, layout, all),
+            (true, Some((until, _))) => (Cost::Waiting { until, repartitions: false }, layout, all),
+            (_, None) => (Cost::Repartitioning, layout, all),
+            (false, Some((_, until))) => (Cost::Waiting { until, repartitions: true }, layout, all),
         })
     }
 }
@@ -107,15 +137,20 @@ fn claim(nodes: &mut BTreeMap<NodeIndex, Vec<Card>>, wish: &GpuWish) {
 impl Machine {
     fn cards_of(&self, node: &Node) -> Vec<Card> {
         let jobs = node.jobs.iter().filter_map(|id| self.state.jobs.get(id));
-        let shares = jobs.flat_map(|job| job.shares()).filter(|(_, share)| share.node == node.spec.name);
-        let held: IndexSet = shares.flat_map(|(_, share)| share.gpus.iter()).collect();
+        let mut held = BTreeMap::new();
+        for job in jobs {
+            let until = job.running().map_or(self.now, |run| run.expected_end());
+            let shares = job.shares().filter(|(_, share)| share.node == node.spec.name);
+            held.extend(shares.flat_map(|(_, share)| share.gpus.iter()).map(|gpu| (gpu, until)));
+        }
         let gpus = || (0..).zip(&node.record.gpus);
         let card = |(position, whole): (u32, &Gpu)| {
-            let own = gpus().filter(|(_, gpu)| gpu.card() == whole.card());
+            let is_fixed = node.fixed_layouts.contains_key(&position);
+            let own = gpus().filter(|(_, gpu)| gpu.card() == whole.card() && !(is_fixed && gpu.is_absent));
             let coming = node.repartitions.iter().find(|order| order.gpu == position);
             Card {
                 position,
-                devices: own.map(|(at, gpu)| (gpu.clone(), held.contains(at))).collect(),
+                devices: own.map(|(at, gpu)| (gpu.clone(), held.get(&at).copied())).collect(),
                 coming: coming.map(|order| order.profile.clone()),
                 claim: None,
             }
@@ -125,17 +160,67 @@ impl Machine {
         wholes.map(card).collect()
     }
 
+    pub(super) fn leave_layout(&mut self, index: NodeIndex, gpu: u32, reason: NodeReason) {
+        if self.state.nodes[index].record.gpus.get(gpu as usize).is_some_and(|gpu| gpu.is_flexible) {
+            self.edit_node(index, |node| _ = node.fixed_layouts.insert(gpu, reason));
+            self.timers.insert((self.now + RETRY_PAUSE, Timer::Layout(index, gpu)));
+        }
+    }
+
+    pub(super) fn free_layout(&mut self, index: NodeIndex, gpu: u32) {
+        self.edit_node(index, |node| _ = node.fixed_layouts.remove(&gpu));
+    }
+
+    fn flexible_nodes(&self) -> impl Iterator<Item = NodeIndex> {
+        self.state.config.gpus.mig_nodes.iter().filter_map(|name| self.state.node_indexes.get(name).copied())
+    }
+
+    fn flexible_states(&self) -> Vec<Arc<Node>> {
+        self.flexible_nodes().map(|index| self.state.nodes[index].clone()).collect()
+    }
+
+    /// Comes before the starts of a batch, or a GPU that has come free would go to a job behind one that waits for
+    /// another layout.
+    pub(super) fn claim_freed_gpus(&mut self) {
+        let is_awaited = self.flexible_nodes().any(|index| !self.state.nodes[index].closing.is_empty());
+        if is_awaited && !self.layout_grounds.has_nodes(&self.flexible_states()) {
+            self.settle();
+            self.repartition();
+        }
+    }
+
     /// Comes after the starts of a batch. True if a GPU was opened to jobs again.
     pub(super) fn repartition(&mut self) -> bool {
-        if !self.scheduler.has_flexible_nodes() || (self.changes.is_empty() && self.effects.is_empty()) {
+        if !self.scheduler.has_flexible_nodes() {
             return false;
         }
-        let named =
-            self.state.config.gpus.mig_nodes.iter().filter_map(|name| self.state.node_indexes.get(name));
-        let open = named.filter(|index| self.state.nodes[**index].availability() == Availability::Open);
+        let states = self.flexible_states();
+        let are_the_same = self.layout_grounds.has_nodes(&states);
+        if are_the_same && self.changes.is_empty() && self.effects.is_empty() {
+            return false;
+        }
+        let wishes = self.scheduler.gpu_wishes();
+        if are_the_same && wishes == self.layout_grounds.wishes {
+            return false;
+        }
+        let is_whole = |node: &Arc<Node>| {
+            let is_instance = |gpu: &Gpu| gpu.instance.is_some() && !gpu.is_absent;
+            node.closing.is_empty() && !node.record.gpus.iter().any(is_instance)
+        };
+        let profiles = &self.state.config.gpus.mig_profiles;
+        let wants_instances = |wish: &GpuWish| {
+            profiles
+                .iter()
+                .any(|profile| wish.kind.as_ref().is_some_and(|kind| kind.eq_ignore_ascii_case(profile)))
+        };
+        let may_change = wishes.iter().any(wants_instances) || !states.iter().all(is_whole);
+        let open = self
+            .flexible_nodes()
+            .filter(|index| may_change && self.state.nodes[*index].availability() == Availability::Open);
         let mut nodes: BTreeMap<_, _> =
-            open.map(|index| (*index, self.cards_of(&self.state.nodes[*index]))).collect();
-        self.scheduler.gpu_wishes().iter().for_each(|wish| claim(&mut nodes, wish));
+            open.map(|index| (index, self.cards_of(&self.state.nodes[index]))).collect();
+        wishes.iter().filter(|_| may_change).for_each(|wish| claim(&mut nodes, wish));
+        self.layout_grounds = Grounds { wishes, nodes: states };
         nodes
             .into_iter()
             .fold(false, |has_opened, (index, cards)| self.follow_claims(index, &cards) | has_opened)

@@ -103,7 +103,13 @@ impl Machine {
         let in_service = config.nodes.iter().filter(|spec| spec.state != InitialState::Future);
         let nodes: imbl::Vector<_> = in_service
             .map(|spec| match known.remove(&spec.name) {
-                Some(node) => Node { spec: spec.clone().into(), jobs: Default::default(), due: None, ..node },
+                Some(node) => Node {
+                    spec: spec.clone().into(),
+                    jobs: Default::default(),
+                    due: None,
+                    fixed_layouts: Default::default(),
+                    ..node
+                },
                 None => Node::new(
                     spec.clone(),
                     NodeRecord { name: spec.name.clone(), ..NodeRecord::default() },
@@ -152,6 +158,7 @@ impl Machine {
             news_due: Default::default(),
             listeners: Default::default(),
             gang: Default::default(),
+            layout_grounds: Default::default(),
             waiting_steps: Default::default(),
             step_indexes: Default::default(),
             has_more_to_start: false,

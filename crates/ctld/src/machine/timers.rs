@@ -28,6 +28,8 @@ pub enum Timer {
     Node(NodeIndex),
     Reservation(u32),
     HealthCheck(NodeIndex),
+    /// A GPU of the node may be repartitioned again.
+    Layout(NodeIndex, u32),
 }
 
 /// What a running job has coming.
@@ -54,6 +56,7 @@ impl Machine {
                 Timer::Step(id) => self.step_limit_reached(id),
                 Timer::Reservation(id) => self.reservation_due(id),
                 Timer::HealthCheck(index) => self.check_health(index),
+                Timer::Layout(index, gpu) => self.free_layout(index, gpu),
                 Timer::Node(index) => self.review_node(index, due),
             }
         }

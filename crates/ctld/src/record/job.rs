@@ -202,6 +202,8 @@ pub struct JobRecord {
     pub accrues_from: Option<Timestamp>,
     /// `note` tells of a GPU's fault, which the next attempt is told of.
     pub lost_a_gpu: bool,
+    /// How many attempts in a row lost one soon after their start.
+    pub early_gpu_losses: u32,
 }
 
 impl JobRecord {
@@ -241,6 +243,12 @@ impl JobRecord {
     /// Of a heterogeneous batch job, only the leader does.
     pub fn has_script(&self) -> bool {
         self.is_batch() && self.leads()
+    }
+
+    /// With `--no-kill`, it runs on without the node at this position.
+    pub fn outlives_its_node(&self, position: u32) -> bool {
+        let has_others = self.running().is_some_and(|run| run.nodes.len() > 1);
+        self.spec.no_kill && has_others && (position > 0 || !self.has_script())
     }
 
     pub fn may_be_requeued(&self) -> bool {

@@ -35,7 +35,7 @@ wire_message!(JobRecord <=> pb::JobRecord {
     id, created, owner, spec, script, context, array, restarts, launch_failures, submitted, begin, eligible,
     hold, dependency, waited_for, note, run, ending, cleanup, steps, last_exit, het,
     expected_run, deferral_seconds, earmark, last_state, closed_partitions, accrues_from,
-    lost_a_gpu,
+    lost_a_gpu, early_gpu_losses,
 });
 wire_message!(StepStop <=> pb::StepStop { cause, by, at, at_once });
 wire_message!(LiveStep <=> pb::LiveStep {

@@ -91,7 +91,7 @@ impl State {
                 }
                 None if record.drain || record.fail => (GpuHealth::NodeDrained, record.reason.clone()),
                 None if closed.contains(position) => (GpuHealth::Repartitioning, None),
-                None => (GpuHealth::Ok, None),
+                None => (GpuHealth::Ok, node.fixed_layout(gpu).cloned()),
             };
             GpuView {
                 node: node.spec.name.clone(),

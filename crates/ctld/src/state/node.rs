@@ -1,13 +1,13 @@
 //! A node as the controller knows it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use sluice_model::gpu::{GpuOutage, Readings, Repartition};
 use sluice_model::gres::{GPU, MPS, SHARD};
 use sluice_model::ids::{AttemptId, JobId};
 use sluice_model::index_set::IndexSet;
-use sluice_model::node::{Gpu, NodeSpec};
+use sluice_model::node::{Gpu, NodeReason, NodeSpec};
 use sluice_model::time::Timestamp;
 use sluice_model::tres::Tres;
 use sluice_model::view::AgentView;
@@ -40,6 +40,8 @@ pub struct Node {
     pub closing: IndexSet,
     /// Those that were ordered since it last registered.
     pub repartitions: Vec<Repartition>,
+    /// The whole GPUs whose repartitioning has lately failed, and why.
+    pub fixed_layouts: BTreeMap<u32, NodeReason>,
 }
 
 impl Node {
@@ -60,6 +62,7 @@ impl Node {
             readings: None,
             closing: IndexSet::default(),
             repartitions: Vec::new(),
+            fixed_layouts: BTreeMap::new(),
         }
     }
 
@@ -96,7 +99,8 @@ impl Node {
                 .filter(|gpu| gpu.kind.as_ref().is_some_and(|found| found.eq_ignore_ascii_case(kind)));
             Some((format!("gres/gpu:{kind}"), of_kind.count() as u64, gres.count))
         });
-        let total = ("gres/gpu".to_owned(), found.len() as u64, configured().map(|gres| gres.count).sum());
+        let cards = found.iter().filter(|gpu| !gpu.is_made_on_demand()).count() as u64;
+        let total = ("gres/gpu".to_owned(), cards, configured().map(|gres| gres.count).sum());
         let shared = [SHARD, MPS].map(|name| {
             let needs = self.spec.gres.iter().filter(|gres| gres.name == name).map(|gres| gres.count).sum();
             (format!("gres/{name}"), found.iter().map(|gpu| u64::from(gpu.capacity(name))).sum(), needs)
@@ -129,6 +133,13 @@ impl Node {
         let cards: Vec<_> = wholes.filter_map(|position| gpus.get(position as usize)?.card()).collect();
         let is_closed = |gpu: &Gpu| gpu.card().is_some_and(|card| cards.contains(&card));
         (0..).zip(gpus).filter(|(_, gpu)| is_closed(gpu)).map(|(position, _)| position).collect()
+    }
+
+    /// Why the GPU, or the card that it is part of, keeps its layout for now.
+    pub fn fixed_layout(&self, gpu: &Gpu) -> Option<&NodeReason> {
+        let is_its =
+            |at: u32| self.record.gpus.get(at as usize).is_some_and(|whole| whole.card() == gpu.card());
+        self.fixed_layouts.iter().find(|(at, _)| is_its(**at)).map(|(_, reason)| reason)
     }
 
     /// What jobs can have of it, billed by its CPUs.

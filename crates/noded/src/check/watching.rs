@@ -35,7 +35,11 @@ pub fn health(options: &HardwareCheck, devices: &[Device]) -> Result<String, Str
             return Err(format!("GPU {lost} has fallen off the bus"));
         }
         let errors = vitals.iter().filter_map(|own| own.uncorrectable_errors).max();
-        let links = vitals.iter().filter_map(|own| own.active_links).min();
+        let links = vitals
+            .iter()
+            .filter(|own| own.links_up | own.links_down != 0)
+            .map(|own| own.links_up.count_ones())
+            .min();
         Ok(format!(
             "{}; {}; one sample of them all takes {:.1} ms, and {:.1} ms of CPU",
             errors.map_or("no ECC count".into(), |count| format!(

@@ -18,7 +18,7 @@ pub enum Switch {
     In,
 }
 
-/// The command's run, if one is due. An order that comes twice, even to the next agent, runs it once.
+/// The command's run, if one is due. An order that comes twice runs it once, unless the agent was killed meanwhile.
 pub fn command(
     node: &Node,
     grant: &Grant,
@@ -39,6 +39,7 @@ pub fn command(
     command.env("SLURM_JOB_ID", grant.attempt.job.to_string()).env("SLURM_JOB_USER", &grant.owner.user);
     let (timeout, files) = (settings.switch_timeout, node.gpus.files_of(&gpus));
     Some(async move {
+        let done = mark.clone();
         let listed = tokio::task::spawn_blocking(move || {
             // A process that has been moved off its GPUs no longer has them open, so the list is kept.
             let on_gpus = fs::read_to_string(&mark).ok();
@@ -58,10 +59,17 @@ pub fn command(
                     .iter()
                     .filter(|pid| if switch == Switch::In { was_listed(pid) } else { has_open(pid) }),
             );
-            if switch == Switch::In { fs::remove_file(&mark) } else { fs::write(&mark, &users) }?;
+            if switch == Switch::Out {
+                fs::write(&mark, &users)?;
+            }
             std::io::Result::Ok([("SLUICE_JOB_PIDS", text(&mut pids.iter())), ("SLUICE_GPU_PIDS", users)])
         });
         let run = async { programs::run(command.envs(listed.await??), "", timeout).await };
-        run.await.with_context(|| format!("{name} failed"))
+        let outcome = run.await;
+        // Only now, so that the next agent restores the job if this one is killed first.
+        if switch == Switch::In {
+            let _ = fs::remove_file(done);
+        }
+        outcome.with_context(|| format!("{name} failed"))
     })
 }

@@ -53,11 +53,12 @@ fn device(properties: &str, driver_root: &Path) -> anyhow::Result<Device> {
     // The card's own file gives the same access as the render node.
     let cards = numbered_files(&sysfs.join("drm"), "card")
         .filter_map(|card| Some(driver_root.join("dev/dri").join(card.file_name()?)));
-    // Partitions of one MI300 share their `unique_id`.
+    // Partitions of one MI300 share their `unique_id`, and a boot may deal out the minor numbers anew.
+    let place = number_after(properties, "location_id ").unwrap_or(minor);
     let id = number_after(properties, "unique_id ").filter(|id| *id != 0);
     Ok(Device {
         model: text("product_name").map(|name| name.replace(' ', "_")).or(target),
-        uuid: id.map(|id| format!("AMD-{id:016x}-{minor}")),
+        uuid: id.map(|id| format!("AMD-{id:016x}-{place:x}")),
         files: [render].into_iter().chain(cards.filter(|card| card.exists())).collect(),
         near_cpus: text("local_cpulist").and_then(|list| list.parse::<IndexSet>().ok()).unwrap_or_default(),
         sysfs: Some(sysfs),

@@ -39,7 +39,9 @@ pub fn repartition(nvml: &Nvml, uuid: &str, layout: Option<(&str, u32)>) -> Resu
             .try_for_each(|profile| destroy_all(nvml, handle, profile))
             .context("cannot remove its instances")?;
     }
-    if is_on()? != layout.is_some() {
+    // A change that has failed may be left pending, for the next reset.
+    let is_pending_on = gpu.mig_mode()?.pending == sys::NVML_DEVICE_MIG_ENABLE;
+    if is_on()? != layout.is_some() || is_pending_on != layout.is_some() {
         let activation = gpu.set_mig_mode(layout.is_some()).and_then(nvml_try);
         activation.context("cannot change its MIG mode; another program may have the GPU open")?;
         ensure!(is_on()? == layout.is_some(), "its new MIG mode needs a reset of the GPU");

@@ -91,6 +91,17 @@ impl Inventory {
                 ));
             }
         }
+        // An instance's card is of the type that the node's whole GPUs of that model are.
+        for (position, gpu) in &mut offered {
+            let model = found.devices[*position].model.as_deref().unwrap_or_default();
+            let named = wanted
+                .iter()
+                .filter_map(|gres| gres.kind.clone())
+                .find(|kind| model.contains(&kind.to_lowercase()));
+            if let Some(instance) = gpu.instance.as_mut().filter(|_| named.is_some()) {
+                instance.card_kind = named;
+            }
+        }
         let devices: Vec<_> = offered.iter().map(|(position, _)| &found.devices[*position]).collect();
         for ((_, gpu), device) in offered.iter_mut().zip(&devices) {
             gpu.links = devices.iter().map(|other| device.links_to(other).unwrap_or(0)).collect();

@@ -14,7 +14,9 @@ pub struct Vitals {
     pub is_lost: bool,
     /// Since the driver was loaded.
     pub uncorrectable_errors: Option<u64>,
-    pub active_links: Option<u32>,
+    /// A bit for each NVLink. One that does not answer is in neither.
+    pub links_up: u64,
+    pub links_down: u64,
 }
 
 /// An error that NVIDIA's driver has logged.

@@ -1,6 +1,8 @@
 //! Tells hardware faults from applications' own, and keeps each until the controller has stored it.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use prost::Message;
 use sluice_config::GpuSettings;
@@ -10,11 +12,13 @@ use sluice_rpc::{FromWire, ToWire, pb};
 use tracing::{error, info, warn};
 
 use super::driver::{Vitals, Xid};
-use super::{Occupant, replace};
+use super::{Occupant, Setup, now, replace};
 use crate::gpu::Device;
 
 const OFF_THE_BUS: u32 = 79;
 const CONTAINED_ERROR: u32 = 94;
+/// How long after such an XID the count of errors may show it.
+const COUNT_LAG: Duration = Duration::from_secs(60);
 /// A GPU that keeps failing while the controller is away adds no more than this.
 const MAX_PENDING: usize = 256;
 
@@ -33,27 +37,53 @@ struct Baseline {
     uuid: String,
     #[prost(uint64, optional, tag = "2")]
     uncorrectable_errors: Option<u64>,
-    #[prost(uint32, optional, tag = "3")]
-    active_links: Option<u32>,
-    #[prost(bool, tag = "4")]
+    #[prost(bool, tag = "3")]
     is_lost: bool,
-    /// The next rise in its errors was announced as contained.
-    #[prost(bool, tag = "5")]
-    is_excused: bool,
+    /// Until this millisecond, the next rise in its errors was announced as contained.
+    #[prost(int64, tag = "4")]
+    excused_until: i64,
+}
+
+/// A bit for each NVLink of a GPU: those seen up, and of those, the ones that were down at the last look.
+#[derive(Default)]
+struct Links {
+    up: u64,
+    doubtful: u64,
 }
 
 pub struct Health {
     file: PathBuf,
     stored: Stored,
     saved: Stored,
+    /// By position. They are not stored, since a reboot, a reset or a new MIG mode of a peer takes links down.
+    links: HashMap<usize, Links>,
 }
 
 /// The node as it is when a fault is seen.
 #[derive(Clone, Copy)]
 pub struct Scene<'a> {
-    pub settings: &'a GpuSettings,
-    pub devices: &'a [Device],
+    pub setup: &'a Setup,
     pub occupants: &'a [Occupant],
+}
+
+impl Scene<'_> {
+    /// Every device of the physical GPU at a position, or only one instance of it.
+    fn struck(&self, position: usize, instance: Option<u32>) -> IndexSet {
+        let devices = &self.setup.devices;
+        let uuid = devices[position].card_uuid();
+        let is_struck = |at: u32, device: &Device| {
+            (at as usize == position || (uuid.is_some() && device.card_uuid() == uuid))
+                && instance.is_none_or(|own| device.gpu_instance.is_none_or(|other| other == own))
+        };
+        (0..).zip(devices).filter(|(at, device)| is_struck(*at, device)).map(|(at, _)| at).collect()
+    }
+
+    fn holders(&self, positions: &IndexSet) -> impl Iterator<Item = &Occupant> {
+        let certain = positions.difference(&self.setup.disputed);
+        self.occupants
+            .iter()
+            .filter(move |own| !own.grant.share.visible_gpus().intersection(&certain).is_empty())
+    }
 }
 
 fn meaning(xid: u32) -> &'static str {
@@ -81,7 +111,7 @@ fn reach_of(xid: u32, settings: &GpuSettings) -> Option<FaultReach> {
 impl Health {
     pub fn read(file: PathBuf) -> Self {
         let stored = Stored::decode(&std::fs::read(&file).unwrap_or_default()[..]).unwrap_or_default();
-        Self { file, saved: stored.clone(), stored }
+        Self { file, saved: stored.clone(), stored, links: HashMap::new() }
     }
 
     /// The faults that are pending, once they are in the spool, if anything has changed.
@@ -102,8 +132,13 @@ impl Health {
         self.stored.pending.retain(|fault| fault.id != id);
     }
 
+    pub fn forget_links(&mut self) {
+        self.links.clear();
+    }
+
     fn baseline(&mut self, scene: Scene<'_>, position: usize) -> &mut Baseline {
-        let uuid = scene.devices[position].card_uuid().map_or_else(|| position.to_string(), String::from);
+        let uuid =
+            scene.setup.devices[position].card_uuid().map_or_else(|| position.to_string(), String::from);
         let cards = &mut self.stored.cards;
         let at = cards.iter().position(|card| card.uuid == uuid).unwrap_or_else(|| {
             cards.push(Baseline { uuid, ..Baseline::default() });
@@ -113,8 +148,10 @@ impl Health {
     }
 
     pub fn take_xid(&mut self, Xid { position, gpu_instance, number }: Xid, scene: Scene<'_>) {
-        self.baseline(scene, position).is_excused |= number == CONTAINED_ERROR;
-        match reach_of(number, scene.settings) {
+        if number == CONTAINED_ERROR {
+            self.baseline(scene, position).excused_until = (now() + COUNT_LAG).0;
+        }
+        match reach_of(number, &scene.setup.config.gpus) {
             Some(reach) => {
                 let instance = gpu_instance.filter(|_| reach == FaultReach::Job);
                 self.add(scene, (position, instance), reach, format!("XID {number}{}", meaning(number)));
@@ -126,21 +163,26 @@ impl Health {
     /// What a GPU has when it is first seen is no fault, or it could never be resumed.
     pub fn take_vitals(&mut self, position: usize, vitals: Vitals, scene: Scene<'_>) {
         let known = self.baseline(scene, position);
-        if std::mem::replace(&mut known.is_lost, vitals.is_lost) != vitals.is_lost && vitals.is_lost {
-            let reach =
-                reach_of(OFF_THE_BUS, scene.settings).max(Some(FaultReach::Gpu)).unwrap_or(FaultReach::Gpu);
+        let was_lost = std::mem::replace(&mut known.is_lost, vitals.is_lost);
+        // It may have been resumed while it is still gone.
+        let is_held = || scene.holders(&scene.struck(position, None)).any(|own| !own.is_ending);
+        if vitals.is_lost && (!was_lost || is_held()) {
+            let reach = reach_of(OFF_THE_BUS, &scene.setup.config.gpus)
+                .unwrap_or(FaultReach::Gpu)
+                .max(FaultReach::Gpu);
             return self.add(scene, (position, None), reach, "it has vanished from the bus".into());
         }
         let errors =
             known.uncorrectable_errors.zip(vitals.uncorrectable_errors).filter(|(before, now)| now > before);
-        let links = known.active_links.zip(vitals.active_links).filter(|(before, now)| now < before);
-        let errors = errors.filter(|_| !std::mem::take(&mut known.is_excused));
-        known.is_excused = false;
+        let errors = errors.filter(|_| std::mem::take(&mut known.excused_until) < now().0);
         known.uncorrectable_errors = vitals.uncorrectable_errors.or(known.uncorrectable_errors);
-        known.active_links = vitals.active_links;
+        let links = self.links.entry(position).or_default();
+        let (had, down) = (links.up.count_ones(), links.doubtful & vitals.links_down);
+        links.up = (links.up | vitals.links_up) & !down;
+        links.doubtful = links.up & vitals.links_down;
         let causes = [
             errors.map(|(before, now)| sluice_model::counted(now - before, "uncorrectable ECC error")),
-            links.map(|(before, now)| format!("{} of its {before} NVLinks went down", before - now)),
+            (down != 0).then(|| format!("{} of its {had} NVLinks went down", down.count_ones())),
         ];
         causes
             .into_iter()
@@ -148,7 +190,6 @@ impl Health {
             .for_each(|cause| self.add(scene, (position, None), FaultReach::Gpu, cause));
     }
 
-    /// For every device of the physical GPU at a position, or only for one instance of it.
     pub fn add(
         &mut self,
         scene: Scene<'_>,
@@ -156,34 +197,19 @@ impl Health {
         reach: FaultReach,
         cause: String,
     ) {
-        let uuid = scene.devices[position].card_uuid();
-        let is_struck = |at: usize, device: &Device| {
-            (at == position || (uuid.is_some() && device.card_uuid() == uuid))
-                && instance.is_none_or(|own| device.gpu_instance.is_none_or(|other| other == own))
-        };
-        let struck: IndexSet = scene
-            .devices
-            .iter()
-            .enumerate()
-            .filter(|(at, device)| is_struck(*at, device))
-            .map(|(at, _)| at as u32)
-            .collect();
-        let holders = scene
-            .occupants
-            .iter()
-            .filter(|own| !own.grant.share.visible_gpus().intersection(&struck).is_empty());
+        let (uuid, struck) = (scene.setup.devices[position].card_uuid(), scene.struck(position, instance));
         let fault = GpuFault {
             id: 0,
             gpu: struck.first().unwrap_or(position as u32),
             uuid: uuid.map(Into::into),
             reach,
             cause,
-            attempts: holders.map(|own| own.grant.attempt).collect(),
+            attempts: scene.holders(&struck).map(|own| own.grant.attempt).collect(),
         };
         let is_known = self.pending().into_iter().any(|known| GpuFault { id: 0, ..known } == fault);
         if !is_known && self.stored.pending.len() < MAX_PENDING {
-            warn!("GPU {} has failed: {}", fault.gpu, fault.cause);
-            let id = getrandom::u64().unwrap_or_else(|_| super::now().0.cast_unsigned());
+            warn!("GPU {}: {}", fault.gpu, fault.cause);
+            let id = getrandom::u64().unwrap_or_else(|_| now().0.cast_unsigned());
             self.stored.pending.push(GpuFault { id, ..fault }.to_wire());
         }
     }

@@ -54,6 +54,8 @@ pub struct Setup {
     pub source: Source,
     /// By their registered positions.
     pub devices: Vec<Device>,
+    /// The positions that meant another device when a job was given them.
+    pub disputed: IndexSet,
 }
 
 enum Command {
@@ -88,6 +90,7 @@ pub struct Monitor {
     faults: watch::Receiver<Vec<GpuFault>>,
     readings: watch::Receiver<Readings>,
     has_driver: bool,
+    thread: std::thread::JoinHandle<()>,
     interval: Duration,
 }
 
@@ -109,7 +112,12 @@ fn replace(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
 
 impl Setup {
     fn of(node: &Node) -> Self {
-        Self { config: node.config.clone(), source: node.gpus.source(), devices: node.gpus.devices() }
+        Self {
+            config: node.config.clone(),
+            source: node.gpus.source(),
+            devices: node.gpus.devices(),
+            disputed: node.gpus.disputed.clone(),
+        }
     }
 }
 
@@ -127,8 +135,9 @@ impl Monitor {
         let ((commands, inbox), setup) = (mpsc::channel(), Setup::of(node));
         let (has_driver, interval) = (setup.source != Source::Files, node.config.gpus.sample_interval);
         let watcher = watcher::Watcher::new(board.clone(), inbox)?;
-        std::thread::Builder::new().name("telemetry".into()).spawn(move || watcher.run(setup))?;
-        Ok(Self { board, commands, faults, readings, has_driver, interval })
+        let thread =
+            std::thread::Builder::new().name("telemetry".into()).spawn(move || watcher.run(setup))?;
+        Ok(Self { board, commands, faults, readings, has_driver, thread, interval })
     }
 
     /// A watcher that is stuck or gone takes no commands, which [`Self::is_stuck`] tells of.
@@ -170,7 +179,7 @@ impl Monitor {
         async move { drop(tokio::time::timeout(CHECK_LIMIT, checked).await) }
     }
 
-    /// A failure is a fault of the GPU.
+    /// A failure is told as a fault.
     pub fn repartition(&self, order: Repartition) -> impl Future<Output = ()> + use<> {
         let (done, finished) = oneshot::channel();
         self.command(Command::Repartition(order, done));
@@ -181,12 +190,18 @@ impl Monitor {
         self.faults.borrow_and_update().clone()
     }
 
+    /// Unlike [`Self::faults`], this leaves a change still to be heard of.
+    pub fn pending_faults(&self) -> Vec<GpuFault> {
+        self.faults.borrow().clone()
+    }
+
     pub fn forget_fault(&self, id: u64) {
         self.command(Command::ForgetFault(id));
     }
 
     pub fn is_stuck(&self) -> bool {
-        locked(&self.board.in_driver_since).is_some_and(|since| since.elapsed() > ANSWER_LIMIT)
+        self.thread.is_finished()
+            || locked(&self.board.in_driver_since).is_some_and(|since| since.elapsed() > ANSWER_LIMIT)
     }
 
     pub fn profiles_written(&self) -> Arc<Notify> {

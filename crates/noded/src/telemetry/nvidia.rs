@@ -92,10 +92,10 @@ impl<'a> Nvidia<'a> {
             gpm_metrics_get(self.nvml, before, now, &COUNTERS.map(|(id, ..)| id)).unwrap_or_default();
         let mut values: Vec<(Metric, f64)> = Vec::new();
         for ((_, metric, unit), result) in COUNTERS.into_iter().zip(results) {
-            match (result, values.last_mut()) {
-                (Ok(result), Some((last, sum))) if *last == metric => *sum += result.value * unit,
-                (Ok(result), _) => values.push((metric, result.value * unit)),
-                (Err(_), _) => {}
+            match (result.ok().filter(|result| result.value.is_finite()), values.last_mut()) {
+                (Some(result), Some((last, sum))) if *last == metric => *sum += result.value * unit,
+                (Some(result), _) => values.push((metric, result.value * unit)),
+                (None, _) => {}
             }
         }
         values
@@ -156,10 +156,15 @@ impl Driver for Nvidia<'_> {
         }
         // MIG mode may turn the links off.
         let is_whole = !card.mig_mode().is_ok_and(|mode| mode.current == sys::NVML_DEVICE_MIG_ENABLE);
-        let states = (0..sys::NVML_NVLINK_MAX_LINKS).filter(|_| is_whole);
-        let states = states.filter_map(|link| card.link_wrapper_for(link).is_active().ok());
-        let active_links = states.map(u32::from).reduce(|sum, one| sum + one);
-        Vitals { is_lost: false, uncorrectable_errors: errors.ok(), active_links }
+        let mut vitals = Vitals { uncorrectable_errors: errors.ok(), ..Vitals::default() };
+        for link in (0..sys::NVML_NVLINK_MAX_LINKS.min(u64::BITS)).filter(|_| is_whole) {
+            match card.link_wrapper_for(link).is_active() {
+                Ok(true) => vitals.links_up |= 1 << link,
+                Ok(false) => vitals.links_down |= 1 << link,
+                Err(_) => {}
+            }
+        }
+        vitals
     }
 
     /// nvml-wrapper's own call drops the instance that an XID is of.

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use prost::Message;
+use sluice_config::Config;
 use sluice_model::agent::Grant;
 use sluice_model::gpu::IdleAttempt;
 use sluice_model::ids::AttemptId;
@@ -23,6 +24,8 @@ use super::{Occupant, Setup, replace};
 /// A running job's profile is passed on after so many samples, or once it has a new point, or at the latest after this.
 const FEWEST_SAMPLES: u32 = 5;
 const LONGEST_WAIT: Duration = Duration::from_secs(300);
+/// Each is a commit of dbd's, so the nodes of a large cluster wait longer.
+const WAIT_PER_NODE: Duration = Duration::from_millis(50);
 
 struct Recording {
     profile: NodeProfile,
@@ -158,11 +161,14 @@ impl Recorder {
     }
 
     /// With `None`, all that have anything new. True if any was written.
-    pub fn write_due(&mut self, interval: Option<Duration>) -> bool {
+    pub fn write_due(&mut self, config: Option<&Config>) -> bool {
+        let least = config.map(|config| {
+            (config.gpus.sample_interval * FEWEST_SAMPLES).max(WAIT_PER_NODE * config.nodes.len() as u32)
+        });
         let mut due = Vec::new();
         for Recording { profile, written, .. } in self.recordings.values_mut() {
             let point = Duration::from_millis(profile.step_ms).min(LONGEST_WAIT);
-            let wait = interval.map_or(Duration::ZERO, |interval| point.max(interval * FEWEST_SAMPLES));
+            let wait = least.map_or(Duration::ZERO, |least| point.max(least));
             if profile.until.since(*written) > wait {
                 *written = profile.until;
                 due.push(profile.clone());

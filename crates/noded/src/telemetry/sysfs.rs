@@ -42,6 +42,6 @@ impl Driver for Amd<'_> {
         let Some(folder) = &self.0[position].sysfs else { return Vitals::default() };
         let errors = fs::read_to_string(folder.join("ras/umc_err_count")).unwrap_or_default();
         let is_lost = folder.try_exists().is_ok_and(|exists| !exists);
-        Vitals { is_lost, uncorrectable_errors: number_after(&errors, "ue:"), active_links: None }
+        Vitals { is_lost, uncorrectable_errors: number_after(&errors, "ue:"), ..Vitals::default() }
     }
 }

@@ -18,6 +18,7 @@ use crate::gpu::{self, Source};
 
 /// The driver tells only the last of the XIDs that came since it was asked, so it is asked often.
 const XID_PAUSE: Duration = Duration::from_millis(250);
+const RELOAD_PAUSE: Duration = Duration::from_secs(30);
 const MOST_XIDS_AT_ONCE: usize = 64;
 const SAMPLES_BETWEEN_VITALS: u64 = 5;
 /// The nodes together tell the controller of their load no more often than once in this time.
@@ -54,16 +55,18 @@ impl Watcher {
         loop {
             let library = setup.config.agent.nvml_library.as_deref();
             self.enter_driver();
-            let served =
-                driver::with(setup.source, &setup.devices, library, |driver| self.serve(driver, &setup));
+            let served = driver::with(setup.source, &setup.devices, library, |driver| {
+                self.serve(driver, &setup, None)
+            });
             let next = served.unwrap_or_else(|error| {
                 error!("the GPUs are not watched: {error:#}");
-                self.serve(&mut Unmeasured, &setup)
+                self.serve(&mut Unmeasured, &setup, Some(Instant::now() + RELOAD_PAUSE))
             });
             match next {
                 Some(Command::Configure(newer)) => setup = newer,
                 // MIG mode does not change under a process that has the GPU open, so the driver was let go.
                 Some(Command::Repartition(order, _done)) => self.repartition(&order, &setup),
+                Some(Command::Wake) => {}
                 _ => return,
             }
         }
@@ -77,8 +80,9 @@ impl Watcher {
         *locked(&self.board.in_driver_since) = None;
     }
 
-    /// Returns the command that the driver must be let go for.
-    fn serve(&mut self, driver: &mut dyn Driver, setup: &Setup) -> Option<Command> {
+    /// Returns the command that the driver must be let go for, or at `until` a `Wake`.
+    fn serve(&mut self, driver: &mut dyn Driver, setup: &Setup, until: Option<Instant>) -> Option<Command> {
+        self.health.forget_links();
         let interval = setup.config.gpus.sample_interval;
         let pause = if matches!(setup.source, Source::Nvml | Source::Pretend) { XID_PAUSE } else { interval };
         self.look_for_faults(driver, setup, true);
@@ -94,7 +98,7 @@ impl Watcher {
             let is_due = self.sampled.0.elapsed() >= interval;
             if is_due {
                 self.sample(driver, setup, &occupants);
-                has_written |= self.recorder.write_due(Some(interval));
+                has_written |= self.recorder.write_due(Some(&setup.config));
             }
             if has_written {
                 self.board.profiles_written.notify_one();
@@ -106,6 +110,7 @@ impl Watcher {
                 is_asked || (is_due && self.samples.is_multiple_of(SAMPLES_BETWEEN_VITALS)),
             );
             match command {
+                None if until.is_some_and(|until| until <= Instant::now()) => return Some(Command::Wake),
                 None | Some(Command::Wake) => {}
                 Some(Command::Check(done)) => drop(done),
                 Some(Command::ForgetFault(id)) => {
@@ -133,8 +138,12 @@ impl Watcher {
         let holder =
             |position: usize| running().find(|grant| grant.share.visible_gpus().contains(position as u32));
         self.enter_driver();
-        let gpus: Vec<_> =
-            (0..setup.devices.len()).map(|position| driver.sample(position, holder(position))).collect();
+        let gpus: Vec<_> = (0..setup.devices.len())
+            .map(|at| match setup.disputed.contains(at as u32) {
+                true => GpuSample::default(),
+                false => driver.sample(at, holder(at)),
+            })
+            .collect();
         self.leave_driver();
         self.samples += 1;
         self.recorder.record(Moment { from, until: self.sampled.1 }, &gpus, occupants, setup, driver);
@@ -172,7 +181,11 @@ impl Watcher {
         let xids: Vec<_> = std::iter::from_fn(|| driver.next_xid()).take(MOST_XIDS_AT_ONCE).collect();
         self.leave_driver();
         let occupants = locked(&self.board.occupants).clone();
-        let scene = Scene { settings: &setup.config.gpus, devices, occupants: &occupants };
+        let scene = Scene { setup, occupants: &occupants };
+        // Links that joined the others to it go down with it.
+        if vitals.iter().any(|(_, own)| own.is_lost) {
+            self.health.forget_links();
+        }
         xids.into_iter().for_each(|xid| self.health.take_xid(xid, scene));
         vitals.into_iter().for_each(|(at, vitals)| self.health.take_vitals(at, vitals, scene));
         self.publish_faults();
@@ -188,14 +201,20 @@ impl Watcher {
         let Some(whole) = setup.devices.get(*gpu as usize) else { return };
         let layout = profile.as_deref().unwrap_or("one whole GPU");
         info!("repartitioning GPU {gpu} as {layout}");
+        let change =
+            |profile| gpu::repartition(&setup.config, setup.source, &self.board.spool, whole, profile);
+        let instance =
+            setup.devices.iter().find(|own| !own.is_absent && own.card.is_some() && own.card == whole.uuid);
         self.enter_driver();
-        let outcome =
-            gpu::repartition(&setup.config, setup.source, &self.board.spool, whole, profile.as_deref());
+        // What stops one GPU, such as another program that holds it open, may well stop them all.
+        let failure = change(profile.as_deref()).err().map(|error| {
+            let is_as_it_was = change(instance.and_then(|own| own.profile.as_deref())).is_ok();
+            (error, if is_as_it_was { FaultReach::Layout } else { FaultReach::Gpu })
+        });
         self.leave_driver();
-        if let Err(error) = outcome {
-            let scene = Scene { settings: &setup.config.gpus, devices: &setup.devices, occupants: &[] };
+        if let Some((error, reach)) = failure {
             let cause = format!("it cannot be repartitioned as {layout}: {error:#}");
-            self.health.add(scene, (*gpu as usize, None), FaultReach::Gpu, cause);
+            self.health.add(Scene { setup, occupants: &[] }, (*gpu as usize, None), reach, cause);
             self.publish_faults();
         }
     }

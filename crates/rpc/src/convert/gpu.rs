@@ -5,7 +5,7 @@ use sluice_model::{gpu, node, profile, waste};
 use crate::{pb, wire_enum, wire_message};
 
 wire_message!(node::MigInstance <=> pb::MigInstance { card, card_kind, slices, card_slices });
-wire_enum!(gpu::FaultReach <=> pb::FaultReach { Job, Gpu, Node });
+wire_enum!(gpu::FaultReach <=> pb::FaultReach { Layout, Job, Gpu, Node });
 wire_message!(gpu::GpuFault <=> pb::GpuFault { id, gpu, uuid, reach, cause, attempts });
 wire_message!(gpu::GpuOutage <=> pb::GpuOutage { gpu, uuid, reason, is_fault });
 wire_message!(gpu::GpuChange <=> pb::GpuChange { gpus, reason });

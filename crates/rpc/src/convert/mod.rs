@@ -212,7 +212,7 @@ wire_oneof!(agent::Report <=> pb::Report, pb::report::Kind {
     Register, Heartbeat, PrologEnded, StepEnded, Released, Drain, GpuFault, Readings,
 });
 wire_message!(agent::Registration <=> pb::Registration {
-    node, incarnation, store, held, hardware, gpus, problem, agent, configuration, address, port,
+    node, incarnation, store, held, hardware, gpus, problem, agent, configuration, address, port, faults,
 });
 wire_message!(agent::PrologEnded <=> pb::PrologEnded { attempt, succeeded });
 wire_message!(agent::Usage <=> pb::Usage {

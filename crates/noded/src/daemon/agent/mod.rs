@@ -305,6 +305,7 @@ impl Agent {
             configuration: self.node.config.fingerprint,
             address,
             port,
+            faults: self.monitor.pending_faults(),
         }
     }
 
