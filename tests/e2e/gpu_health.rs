@@ -177,6 +177,11 @@ fn no_job_starts_on_a_gpu_that_failed_while_the_controller_was_away() {
     let job = cluster.submit(&format!("--gres=gpu:1 --no-requeue {HOLD}"));
     cluster.signal("noded-n1", Signal::SIGCONT);
     assert_eq!(cluster.await_file(&format!("gpus-{job}-0")), "1");
+    assert_eq!(cluster.run("scontrol show node n1 | grep -o 'GresDrain.*'"), "GresDrain=gpu:h100:1(IDX:0)");
+    cluster.run("sluice gpus drain n1:0 --reason 'ticket 1'; sluice gpus drain n1:0 --reason 'ticket 2'");
+    assert!(
+        cluster.run("sluice gpus --unhealthy").ends_with("XID 48 (double-bit ECC error); drained: ticket 2")
+    );
     let down =
         "sreport -nP -T gres/gpu -t seconds cluster Utilization start=now-1day end=now+1day format=Down";
     cluster.await_output(&format!("[ $({down}) -gt 0 ] && echo counted"), "counted");

@@ -45,6 +45,7 @@ fn an_idle_gpu_is_divided_for_mig_jobs_and_made_whole_again() {
     let array = cluster.submit(&format!("--array=1-9 --gres=gpu:1g.10gb:1 {SLEEP}"));
     cluster.await_output(&format!("squeue -h -t R -j {array} | wc -l"), "9");
     assert_eq!(cluster.run(LAYOUT), "14 1g.10gb 2 3g.40gb 5 h100");
+    assert_eq!(cluster.run("sluice gpus | grep -c 'part of n1:1$'"), "2");
 
     // A job that names no type means whole GPUs, though instances are free.
     let whole = cluster.submit(&format!("--gres=gpu:7 {SLEEP}"));
@@ -56,6 +57,8 @@ fn an_idle_gpu_is_divided_for_mig_jobs_and_made_whole_again() {
         ("8 h100".into(), "mix gpu:h100:8".into())
     );
     assert_eq!(cluster.run(&format!("sacct -nXPD -j {neighbour} -o State")), "RUNNING");
+    cluster.refused("sbatch --gres=gpu:h100:8,gpu:3g.40gb:1 --wrap true", "not available");
+    cluster.run("sbatch --hold --gres=gpu:h100:7,gpu:3g.40gb:2 --wrap true");
     cluster.refused("sbatch --gres=gpu:9 --wrap true", "not available");
     cluster.refused("sbatch --gres=gpu:2g.20gb:1 --wrap true", "not available");
 }

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Context, bail};
 use sluice_model::accounting::HistoryEntry;
 use sluice_model::job::JobState;
-use sluice_model::profile::{Metric, gpu_tally, gpus_of, joules};
+use sluice_model::profile::{Measured, Metric, NodeProfile, gpu_tally, gpus_of, joules};
 use sluice_model::time::long_form;
 use sluice_model::tres::GPU;
 
@@ -71,19 +71,26 @@ fn efficiency(HistoryEntry { attempt: job, steps, profiles, .. }: &HistoryEntry)
     let elapsed = job.run_time(None, format::now(), None).elapsed;
     let (mut lines, core_seconds) = (Vec::new(), elapsed.saturating_mul(job.allocated.cpus));
     let usages = steps.iter().filter_map(|step| step.usage);
-    if let Some(used) = usages
+    // The samples serve while steps run, and where no JobAcctGatherType counts for them.
+    let sampled = |figure: fn(&NodeProfile) -> Option<f64>| {
+        profiles.iter().filter_map(figure).reduce(|sum, more| sum + more)
+    };
+    let counted = usages
         .map(|usage| usage.user_cpu_us as f64 + usage.system_cpu_us as f64)
-        .reduce(|sum, more| sum + more)
+        .reduce(|sum, more| sum + more);
+    if let Some(used) =
+        counted.or(sampled(|node| Some(node.mean(Metric::Cpu)? * 1e6)).map(|rate| rate * elapsed as f64))
     {
         let part = percent(used / 1e6, core_seconds as f64);
         lines.push(format!("CPU Utilized: {}", long_form((used / 1e6).round() as u64)));
         lines.push(format!("CPU Efficiency: {part} of {} core-walltime", long_form(core_seconds)));
     }
     lines.push(format!("Job Wall-clock time: {}", long_form(elapsed)));
-    if let Some(peak) = steps.iter().filter_map(|step| Some(step.statistics()?.resident_bytes.total)).max() {
+    let counted = steps.iter().filter_map(|step| Some(step.statistics()?.resident_bytes.total)).max();
+    if let Some(peak) = counted.map(|bytes| bytes as f64).or(sampled(|node| node.peak(Metric::Memory))) {
         let given = job.allocated.memory_mb as f64 * 1_048_576.0;
-        lines.push(format!("Memory Utilized: {}", size(peak as f64)));
-        lines.push(format!("Memory Efficiency: {} of {}", percent(peak as f64, given), size(given)));
+        lines.push(format!("Memory Utilized: {}", size(peak)));
+        lines.push(format!("Memory Efficiency: {} of {}", percent(peak, given), size(given)));
     }
     let gpus = job.allocated.get(GPU);
     lines.extend((gpus > 0).then(|| format!("GPUs: {gpus}")));

@@ -80,6 +80,18 @@ pub(crate) fn read(toml: &Fields, nodes: &[NodeSpec]) -> GpuSettings {
         resume_command: toml.given("gang.resume_command", values::text),
         switch_timeout: Duration::from_secs(toml.value("gang.command_timeout", values::within(1..=3600))),
     };
+    let lists = [
+        ("health.job_xids", &settings.job_xids),
+        ("health.gpu_xids", &settings.gpu_xids),
+        ("health.node_xids", &settings.node_xids),
+    ];
+    for (at, (key, xids)) in lists.iter().enumerate() {
+        for (wider, others) in &lists[at + 1..] {
+            if let Some(xid) = xids.intersection(others).first() {
+                toml.warn(key, format!("XID {xid} is in {wider} too, which holds"));
+            }
+        }
+    }
     if settings.mig_nodes.len() > MAX_MIG_NODES {
         toml.error("mig.nodes", format!("mig.nodes may name {MAX_MIG_NODES} nodes"));
     }

@@ -3,7 +3,6 @@
 use crate::ids::{AttemptId, JobId};
 use crate::index_set::IndexSet;
 use crate::node::{Gpu, NodeReason};
-use crate::time::Timestamp;
 
 /// What a fault takes out of service. Each includes those before it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -105,7 +104,9 @@ pub struct GpuHolder {
     pub label: String,
     pub user: String,
     pub name: String,
-    pub start: Timestamp,
+    /// Without its suspensions.
+    pub run_seconds: u64,
+    pub is_suspended: bool,
 }
 
 word_enum!(GpuHealth, "health" {
@@ -124,6 +125,8 @@ pub struct GpuView {
     pub gpu: u32,
     pub kind: Option<String>,
     pub uuid: Option<String>,
+    /// For a MIG instance, its physical GPU: the number, if the node lists that too, and else the UUID.
+    pub card: Option<String>,
     pub is_held: bool,
     /// Those that the caller may see.
     pub holders: Vec<GpuHolder>,

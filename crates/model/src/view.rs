@@ -149,6 +149,8 @@ pub struct NodeView {
     pub gpus: Vec<Gpu>,
     /// Those that jobs have whole.
     pub gpus_in_use: IndexSet,
+    /// Those that have failed or were drained singly.
+    pub gpus_out: IndexSet,
     /// What jobs have of each resource, and of each device that is not a whole GPU.
     pub gres_in_use: Vec<Gres>,
     pub portions_in_use: Vec<Portion>,

@@ -10,6 +10,7 @@ use sluice_model::time::Timestamp;
 use sluice_model::tres::Tres;
 
 use crate::amount::Amount;
+use crate::demand::GpuWant;
 use crate::offer::{shared_gpus, united};
 
 /// A node's position in the list that the scheduler was made with.
@@ -111,6 +112,25 @@ impl Node {
         node.holdings = holdings;
         node.recount();
         node
+    }
+
+    /// A node that repartitions its GPUs lists each in every layout, but can give it in only one at a time.
+    pub(crate) fn has_cards_for(&self, wants: &[GpuWant], most_nodes: u32) -> bool {
+        if wants.len() < 2 || !self.on_demand.contains(&true) {
+            return true;
+        }
+        let cards = self.setup.gpus.iter().filter(|gpu| !gpu.is_made_on_demand()).count() as u64;
+        let needed = |want: &GpuWant| {
+            let least =
+                want.per_node.max(want.per_socket).max(want.per_task).max(want.per_job / most_nodes.max(1));
+            let is_its = |gpu: &&Gpu| {
+                gpu.is_made_on_demand() && want.kind.is_some() && is_of_kind(&want.kind, &gpu.kind)
+            };
+            let instances = || self.setup.gpus.iter().filter(is_its);
+            let first = instances().next().and_then(Gpu::card);
+            u64::from(least).div_ceil(instances().filter(|gpu| gpu.card() == first).count().max(1) as u64)
+        };
+        wants.iter().map(needed).sum::<u64>() <= cards
     }
 
     /// Works out what is free from the holdings, which may overlap.

@@ -57,6 +57,19 @@ pub fn gres_used(node: &NodeView) -> Value<'static> {
     Value::from(joined(node.spec.gres.iter().map(used))).or(Value::NULL)
 }
 
+/// In the form of `GresUsed`.
+pub fn gres_drained(node: &NodeView) -> String {
+    let out = |gres: &Gres| {
+        let out: IndexSet = gpus_of(node, gres)
+            .map(|(index, _)| index)
+            .filter(|index| node.gpus_out.contains(*index))
+            .collect();
+        (!out.is_empty()).then(|| format!("{GPU}:{}:{}(IDX:{out})", Value::from(&gres.kind), out.len()))
+    };
+    let terms = joined(node.spec.gres.iter().filter(|gres| gres.name == GPU).filter_map(out));
+    if terms.is_empty() { "N/A".into() } else { terms }
+}
+
 /// The GPUs that a term of the node's `Gres=` counts or divides, with their indexes.
 fn gpus_of<'a>(node: &'a NodeView, gres: &'a Gres) -> impl Iterator<Item = (u32, &'a Gpu)> {
     let has_it = |gpu: &Gpu| gres.name == GPU || gpu.capacity(&gres.name) > 0;

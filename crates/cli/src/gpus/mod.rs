@@ -122,6 +122,7 @@ fn row(gpu: &GpuView) -> Vec<Cell> {
     let jobs = joined(gpu.holders.iter().map(|holder| &holder.label));
     let idle = (reading.idle_seconds >= NOTED_IDLE_SECONDS)
         .then(|| format!("idle for {}", short_form(reading.idle_seconds)));
+    let part = gpu.card.as_ref().map(|card| format!("part of {card}"));
     vec![
         Cell::text(format!("{}:{}", gpu.node, gpu.gpu)),
         Cell::text(gpu.kind.clone().unwrap_or_default()),
@@ -132,7 +133,9 @@ fn row(gpu: &GpuView) -> Vec<Cell> {
         gigabytes(reading.memory_mb),
         Cell::decimal(reading.watts.map(f64::from), 0),
         Cell::text(gpu.health.name()),
-        Cell::text(gpu.reason.as_ref().map(|reason| reason.text.clone()).or(idle).unwrap_or_default()),
+        Cell::text(
+            gpu.reason.as_ref().map(|reason| reason.text.clone()).or(idle).or(part).unwrap_or_default(),
+        ),
     ]
 }
 
@@ -140,13 +143,14 @@ fn as_json(gpu: &GpuView) -> serde_json::Value {
     let jobs = gpu
         .holders
         .iter()
-        .map(|own| json!({ "job_id": own.job.0, "job": own.label, "user": own.user, "name": own.name }));
+        .map(|own| json!({ "job_id": own.job.0, "job": own.label, "user": own.user, "name": own.name, "is_suspended": own.is_suspended }));
     let reading = gpu.reading.unwrap_or_default();
     json!({
         "node": gpu.node,
         "gpu": gpu.gpu,
         "type": gpu.kind,
         "uuid": gpu.uuid,
+        "part_of": gpu.card,
         "is_held": gpu.is_held,
         "jobs": jobs.collect::<Vec<_>>(),
         "busy_percent": reading.percent,

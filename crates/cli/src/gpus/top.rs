@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use serde_json::json;
 use sluice_model::gpu::{GpuHealth, GpuHolder, GpuView};
-use sluice_model::time::{Timestamp, short_form};
+use sluice_model::time::short_form;
 use sluice_rpc::client::Patience;
 use sluice_rpc::pb;
 
@@ -57,7 +57,7 @@ fn show(options: &Options) -> Result<()> {
         let queue = cluster.call(Patience::Restart, async |mut controller| {
             controller.show_diagnostics(pb::Empty {}).await
         })?;
-        let frame = Frame::new(&super::fetch(&mut cluster, nodes.clone())?, &queue, format::now());
+        let frame = Frame::new(&super::fetch(&mut cluster, nodes.clone())?, &queue);
         if options.json {
             return session::print(format!("{}\n", frame.json(&name)));
         }
@@ -108,7 +108,7 @@ fn load(gpus: &[&GpuView]) -> [Cell; 3] {
 }
 
 impl Frame {
-    fn new(gpus: &[GpuView], queue: &pb::Diagnostics, now: Timestamp) -> Self {
+    fn new(gpus: &[GpuView], queue: &pb::Diagnostics) -> Self {
         let count =
             |test: fn(&GpuView) -> bool| Cell::count(gpus.iter().filter(|gpu| test(gpu)).count() as u64);
         let counts = [
@@ -140,13 +140,7 @@ impl Frame {
             rows: gpus.chunk_by(|a, b| a.node == b.node).map(node).collect(),
             ..Sheet::default()
         };
-        Self {
-            waiting: queue.pending_jobs,
-            running: queue.running_jobs,
-            totals,
-            nodes,
-            jobs: jobs(gpus, now),
-        }
+        Self { waiting: queue.pending_jobs, running: queue.running_jobs, totals, nodes, jobs: jobs(gpus) }
     }
 
     /// Nodes and jobs share so many lines.
@@ -179,26 +173,39 @@ impl Frame {
     }
 }
 
-fn jobs(gpus: &[GpuView], now: Timestamp) -> Sheet {
+fn jobs(gpus: &[GpuView]) -> Sheet {
     let mut by_job = BTreeMap::<_, (&GpuHolder, Vec<&GpuView>)>::new();
     for (holder, gpu) in gpus.iter().flat_map(|gpu| gpu.holders.iter().map(move |holder| (holder, gpu))) {
         by_job.entry(holder.job).or_insert((holder, Vec::new())).1.push(gpu);
     }
     let mut jobs = Vec::from_iter(by_job.into_values());
-    jobs.sort_by_cached_key(|(_, gpus)| busy_percent(gpus).map_or(u32::MAX, |percent| percent as u32 / 10));
+    jobs.sort_by_cached_key(|(job, gpus)| {
+        (job.is_suspended, busy_percent(gpus).map_or(u32::MAX, |percent| percent as u32 / 10))
+    });
     let row = |(job, gpus): (&GpuHolder, Vec<&GpuView>)| {
-        let idle = gpus
-            .iter()
-            .map(|gpu| gpu.reading.map_or(0, |reading| reading.idle_seconds))
-            .min()
-            .filter(|idle| *idle > 0);
+        // What its GPUs do while it is suspended is another job's doing.
+        let working = if job.is_suspended { &[] } else { &gpus[..] };
+        let idle = working.iter().filter_map(|gpu| Some(gpu.reading?.idle_seconds)).min();
         let name = String::from_iter(job.name.chars().take(LONGEST_NAME));
-        let time = short_form(now.whole_seconds_since(job.start));
-        let who = [job.label.clone(), job.user.clone(), name, time].map(Cell::text);
-        let idle = Cell::text(idle.map(short_form).unwrap_or_default());
-        who.into_iter().chain([Cell::count(gpus.len() as u64)]).chain(load(&gpus)).chain([idle]).collect()
+        let state = if job.is_suspended { "S" } else { "R" };
+        let who = [job.label.clone(), job.user.clone(), name, state.into(), short_form(job.run_seconds)]
+            .map(Cell::text);
+        let counts = [job.run_seconds, gpus.len() as u64].map(Cell::count);
+        let idle = [
+            Cell::text(idle.filter(|idle| *idle > 0).map(short_form).unwrap_or_default()),
+            idle.map_or(Cell::Blank, Cell::count),
+        ];
+        who.into_iter().chain(counts).chain(load(working)).chain(idle).collect()
     };
-    let who = [("job", "Job"), ("user", "User"), ("name", "Name"), ("time", "Time"), ("gpus", "GPUs")];
-    let columns = [&who[..], &LOAD, &[("idle", "Idle for")]].concat();
+    let who = [
+        ("job", "Job"),
+        ("user", "User"),
+        ("name", "Name"),
+        ("state", "St"),
+        ("time", "Time"),
+        ("run_seconds", ""),
+        ("gpus", "GPUs"),
+    ];
+    let columns = [&who[..], &LOAD, &[("idle", "Idle for"), ("idle_seconds", "")]].concat();
     Sheet { columns, rows: jobs.into_iter().map(row).collect(), ..Sheet::default() }
 }

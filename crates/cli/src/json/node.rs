@@ -95,25 +95,26 @@ fn hardware(node: &NodeView) -> impl Serialize {
 fn standing(node: &NodeView, partitions: Vec<&str>) -> impl Serialize {
     let agent = node.agent.as_ref();
     object! {
-        state: state(node),
-        partitions: partitions,
-        alloc_cpus: node.allocated.cpus,
-        alloc_idle_cpus: u64::from(node.spec.hardware.cpus()).saturating_sub(node.allocated.cpus),
-        alloc_memory: node.allocated.memory_mb,
-        gres_used: without_null(text::gres_used(node)),
-        tres_used: Text(&node.allocated),
-        cpu_load: load_in_hundredths(node),
-        free_mem: Number::or_unset(free_memory(node)),
-        boot_time: Number::time(agent.map(|agent| agent.booted)),
-        slurmd_start_time: Number::time(agent.map(|agent| agent.started)),
-        last_busy: Number::time(node.last_busy),
-        comment: or_empty(&node.comment),
-        extra: or_empty(&node.extra),
-        reservation: or_empty(&node.reservation),
-        reason: reason_text(node),
-        reason_changed_at: Number::time(node.reason.as_ref().map(|reason| reason.at)),
-        reason_set_by_user: reason_author(node),
-    }
+            state: state(node),
+            partitions: partitions,
+            alloc_cpus: node.allocated.cpus,
+            alloc_idle_cpus: u64::from(node.spec.hardware.cpus()).saturating_sub(node.allocated.cpus),
+            alloc_memory: node.allocated.memory_mb,
+            gres_used: without_null(text::gres_used(node)),
+    gres_drained: text::gres_drained(node),
+            tres_used: Text(&node.allocated),
+            cpu_load: load_in_hundredths(node),
+            free_mem: Number::or_unset(free_memory(node)),
+            boot_time: Number::time(agent.map(|agent| agent.booted)),
+            slurmd_start_time: Number::time(agent.map(|agent| agent.started)),
+            last_busy: Number::time(node.last_busy),
+            comment: or_empty(&node.comment),
+            extra: or_empty(&node.extra),
+            reservation: or_empty(&node.reservation),
+            reason: reason_text(node),
+            reason_changed_at: Number::time(node.reason.as_ref().map(|reason| reason.at)),
+            reason_set_by_user: reason_author(node),
+        }
 }
 
 fn unused() -> impl Serialize {
@@ -131,7 +132,6 @@ fn unused() -> impl Serialize {
             last_collected: 0,
         },
         gpu_spec: "",
-        gres_drained: "N/A",
         instance_id: "",
         instance_type: "",
         mcs_label: "",

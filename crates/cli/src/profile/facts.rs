@@ -79,9 +79,9 @@ pub fn resources(subject: &Subject) -> Sheet {
     let size = job.allocated.memory_mb as f64 * MIB;
     rows.push(row(
         "Memory",
-        bytes_text(size),
+        if size > 0.0 { bytes_text(size) } else { String::new() },
         memory.map(|peak| format!("{} at most", bytes_text(peak))),
-        memory.map(|peak| peak / size),
+        memory.filter(|_| size > 0.0).map(|peak| peak / size),
     ));
     let elapsed = job.run_time(None, subject.now, None).elapsed;
     let time_part = job.time_limit.seconds().map(|limit| elapsed as f64 / limit as f64);
@@ -122,8 +122,12 @@ pub fn remarks(subject: &Subject) -> Vec<String> {
 /// For a job without findings.
 pub fn verdict(subject: &Subject) -> &'static str {
     let profiles = &subject.entry.profiles;
+    let has_wasted = gpus_of(profiles).any(|gpu| !gpu.wasted.is_empty());
     match (&subject.findings, gpu_tally(profiles, Metric::Busy).mean()) {
-        (Some(_), Some(percent)) if percent < 50.0 => {
+        (Some(_), _) if has_wasted => {
+            "Its GPUs stood idle for long stretches. Give them back meanwhile: run that work as a job without GPUs."
+        }
+        (Some(_), Some(percent)) if percent < 60.0 => {
             "Its GPUs were often idle, for no cause that these figures show."
         }
         (Some(_), _) => "Nothing held its GPUs back.",

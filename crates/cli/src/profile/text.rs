@@ -1,5 +1,6 @@
 //! A profile for the terminal.
 
+use sluice_model::profile::gpus_of;
 use sluice_model::time::long_form;
 
 use super::charts::{Axis, Chart};
@@ -14,7 +15,9 @@ pub fn of(subject: &Subject) -> String {
     lines.extend(facts::resources(subject).text().lines().map(String::from));
     lines.extend(facts::remarks(subject));
     let axis = Axis::new(&subject.entry.profiles, chart::terminal_size().0.saturating_sub(MARGIN).max(20));
-    let overview = format!("Over {}; a GPU's figure is the mean of them all", long_form(axis.millis / 1000));
+    let mean =
+        gpus_of(&subject.entry.profiles).nth(1).map_or("", |_| "; a GPU's figure is the mean of them all");
+    let overview = format!("Over {}{mean}", long_form(axis.millis / 1000));
     for (title, charts) in
         [(overview, axis.overview()), axis.each_gpu()].into_iter().filter(|(_, charts)| !charts.is_empty())
     {

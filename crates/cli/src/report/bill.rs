@@ -118,10 +118,18 @@ impl<'a> Bill<'a> {
             job.usage_factor_millionths.or_else(|| self.factors.get(job.spec.qos.as_deref()?).copied());
         for own in holdings::of(job) {
             for &(part, day) in &self.parts {
-                let seconds = holdings::seconds_in_part(entry, part, self.scope.period, self.scope.now)
-                    .saturating_mul(own.count);
+                let seconds = holdings::seconds_in_part(entry, part, self.scope.period, self.scope.now);
                 if seconds > 0 {
-                    let ((rate, share), factor) = (self.price(&own, day), factor.unwrap_or(MILLION));
+                    let ((rate, mut share), factor) = (self.price(&own, day), factor.unwrap_or(MILLION));
+                    // Fifty parts of MPS for an hour are an hour of half a GPU.
+                    let seconds =
+                        match u32::try_from(own.count).ok().and_then(|count| share.0.checked_mul(count)) {
+                            Some(parts) if !own.is_gpu => {
+                                share.0 = parts;
+                                seconds
+                            }
+                            _ => seconds.saturating_mul(own.count),
+                        };
                     let terms = Terms {
                         key: By::key(&self.by, job, own.kind),
                         kind: own.kind.into(),

@@ -130,11 +130,13 @@ impl Groups {
         self.sheet("usage", "GPU-hours", |time| Some(time.held_seconds as f64))
     }
 
-    /// Only those that wasted any. The total is of all.
+    /// Only those that wasted any.
     pub fn waste(&self) -> Sheet {
-        self.sheet("waste", "Wasted GPU time", |time| {
+        let mut sheet = self.sheet("waste", "Wasted GPU time", |time| {
             Some(time.wasted_seconds).filter(|seconds| *seconds > 0.0)
-        })
+        });
+        sheet.total.iter_mut().for_each(|total| total[0] = Cell::text("All jobs"));
+        sheet
     }
 
     fn sheet(&self, name: &'static str, title: &str, weight: fn(&GpuTime) -> Option<f64>) -> Sheet {

@@ -32,6 +32,7 @@ pub fn read(options: &Options, now: Timestamp, zone: &TimeZone) -> Result<Stretc
             let first: Date = format!("{month}-01")
                 .parse()
                 .ok()
+                .filter(|first: &Date| (1970..9999).contains(&first.year()))
                 .with_context(|| format!("--month {month}: expected a month like 2026-11"))?;
             (Some(midnight(first, zone)?), Some(midnight(first.last_of_month().tomorrow()?, zone)?))
         }

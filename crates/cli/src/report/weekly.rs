@@ -53,7 +53,7 @@ impl Weekly {
                 percent_of(week.held_seconds, *capacity),
                 Cell::decimal(week.time.busy_percent(), 0),
                 wasted_hours(&week.time),
-                hours(week.waiting_seconds as f64),
+                hours(week.waiting_seconds),
                 Cell::count(week.waits.len() as u64),
                 median,
                 p90,

@@ -48,8 +48,11 @@ fn hardware(record: &mut Record, node: &NodeView) {
     record.line().put("AvailableFeatures", text::features(&spec.features));
     record.line().put("ActiveFeatures", text::features(&node.active_features));
     record.line().put("Gres", text::gres(node));
+    if record.style.details || !node.gpus_out.is_empty() {
+        record.line().put("GresDrain", text::gres_drained(node));
+    }
     if record.style.details {
-        record.line().put("GresDrain", "N/A").line().put("GresUsed", text::gres_used(node));
+        record.line().put("GresUsed", text::gres_used(node));
     }
     record.line().put("NodeAddr", &spec.address).put("NodeHostName", &spec.hostname);
     record.put_some("Port", Some(spec.port).filter(|port| ![0, USUAL_PORT].contains(port)));

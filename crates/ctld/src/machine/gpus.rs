@@ -22,6 +22,7 @@ use crate::record::{Ending, Hold, JobRecord};
 /// A job that loses a GPU this soon after each of so many starts may be what breaks them, and is held.
 const EARLY: Duration = Duration::from_secs(3600);
 const MOST_EARLY_LOSSES: u32 = 3;
+const NOTE_MARK: &str = "; drained: ";
 
 /// The instances of a GPU that is repartitioned come and go, so they are drained with it.
 fn identity(gpu: &Gpu) -> Option<String> {
@@ -139,7 +140,13 @@ impl Machine {
                     let is_lifted =
                         |known: &GpuOutage| reason.is_none() || (!known.is_fault && known.uuid == uuid);
                     outages.retain(|known| !(known.covers(position, gpu) && is_lifted(known)));
-                    // The cause of a fault stays, as a node's reason does.
+                    // The cause of a fault stays, with the last reason after it.
+                    let faults =
+                        outages.iter_mut().filter(|known| known.is_fault && known.covers(position, gpu));
+                    for (known, reason) in faults.zip(&reason) {
+                        let cause = known.reason.text.split(NOTE_MARK).next().unwrap_or_default();
+                        known.reason.text = format!("{cause}{NOTE_MARK}{}", reason.text);
+                    }
                     if let Some(reason) =
                         reason.clone().filter(|_| !outages.iter().any(|known| known.covers(position, gpu)))
                     {

@@ -104,7 +104,7 @@ impl Machine {
         // As many as would be as busy as twice the threshold, or fully.
         let enough =
             (asked as f64 * used.busy_percent / (2.0 * advice.under_percent).min(100.0)).ceil().max(1.0);
-        (asked > 1 && used.busy_percent < advice.under_percent && used.measured_hours >= advice.least_gpu_hours).then(|| {
+        (enough < asked as f64 && used.busy_percent < advice.under_percent && used.measured_hours >= advice.least_gpu_hours).then(|| {
             format!(
                 "your GPUs were {:.0}% busy on average over the last {}, so {enough} might do instead of {asked}; \
                  `sluice profile JOB` says what they waited for",

@@ -29,14 +29,20 @@ pub fn period_text(period: Duration) -> String {
     }
 }
 
-fn holder(job: &Job) -> GpuHolder {
+fn holder(job: &Job, now: Timestamp) -> GpuHolder {
     let label = job.array.as_ref().map(ToString::to_string).or(job.het.map(|het| het.to_string()));
     GpuHolder {
         job: job.id,
         label: label.unwrap_or_else(|| job.id.to_string()),
         user: job.owner.user.clone(),
         name: job.spec.name.clone(),
-        start: job.run.as_ref().map_or(job.submitted, |run| run.start),
+        run_seconds: job.run.as_ref().map_or(0, |run| {
+            run.suspended_at
+                .unwrap_or(now)
+                .whole_seconds_since(run.start)
+                .saturating_sub(run.suspended_ms / 1000)
+        }),
+        is_suspended: job.running().is_some_and(|run| run.suspended_at.is_some()),
     }
 }
 
@@ -98,8 +104,15 @@ impl State {
                 gpu: position,
                 kind: gpu.kind.clone(),
                 uuid: gpu.uuid.clone(),
+                card: gpu.instance.as_ref().map(|instance| {
+                    let whole = gpus.iter().position(|own| own.uuid.as_ref() == Some(&instance.card));
+                    whole.map_or_else(|| instance.card.clone(), |at| format!("{}:{at}", node.spec.name))
+                }),
                 is_held: holders().next().is_some(),
-                holders: holders().filter(|job| self.shows_job(caller, job)).map(|job| holder(job)).collect(),
+                holders: holders()
+                    .filter(|job| self.shows_job(caller, job))
+                    .map(|job| holder(job, now))
+                    .collect(),
                 reading: readings
                     .and_then(|all| all.gpus.iter().find(|reading| reading.gpu == position))
                     .copied(),

@@ -107,6 +107,11 @@ impl Snapshot {
             reason: record.reason.clone(),
             comment: record.comment.clone(),
             extra: record.extra.clone(),
+            gpus_out: (0..)
+                .zip(&gpus)
+                .filter(|(at, gpu)| !gpu.is_made_on_demand() && node.outage(*at, gpu).is_some())
+                .map(|(at, _)| at)
+                .collect(),
             gpus,
             gpus_in_use,
             gres_in_use: Gres::sum(shares.iter().flat_map(|share| &share.gres)),

@@ -24,6 +24,11 @@ pub struct Card {
 pub fn capacity(whole: &Device, profile: &str) -> u32 {
     let Some((slices, gigabytes)) = profile_size(profile) else { return 0 };
     let parts = (2 * MEMORY_PARTS * 1024 * u64::from(gigabytes) / whole.memory_mb.max(1)).div_ceil(2);
+    // The profiles of other models have other sizes.
+    let (named_mb, real_mb) = (1024 * u64::from(gigabytes), whole.memory_mb * parts / MEMORY_PARTS);
+    if parts < slices.into() || named_mb.abs_diff(real_mb) > real_mb / 10 {
+        return 0;
+    }
     (whole.card_slices / slices.max(1)).min((MEMORY_PARTS / parts.max(1)) as u32)
 }
 
@@ -77,6 +82,11 @@ impl Inventory {
                 }
             }
         }
+        let is_offered =
+            |profile: &&String| self.offered.iter().any(|(_, gpu)| gpu.kind.as_ref() == Some(profile));
+        for profile in profiles.iter().filter(|profile| !is_offered(profile)) {
+            tracing::warn!("mig.profiles: this node's GPUs have no profile {profile}");
+        }
         let count = self.offered.len();
         ensure!(
             count <= MAX_GPUS_PER_NODE,
@@ -99,6 +109,7 @@ mod tests {
         };
         assert_eq!(counts(81_559, 7, "1g.10gb 1g.20gb 2g.20gb 3g.40gb 4g.40gb 7g.80gb"), [7, 4, 3, 2, 1, 1]);
         assert_eq!(counts(143_771, 7, "1g.18gb 1g.35gb 2g.35gb 3g.71gb 7g.141gb"), [7, 4, 3, 2, 1]);
+        assert_eq!(counts(81_559, 7, "1g.5gb 3g.20gb 7g.40gb 1g.12gb"), [0; 4]);
         assert_eq!(counts(24_576, 4, "1g.6gb 2g.12gb 4g.24gb 7g.80gb"), [4, 2, 1, 0]);
     }
 }

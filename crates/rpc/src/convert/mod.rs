@@ -166,7 +166,7 @@ wire_message!(view::JobDetail <=> pb::JobDetail {
 wire_message!(view::JobPage <=> pb::JobPage { jobs });
 wire_message!(view::NodeView <=> pb::NodeView {
     spec, active_features, state, flags, reason, comment, extra, gpus, gpus_in_use, configured, allocated,
-    agent, last_busy, gres_in_use, portions_in_use, reservation,
+    agent, last_busy, gres_in_use, portions_in_use, reservation, gpus_out,
 });
 wire_message!(view::AgentView <=> pb::AgentView {
     version, architecture, operating_system, booted, started, load,

@@ -216,6 +216,9 @@ impl Demand {
         if hardware.tmp_disk_mb < resources.tmp_disk_mb {
             return Err(Unfit::TmpDisk);
         }
+        if !node.has_cards_for(&self.counts.wants.gpus, self.counts.max_nodes) {
+            return Err(Unfit::Gpus);
+        }
         self.counts.room(node, &Offer::as_built(node, self.counts.is_exact_on(node))).map(drop)
     }
 

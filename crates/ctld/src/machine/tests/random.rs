@@ -1,13 +1,15 @@
-//! Seeded storms of submissions, commands, restarts and lost connections, with agents that keep the protocol.
+//! Seeded storms of submissions, commands, failed GPUs, restarts and lost connections, with agents that keep the protocol.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use fastrand::Rng;
-use sluice_model::agent::{Order, StepOutcome};
+use sluice_model::agent::{Order, Report, StepOutcome};
 use sluice_model::command::{JobAction, JobChanges, NodeChanges, NodeTransition, RequeueRequest};
+use sluice_model::gpu::{FaultReach, GpuChange, GpuFault, GpuRef};
 use sluice_model::gres::Gres;
 use sluice_model::ids::AttemptId;
+use sluice_model::index_set::IndexSet;
 use sluice_model::job::JobState;
 use sluice_model::reason::Reason;
 use sluice_model::signal::ExitStatus;
@@ -35,6 +37,7 @@ struct Storm {
     held: BTreeMap<(String, AttemptId), Held>,
     launched: BTreeSet<AttemptId>,
     jobs: Vec<u32>,
+    broken: BTreeSet<(String, u32)>,
 }
 
 impl Storm {
@@ -49,6 +52,12 @@ impl Storm {
                     let clash =
                         others.flat_map(|(_, held)| &held.gpus).find(|gpu| grant.share.gpus.contains(**gpu));
                     assert_eq!(clash, None, "{} was given a GPU in use on {node}", grant.attempt);
+                    let is_broken = |gpu| self.broken.contains(&(node.clone(), gpu));
+                    assert!(
+                        !grant.share.gpus.iter().any(is_broken),
+                        "{} was given a broken GPU",
+                        grant.attempt
+                    );
                     self.held.entry((node, grant.attempt)).or_default().gpus =
                         grant.share.gpus.iter().collect();
                 }
@@ -151,9 +160,32 @@ impl Storm {
         let _ = self.rig.call(|machine| machine.update_nodes(&caller(ROOT), &changes));
     }
 
+    /// The node does not always know who has it yet.
+    fn break_a_gpu(&mut self, node: &str) {
+        if !self.rig.alive.iter().any(|alive| alive == node) {
+            return;
+        }
+        let (gpu, knows) = (self.rng.u32(0..4), self.rng.bool());
+        let holders =
+            self.held.iter().filter(|(key, held)| knows && key.0 == node && held.gpus.contains(&gpu));
+        let attempts = holders.map(|(key, _)| key.1).collect();
+        let fault =
+            GpuFault { id: 1, gpu, uuid: None, reach: FaultReach::Gpu, cause: "storm".into(), attempts };
+        self.rig.report(node, Report::GpuFault(fault));
+        self.broken.insert((node.into(), gpu));
+    }
+
+    fn mend_gpus(&mut self, node: &str) {
+        let gpus = vec![GpuRef { node: node.into(), gpus: IndexSet::below(4) }];
+        self.broken.retain(|(other, _)| other != node);
+        self.rig
+            .call(|machine| machine.update_gpus(&caller(ROOT), &GpuChange { gpus, reason: None }))
+            .unwrap();
+    }
+
     fn step(&mut self) {
         let node = self.rng.choice(NODES).unwrap();
-        match self.rng.u8(0..20) {
+        match self.rng.u8(0..22) {
             0..4 => self.submit(),
             4..8 => self.command(),
             8..12 => _ = self.rng.choice(self.held.keys()).cloned().inspect(|key| self.end_on_node(key)),
@@ -170,6 +202,8 @@ impl Storm {
                     .unwrap();
                 self.set_node(node, state);
             }
+            18 => self.break_a_gpu(node),
+            19 => self.mend_gpus(node),
             _ => self.rig.pass(self.rng.u64(1..25)),
         }
         self.take_orders();
@@ -180,6 +214,7 @@ impl Storm {
         for node in NODES {
             self.connect(node);
             self.set_node(node, NodeTransition::Resume);
+            self.mend_gpus(node);
         }
         for job in self.jobs.clone() {
             let _ = self.rig.command(ROOT, &job.to_string(), JobAction::Release);
@@ -208,6 +243,7 @@ fn no_gpu_is_shared_no_attempt_runs_twice_and_no_job_is_left_stuck() {
             held: BTreeMap::new(),
             launched: BTreeSet::new(),
             jobs: Vec::new(),
+            broken: BTreeSet::new(),
         };
         (0..100).for_each(|_| storm.step());
         storm.calm();

@@ -1,5 +1,6 @@
-//! A compute node's event loop: it feeds the machine, and carries out what the machine decides.
+//! A compute node's event loop: it feeds the machine with orders, calls and the ends of tasks.
 
+mod effects;
 mod gpus;
 
 use std::collections::HashMap;
@@ -7,13 +8,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use sluice_config::Config;
-use sluice_model::agent::{Order, Registration, Report, TerminationCause};
+use sluice_model::agent::{Order, Registration, Report};
 use sluice_model::node::NodeSpec;
 use sluice_model::time::Timestamp;
 use sluice_rpc::wire::release::Unreadable;
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::{Interval, MissedTickBehavior};
-use tracing::{error, info, warn};
+use tracing::{info, warn};
 
 use super::controller::{Controller, Disowned};
 use super::door::{Caller, Door, Listen};
@@ -23,9 +24,9 @@ use super::runner::{Ended, News, Runner};
 use super::switching::Switch;
 use super::{Request, Signals, programs};
 use crate::host;
-use crate::machine::{Call, CallId, Effect, Event, Machine};
+use crate::machine::{Call, CallId, Event, Machine};
 use crate::node::Node;
-use crate::spool::{Record, Spool};
+use crate::spool::Spool;
 use crate::telemetry::{self, Monitor};
 
 const FIRST_RETRY: Duration = Duration::from_millis(10);
@@ -347,66 +348,5 @@ impl Agent {
 
     fn send(&self, report: &Report) {
         self.link.iter().for_each(|link| link.send(report));
-    }
-
-    fn handle(&mut self, event: Event) {
-        let effects = self.machine.handle(event, now());
-        self.carry_out(effects);
-    }
-
-    fn carry_out(&mut self, effects: Vec<Effect>) {
-        self.tell_occupants();
-        if self.node.config.gpus.runs_mps(&self.node.spec.name)
-            && effects.iter().any(|effect| matches!(effect, Effect::Erase(_)))
-        {
-            self.runner.mps.stop_unused(&self.node, self.machine.grants());
-        }
-        for effect in effects {
-            if let Err(error) = self.apply(effect) {
-                error!("{error:#}");
-                if self.machine.is_welcomed() {
-                    self.send(&Report::Drain(format!("{error:#}")));
-                }
-            }
-        }
-    }
-
-    /// An error is the spool's.
-    fn apply(&mut self, effect: Effect) -> anyhow::Result<()> {
-        let spool = self.runner.spool();
-        match effect {
-            Effect::SaveGrant(grant) => spool.folder(grant.attempt).append(&Record::Granted(grant))?,
-            Effect::SaveTermination(order) => {
-                if order.cause == TerminationCause::Superseded {
-                    info!(
-                        "job {}: abandoned by the controller, so what is left of it is killed",
-                        order.attempt
-                    );
-                }
-                spool.folder(order.attempt).append(&Record::Terminating(order))?
-            }
-            Effect::RenewIncarnation => self.runner.renew_incarnation()?,
-            Effect::Erase(id) => spool.folder(id).erase()?,
-            Effect::EraseTask(id, task) => spool.folder(id).erase_task(task)?,
-            Effect::EraseStep(spent) => spool.folder(spent.attempt).erase_step(spent.step)?,
-            Effect::SaveAllegiance(allegiance) => self.runner.save_allegiance(allegiance)?,
-            Effect::Send(report) => self.send(&report),
-            Effect::Start(start) => {
-                let caller = start.call.and_then(|call| self.callers.remove(&call));
-                self.runner.start(&self.node, start, caller);
-            }
-            Effect::Pass(call, id, task) => {
-                self.callers.remove(&call).into_iter().for_each(|caller| self.runner.pass(id, task, caller));
-            }
-            Effect::Refuse(call, why) => {
-                self.callers
-                    .remove(&call)
-                    .into_iter()
-                    .for_each(|caller| self.door.refuse(caller, why.clone()));
-            }
-            Effect::Tell(id, task, order) => self.runner.tell(id, task, order),
-            Effect::Detach(why) => self.detach(Some(why.into())),
-        }
-        Ok(())
     }
 }
