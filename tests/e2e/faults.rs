@@ -124,7 +124,11 @@ fn each_daemons_disk_fills_up() {
                 head.await_output("sbatch -H --array=1-99 --wrap true >/dev/null; scancel -n wrap -t PD; grep -cm1 'disk is full' head/log/dbd.log", "1");
                 load.await_progress();
             }
-            _ => alice.await_output("sinfo -h -n n1 -o %E | grep -c 'No space left'", "1"),
+            // A job that ends leaves room for the next.
+            _ => hosts.on(host).await_output(
+                "cat /dev/zero >>n1/spool/filler || true; sinfo -h -n n1 -o %E | grep -c 'No space left'",
+                "1",
+            ),
         }
         hosts.on(host).run(&format!("rm {folder}/filler"));
         load.await_progress();
