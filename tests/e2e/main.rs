@@ -9,6 +9,7 @@ mod agent_restart;
 mod agent_steps;
 mod allocations;
 mod check;
+mod cloud;
 mod conformance;
 mod controller;
 mod deployment;
@@ -67,6 +68,7 @@ fn main() -> std::process::ExitCode {
         gpu_profiles::tests(),
         gpu_sharing::tests(),
         gpu_waste::tests(),
+        cloud::tests(),
         hosts::tests(),
         hosts_steps::tests(),
         load::tests(),

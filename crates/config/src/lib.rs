@@ -24,6 +24,7 @@ mod node_names;
 mod nodes;
 mod partitions;
 mod policy;
+pub mod power;
 mod preemption;
 mod priority;
 mod privacy;

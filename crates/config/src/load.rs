@@ -169,6 +169,7 @@ fn build(files: Files, source: &Source, report: &Report) -> Result<Loaded, Probl
     let names = NodeNames::new(&nodes, &node_sets, &budget);
     let (partitions, features) = partitions::read(lines.partitions, &names, report);
     let down = nodes::read_down(lines.down_nodes, &names, report);
+    let power = crate::power::read(&global, &toml, (&nodes, &names), &partitions, source);
     nodes::amend(&mut nodes, &features, &down);
     let topology = topology::read(files.topology, &global, &nodes, &budget);
 
@@ -192,6 +193,7 @@ fn build(files: Files, source: &Source, report: &Report) -> Result<Loaded, Probl
         health_check: crate::gpus::health_check(&global),
         waste: crate::waste::read(&toml, &priority, accounting.enabled),
         rates: crate::rates::read(&toml),
+        power,
         binding,
         controller,
         accounting,

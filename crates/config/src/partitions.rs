@@ -77,6 +77,9 @@ fn apply(partition: &mut Partition, fields: &Fields, names: &NodeNames) {
     fields.set("Default", &mut partition.is_default, yes_or_no);
     fields.set("State", &mut partition.state, parsed);
     fields.set("Hidden", &mut partition.hidden, yes_or_no);
+    fields.set("SuspendTime", &mut partition.suspend_time, |text| crate::power::suspend_time(text).map(Some));
+    fields.set("ResumeTimeout", &mut partition.resume_timeout, |text| values::number(text).map(Some));
+    fields.set("SuspendTimeout", &mut partition.suspend_timeout, |text| values::number(text).map(Some));
     fields.set("ReqResv", &mut partition.requires_reservation, yes_or_no);
     fields.set("RootOnly", &mut partition.root_only, yes_or_no);
     fields.set("DisableRootJobs", &mut partition.disable_root_jobs, |text| yes_or_no(text).map(Some));

@@ -80,7 +80,7 @@ fn rate(item: &str) -> Parsed<Rate> {
     Ok(Rate { kind: kind.trim().into(), from, millionths: millionths(amount).ok_or_else(too_fine)? })
 }
 
-fn millionths(text: &str) -> Option<u64> {
+pub(crate) fn millionths(text: &str) -> Option<u64> {
     let (whole, part) = text.split_once('.').unwrap_or((text, ""));
     let is_plain =
         (1..=9).contains(&whole.len()) && part.len() <= 6 && whole.starts_with(|c: char| c.is_ascii_digit());

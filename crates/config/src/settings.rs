@@ -57,6 +57,7 @@ pub struct Config {
     pub health_check: Option<crate::HealthCheck>,
     pub waste: crate::WasteSettings,
     pub rates: crate::rates::Rates,
+    pub power: Option<crate::power::PowerSaving>,
     pub binding: crate::DefaultBinding,
     pub cgroup: CgroupSettings,
     pub jobs: JobSettings,

@@ -68,8 +68,9 @@ fn entries(text: &str, file: &Place, report: &Report) -> Vec<Entry> {
 /// A number or a truth where the default is one, or a list where the key takes one, as text.
 fn unquoted(name: &str, value: &DeValue) -> Option<String> {
     let default = keys::find(keys::SLUICE_TOML.keys, name)?.default.unwrap_or_default();
-    let is_list =
-        ["_xids", "nodes", "profiles", "rates", "gpu_partitions"].iter().any(|end| name.ends_with(end));
+    let is_list = ["_xids", "nodes", "profiles", "rates", "prices", "gpu_partitions"]
+        .iter()
+        .any(|end| name.ends_with(end));
     let takes_number = default.parse::<u64>().is_ok() || name.ends_with("_xids");
     match value {
         DeValue::Integer(number) if takes_number => Some(number.to_string()),

@@ -270,6 +270,7 @@ impl Engine {
                 Effect::ReservationHook(kind, name) => {
                     self.programs.run_reservation_hook(&snapshot.state.config, kind, name)
                 }
+                Effect::Power(order) => self.programs.switch_power(&snapshot.state.config, order),
                 Effect::Hook(hook) => self.programs.run_hook(&snapshot.state.config, hook),
             }
         }

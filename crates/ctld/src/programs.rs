@@ -1,4 +1,4 @@
-//! Runs the administrator's programs: `MailProg`, and the controller's prologs and epilogs.
+//! Runs the administrator's programs: `MailProg`, those of power saving, and the controller's prologs and epilogs.
 
 use std::path::Path;
 use std::process::Stdio;
@@ -8,18 +8,21 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
+use serde_json::json;
 use sluice_config::Config;
+use sluice_model::hostlist::fold_sorted;
 use tokio::process::Command;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
 use crate::handle::Handle;
-use crate::machine::{Hook, HookKind, Mail};
+use crate::machine::{Hook, HookKind, Mail, PowerOrder, PowerProgram, ResumedJob};
 
 const MAILS_AT_ONCE: usize = 4;
 /// Mail beyond this is dropped, with a line in the log.
 const MAX_QUEUED_MAILS: usize = 10_000;
 const MAIL_TIMEOUT: Duration = Duration::from_secs(120);
+const LEAST_POWER_TIMEOUT: Duration = Duration::from_secs(60);
 const HOOKS_AT_ONCE: usize = 256;
 
 pub struct Programs {
@@ -77,6 +80,34 @@ impl Programs {
         });
     }
 
+    /// Its failure is only logged, as the nodes tell what came of it.
+    pub fn switch_power(&self, config: &Config, order: PowerOrder) {
+        let program =
+            config.power.as_ref().filter(|power| power.runs_programs).and_then(|power| match order.program {
+                PowerProgram::Resume => Some(power.resume_program.clone()),
+                PowerProgram::ResumeFail => power.resume_fail_program.clone(),
+                PowerProgram::Suspend => Some(power.suspend_program.clone()),
+            });
+        let Some(program) = program else { return };
+        let (mut environment, hooks) =
+            (vec![("SLURM_CONF", config.file.display().to_string())], self.hooks.clone());
+        tokio::spawn(async move {
+            let (_turn, nodes) = (hooks.acquire().await, fold_sorted(&order.nodes));
+            tracing::info!("running {} for {nodes}", program.display());
+            let file = (order.program == PowerProgram::Resume).then(|| resume_file(&nodes, &order.jobs));
+            let file = file.and_then(|file| {
+                file.inspect_err(|error| tracing::error!("cannot write SLURM_RESUME_FILE: {error}")).ok()
+            });
+            environment
+                .extend(file.as_ref().map(|file| ("SLURM_RESUME_FILE", file.path().display().to_string())));
+            if let Err(error) =
+                run(&program, &[&nodes], &environment, Some(order.timeout.max(LEAST_POWER_TIMEOUT))).await
+            {
+                tracing::error!("nodes {nodes}: {error:#}");
+            }
+        });
+    }
+
     pub fn run_hook(&mut self, config: &Config, Hook { kind, attempt, environment }: Hook) {
         let (programs, timeout) = match kind {
             HookKind::Prolog => (config.controller.prolog.clone(), config.agent.prolog_timeout),
@@ -98,6 +129,22 @@ impl Programs {
             let _ = handle.call(move |machine| machine.hook_ended(kind, attempt, succeeded)).await;
         });
     }
+}
+
+fn resume_file(nodes: &str, jobs: &[ResumedJob]) -> std::io::Result<tempfile::NamedTempFile> {
+    let job = |ResumedJob { id, spec, partition, all_nodes, nodes }: &ResumedJob| {
+        json!({
+            "job_id": id.0,
+            "partition": partition,
+            "nodes_alloc": all_nodes,
+            "nodes_resume": fold_sorted(nodes),
+            "features": spec.resources.constraint.as_ref().map(ToString::to_string),
+            "reservation": spec.reservation.as_ref().map(|reservation| &reservation.name),
+        })
+    };
+    let file = tempfile::NamedTempFile::with_prefix("sluice-resume-")?;
+    let text = json!({ "all_nodes_resume": nodes, "jobs": Vec::from_iter(jobs.iter().map(job)) }).to_string();
+    std::fs::write(file.path(), text).map(|()| file)
 }
 
 async fn run(

@@ -32,7 +32,7 @@ pub struct AttemptRecord {
     pub owner: Owner,
     pub spec: Arc<JobSpec>,
     pub partition: String,
-    /// Never `Completing` or `SpecialExit`.
+    /// Never `Completing`, `Configuring` or `SpecialExit`.
     pub state: JobState,
     /// What it last waited for.
     pub reason: Reason,

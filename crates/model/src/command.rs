@@ -175,7 +175,17 @@ word_enum!(NodeTransition, "node state" {
     Resume = "RESUME",
     Undrain = "UNDRAIN",
     Idle = "IDLE",
+    PowerUp = "POWER_UP",
+    PowerDown = "POWER_DOWN",
+    PowerDownAsap = "POWER_DOWN_ASAP",
+    PowerDownForce = "POWER_DOWN_FORCE",
 });
+
+impl NodeTransition {
+    pub fn is_of_power(self) -> bool {
+        matches!(self, Self::PowerUp | Self::PowerDown | Self::PowerDownAsap | Self::PowerDownForce)
+    }
+}
 
 /// `scontrol update node`
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -191,6 +201,9 @@ pub struct NodeChanges {
     pub weight: Option<u32>,
     pub comment: Option<String>,
     pub extra: Option<String>,
+    /// These two hold until the node is powered down.
+    pub address: Option<String>,
+    pub hostname: Option<String>,
 }
 
 word_enum!(EditKind, "partition edit" {

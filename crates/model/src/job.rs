@@ -30,6 +30,8 @@ word_enum!(
     Resizing = "RESIZING" | "RS",
     /// Held, because its reservation has ended.
     ReservationDeleted = "RESV_DEL_HOLD" | "RD",
+    /// It has its nodes, and some have yet to start.
+    Configuring = "CONFIGURING" | "CF",
 });
 
 impl JobState {
@@ -48,6 +50,7 @@ impl JobState {
             Self::Deadline => "DL",
             Self::OutOfMemory => "OOM",
             Self::Completing => "CG",
+            Self::Configuring => "CF",
             Self::Requeued => "RQ",
             Self::SpecialExit => "SE",
             Self::Resizing => "RS",
@@ -57,7 +60,8 @@ impl JobState {
 
     /// Whether plain squeue lists a job in this state.
     pub fn is_active(self) -> bool {
-        self.is_waiting() || matches!(self, Self::Running | Self::Suspended | Self::Completing)
+        self.is_waiting()
+            || matches!(self, Self::Running | Self::Suspended | Self::Completing | Self::Configuring)
     }
 
     /// Pending, or held in a state that says why.

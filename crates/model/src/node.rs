@@ -38,6 +38,8 @@ word_enum!(
     Fail = "FAIL" | "FAILING",
     /// Defined for later use: not shown and not scheduled.
     Future = "FUTURE",
+    /// It does not run until a job needs it.
+    Cloud = "CLOUD",
 });
 
 /// One node of a `NodeName=` line.
@@ -188,11 +190,16 @@ word_enum!(
 word_enum!(
     /// The words after `+` in a node's `State`, in the order shown.
     NodeFlag, "node flag" {
+    Cloud = "CLOUD",
     Completing = "COMPLETING",
     Drain = "DRAIN",
     Fail = "FAIL",
     InvalidRegistration = "INVALID_REG",
     NotResponding = "NOT_RESPONDING",
     Maintenance = "MAINTENANCE",
+    PowerDown = "POWER_DOWN",
+    PoweredDown = "POWERED_DOWN",
+    PoweringDown = "POWERING_DOWN",
+    PoweringUp = "POWERING_UP",
     Reserved = "RESERVED",
 });

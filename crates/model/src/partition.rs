@@ -72,6 +72,10 @@ pub struct Partition {
     pub deny_qos: Vec<String>,
     /// Its limits bind every job in the partition.
     pub qos: Option<String>,
+    /// Seconds of power saving, in place of the cluster's. The first is `u32::MAX` for never.
+    pub suspend_time: Option<u32>,
+    pub resume_timeout: Option<u32>,
+    pub suspend_timeout: Option<u32>,
 }
 
 impl Partition {
@@ -84,6 +88,9 @@ impl Partition {
             state: PartitionState::Up,
             hidden: false,
             root_only: false,
+            suspend_time: None,
+            resume_timeout: None,
+            suspend_timeout: None,
             requires_reservation: false,
             disable_root_jobs: None,
             allow_groups: Vec::new(),

@@ -12,8 +12,27 @@ pub struct CapacityRecord {
     pub configured: Tres,
     /// Of the nodes that are down, or drained and empty.
     pub down: Tres,
-    /// Of the other nodes that are kept for maintenance, and empty.
+    /// Of the other nodes that are powered down, or kept for maintenance and empty.
     pub planned_down: Tres,
+    /// In nodes, cheapest first.
+    pub rents: Vec<Rent>,
+}
+
+/// So much of the running nodes that have one hourly price.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Rent {
+    pub price_millionths: u64,
+    pub amount: u64,
+}
+
+impl Rent {
+    /// Keeps a list in order of price, with each price once.
+    pub fn add_to(self, all: &mut Vec<Self>) {
+        match all.binary_search_by_key(&self.price_millionths, |own| own.price_millionths) {
+            Ok(at) => all[at].amount = all[at].amount.saturating_add(self.amount),
+            Err(at) => all.insert(at, self),
+        }
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -67,6 +86,8 @@ pub struct ClusterUsage {
     /// CPU seconds that waiting jobs asked for: as far as they were idle in that hour, and beyond.
     pub planned: u64,
     pub overcommitted: u64,
+    /// In node-seconds, cheapest first.
+    pub rents: Vec<Rent>,
 }
 
 /// Part of the answer to a [`UsageQuery`].

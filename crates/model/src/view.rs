@@ -151,6 +151,8 @@ pub struct NodeView {
     pub gpus_in_use: IndexSet,
     /// Those that have failed or were drained singly.
     pub gpus_out: IndexSet,
+    /// For how long it may be idle before it is powered down.
+    pub suspend_seconds: Option<u64>,
     /// What jobs have of each resource, and of each device that is not a whole GPU.
     pub gres_in_use: Vec<Gres>,
     pub portions_in_use: Vec<Portion>,

@@ -30,6 +30,15 @@ pub struct NodeSetup {
     pub gres_rules: Vec<GresRule>,
     pub features: Vec<String>,
     pub weight: u32,
+    /// Orders the nodes of one weight, lowest first: for those that must be started, or cost money.
+    pub reluctance: u32,
+}
+
+impl NodeSetup {
+    /// A lower one is taken first.
+    pub(crate) fn rank(&self) -> u64 {
+        u64::from(self.weight) << 32 | u64::from(self.reluctance)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

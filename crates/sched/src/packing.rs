@@ -12,7 +12,7 @@ use crate::node::{Node, NodeIndex};
 pub struct Fullness {
     /// Each node is in the set at its [`level`].
     levels: Vec<NodeSet>,
-    weights: Vec<u32>,
+    weights: Vec<u64>,
 }
 
 /// Lower is a better fit: fewer GPUs free, and then in use before idle.
@@ -33,7 +33,7 @@ impl Fullness {
             self.levels.push(NodeSet::with_capacity(self.weights.len()));
         }
         self.levels.iter_mut().enumerate().for_each(|(at, nodes)| nodes.set(index, at == level));
-        self.weights[index] = node.setup.weight;
+        self.weights[index] = node.setup.rank();
     }
 }
 

@@ -174,7 +174,7 @@ fn by_scatter(order: &[NodeIndex], counts: &Counts, cluster: &Cluster) -> Vec<No
     let (mut order, gpus) = (order.to_vec(), counts.usual_gpus_per_node());
     order.sort_by_cached_key(|index| {
         let node = &cluster.nodes[*index];
-        (node.setup.weight, pick::gpus::scatter(node, gpus))
+        (node.setup.rank(), pick::gpus::scatter(node, gpus))
     });
     order
 }
@@ -215,7 +215,7 @@ fn choose_one(
     counts: &Counts,
     cluster: &Cluster,
 ) -> Option<Choice> {
-    let weight = |candidate: &Candidate| cluster.nodes[candidate.node].setup.weight;
+    let weight = |candidate: &Candidate| cluster.nodes[candidate.node].setup.rank();
     let mut others = others.peekable();
     let lowest = others.peek().filter(|_| wanted as usize <= seed.taken.len() + 1).map(weight)?;
     let mut lightest = others.take_while(|candidate| weight(candidate) == lowest);
@@ -238,7 +238,7 @@ fn choose_largest(
             candidate.room.gpus.iter().zip(seed.left.gpus).map(|(room, left)| share(*room, left)).sum();
         Reverse(gpus + share(candidate.room.tasks, seed.left.tasks))
     };
-    let weight = |candidate: &Candidate| cluster.nodes[candidate.node].setup.weight;
+    let weight = |candidate: &Candidate| cluster.nodes[candidate.node].setup.rank();
     others.sort_by_cached_key(|candidate| (weight(candidate), roominess(candidate)));
     let choice = seed.filled(others.iter().cloned(), wanted, counts).or_else(|| {
         others.sort_by_cached_key(roominess);

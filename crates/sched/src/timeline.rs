@@ -207,7 +207,7 @@ impl Timeline {
                 let free =
                     || self.profiles.get(opening.node).map_or(node.free, |own| own.steps_from(time)[0].free);
                 let fit = (counts.packs && !counts.whole_nodes).then(|| packing::fit(counts, node, &free()));
-                (node.setup.weight, fit, Reverse(opening.first_start), opening.node)
+                (node.setup.rank(), fit, Reverse(opening.first_start), opening.node)
             });
             let order: Vec<_> = open.iter().map(|opening| opening.node).collect();
             let span = span(time, job.limit);

@@ -86,7 +86,9 @@ pub fn job_states(jobs: &[JobView]) -> Document<impl Serialize> {
 fn state(job: &JobView) -> impl Serialize + use<> {
     let base = match job.state {
         JobState::SpecialExit | JobState::ReservationDeleted => Some(JobState::Pending),
-        JobState::Completing => job.detail.as_ref().map(|detail| detail.attempt_state),
+        JobState::Completing | JobState::Configuring => {
+            job.detail.as_ref().map(|detail| detail.attempt_state)
+        }
         _ => None,
     };
     List(base.into_iter().chain([job.state]).map(JobState::name))

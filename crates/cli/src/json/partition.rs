@@ -93,8 +93,8 @@ pub(super) fn partition(view: &PartitionView) -> impl Serialize {
             false => preempt_mode(&text::preempt_mode(own)),
         },
         priority: object! { job_factor: own.priority_job_factor, tier: own.priority_tier },
-        timeouts: object! { resume: Number::UNSET, suspend: Number::UNSET },
+        timeouts: object! { resume: Number::or_unset(own.resume_timeout), suspend: Number::or_unset(own.suspend_timeout) },
         topology: "",
-        suspend_time: Number::UNSET,
+        suspend_time: if own.suspend_time == Some(sluice_config::power::NEVER) { Number::INFINITE } else { Number::or_unset(own.suspend_time) },
     }
 }

@@ -52,12 +52,12 @@ pub fn present_factors() -> Result<HashMap<String, u64>> {
 }
 
 /// `2.50`, `0.3`: every digit that there is, and at least so many decimals.
-fn decimal(millionths: u64, least: usize) -> String {
+pub fn decimal(millionths: u64, least: usize) -> String {
     let digits = format!("{:06}", millionths % MILLION);
     format!("{}.{:0<least$}", millionths / MILLION, digits.trim_end_matches('0'))
 }
 
-fn money(cents: u128) -> Cell {
+pub fn money(cents: u128) -> Cell {
     Cell::Money(format!("{}.{:02}", cents / 100, cents % 100))
 }
 

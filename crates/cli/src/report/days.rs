@@ -7,7 +7,7 @@ use sluice_model::gpu::profile_size;
 use sluice_model::ids::JobId;
 use sluice_model::job::JobState;
 use sluice_model::profile::Stretch;
-use sluice_model::report::{UsagePage, UsageQuery};
+use sluice_model::report::{ClusterUsage, UsagePage, UsageQuery};
 use sluice_model::time::long_form;
 use sluice_model::tres::{GPU, Tres};
 use sluice_model::view::JobFilter;
@@ -42,6 +42,13 @@ pub struct Days {
 
 /// The GPU-seconds of the nodes that were in service in each period; `None` before the cluster's records begin.
 pub fn capacity(cluster: &str, periods: &[Stretch]) -> Result<Vec<Option<u64>>> {
+    let in_service = |own: ClusterUsage| {
+        own.reported.get(GPU).saturating_sub(own.down.get(GPU)).saturating_sub(own.planned_down.get(GPU))
+    };
+    Ok(cluster_usage(cluster, periods)?.into_iter().map(|usage| usage.map(in_service)).collect())
+}
+
+pub fn cluster_usage(cluster: &str, periods: &[Stretch]) -> Result<Vec<Option<ClusterUsage>>> {
     let mut client = Cluster::new(NAME)?.client;
     let mut of = |period: &Stretch| {
         // No job has this id, which spares dbd summing any.
@@ -58,10 +65,7 @@ pub fn capacity(cluster: &str, periods: &[Stretch]) -> Result<Vec<Option<u64>>> 
             read_all(dbd.sum_usage(query.clone()).await?).await
         });
         let pages: Vec<UsagePage> = Vec::from_wire(pages.map_err(session::call_failure)?)?;
-        let usage = pages.into_iter().flat_map(|page| page.clusters).next();
-        Ok(usage.map(|own| {
-            own.reported.get(GPU).saturating_sub(own.down.get(GPU)).saturating_sub(own.planned_down.get(GPU))
-        }))
+        Ok(pages.into_iter().flat_map(|page| page.clusters).next())
     };
     periods.iter().map(&mut of).collect()
 }

@@ -1,6 +1,7 @@
 //! `sluice report`: GPU-hours, waste, waits, demand and bills, summed from the same records as sacct and sreport.
 
 mod bill;
+mod cloud;
 mod days;
 mod groups;
 mod holdings;
@@ -44,6 +45,8 @@ enum Kind {
     Weekly,
     /// The cost, from `chargeback.rates` and each job's QOS factor
     Bill,
+    /// What the nodes in `cloud.prices` cost while they ran
+    Cloud,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -136,6 +139,12 @@ fn report(options: &Options) -> Result<ExitCode> {
             let mut weeks = Weekly::new(&scope);
             feed(weeks.both(), &mut |entry| weeks.add(entry))?;
             weeks.sheets(&capacity(&weeks.periods())?)
+        }
+        Kind::Cloud => {
+            let selects =
+                [&options.user, &options.team, &options.partition].iter().any(|list| list.is_some());
+            ensure!(!selects, "the cloud report is of nodes, and selects no jobs");
+            vec![cloud::sheet(&config, scope.period)?]
         }
         Kind::Bill => {
             ensure!(

@@ -86,9 +86,10 @@ fn state(text: &str) -> Result<JobState, ParseError> {
         return Ok(JobState::Completing);
     }
     match text.parse()? {
-        JobState::Completing | JobState::SpecialExit | JobState::ReservationDeleted => {
-            Err(ParseError::new("job state", text, "it is not recorded"))
-        }
+        JobState::Completing
+        | JobState::Configuring
+        | JobState::SpecialExit
+        | JobState::ReservationDeleted => Err(ParseError::new("job state", text, "it is not recorded")),
         state => Ok(state),
     }
 }

@@ -28,7 +28,7 @@ const OWN: &[OptionSpec] = &[
     O::flag("no-bell", "Do not ring it after a wait of ten seconds").env(&["SALLOC_NO_BELL"]),
     O::value("signal", "SIGNAL[@SECONDS]", "Signal the steps this long before the limit").env(&["SALLOC_SIGNAL"]),
     O::value("wait-all-nodes", "0|1", "Wait for nodes to boot").env(&["SALLOC_WAIT_ALL_NODES"])
-        .not_needed("only running nodes are allocated"),
+        .not_needed("a job always waits for all its nodes"),
 
     O::optional("x11", "NODES", "X11 forwarding").unsupported(),
 ];

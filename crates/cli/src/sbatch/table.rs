@@ -35,7 +35,7 @@ const OWN: &[OptionSpec] = &[
     O::flag("requeue", "Let the job be requeued, as after a node's failure").env(&["SBATCH_REQUEUE"]),
     O::flag("no-requeue", "Never run the job a second time").env(&["SBATCH_NO_REQUEUE"]),
     O::value("wait-all-nodes", "0|1", "Wait for nodes to boot").env(&["SBATCH_WAIT_ALL_NODES"])
-        .not_needed("only running nodes are allocated"),
+        .not_needed("a job always waits for all its nodes"),
 
     O::value("output", "PATTERN", "File for standard output, where %j is the job, %x its name and %a its index")
         .short('o').env(&["SBATCH_OUTPUT"])

@@ -76,6 +76,7 @@ const COMMANDS: &[(&str, Option<Command>)] = &[
     ("update|u", Some(With(1, update::update))),
     ("create", Some(With(1, |control, words| update::create_or_delete(control, words, EditKind::Create)))),
     ("delete", Some(With(1, |control, words| update::create_or_delete(control, words, EditKind::Delete)))),
+    ("power", Some(With(2, update::power))),
     ("reconfigure", Some(Plain(daemons::reconfigure))),
     ("ping", Some(Plain(daemons::ping))),
     ("shutdown", Some(With(0, daemons::shutdown))),
@@ -91,7 +92,7 @@ const COMMANDS: &[(&str, Option<Command>)] = &[
     ("quit|exit", Some(Setting(|control| control.is_done = true))),
     ("abort", None), ("cancel_reboot", None), ("cluster", None), ("errnumstr", None),
     ("fsdampeningfactor", None), ("getaddrs", None),
-    ("power", None), ("reboot", None), ("schedloglevel", None),
+    ("reboot", None), ("schedloglevel", None),
     ("setdebug", None), ("setdebugflags", None), ("token", None),
 ];
 

@@ -51,6 +51,17 @@ fn entity(words: &[String], pairs: &[Pair<'_>]) -> Result<Entity> {
     )
 }
 
+/// `power up NODES`, or `power down [asap|force] NODES`.
+pub fn power(control: &mut Control, words: &[String]) -> Result<()> {
+    let (manner, rest) = words.split_at(if words.len() > 2 && !words[2].contains('=') { 2 } else { 1 });
+    let state = format!("POWER_{}", manner.join("_").to_uppercase());
+    ensure!(
+        state.parse::<NodeTransition>().is_ok(),
+        "expected `power up NODES` or `power down [asap|force] NODES`"
+    );
+    update(control, &[&[format!("NodeName={}", rest[0]), format!("State={state}")], &rest[1..]].concat())
+}
+
 pub fn update(control: &mut Control, words: &[String]) -> Result<()> {
     let pairs = keyword::pairs(words)?;
     match entity(words, &pairs)? {
@@ -139,8 +150,9 @@ const NODE_KEYS: &[(&str, Option<NodeKey>)] = &[
     ("Weight", Some(|node, text| set(&mut node.weight, text.parse::<u32>()?))),
     ("Comment", Some(|node, text| set(&mut node.comment, text))),
     ("Extra", Some(|node, text| set(&mut node.extra, text))),
-    ("CpuBind", None), ("Gres", None), ("InstanceId", None), ("InstanceType", None), ("NodeAddr", None),
-    ("NodeHostname", None), ("Topology", None),
+    ("CpuBind", None), ("Gres", None), ("InstanceId", None), ("InstanceType", None), ("Topology", None),
+    ("NodeAddr", Some(|node, text| set(&mut node.address, text))),
+    ("NodeHostname", Some(|node, text| set(&mut node.hostname, text))),
 ];
 
 #[rustfmt::skip]
@@ -151,8 +163,11 @@ const NODE_STATES: &[(&str, Option<NodeTransition>)] = &[
     ("RESUME", Some(NodeTransition::Resume)),
     ("UNDRAIN", Some(NodeTransition::Undrain)),
     ("IDLE", Some(NodeTransition::Idle)),
-    ("CANCEL_REBOOT", None), ("FUTURE", None), ("NoResp", None), ("POWER_DOWN", None),
-    ("POWER_DOWN_ASAP", None), ("POWER_DOWN_FORCE", None), ("POWER_UP", None),
+    ("CANCEL_REBOOT", None), ("FUTURE", None), ("NoResp", None),
+    ("POWER_DOWN", Some(NodeTransition::PowerDown)),
+    ("POWER_DOWN_ASAP", Some(NodeTransition::PowerDownAsap)),
+    ("POWER_DOWN_FORCE", Some(NodeTransition::PowerDownForce)),
+    ("POWER_UP", Some(NodeTransition::PowerUp)),
 ];
 
 fn node_names(node: &mut NodeChanges, text: &str) -> Result<()> {

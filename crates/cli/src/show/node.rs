@@ -22,7 +22,7 @@ pub fn node(node: &NodeView, partitions: &[PartitionView], style: Style) -> Stri
     record.line().put("BootTime", time_or(agent.map(|agent| agent.booted), "None"));
     record.put("SlurmdStartTime", time_or(agent.map(|agent| agent.started), "None"));
     record.line().put("LastBusyTime", time_or(node.last_busy, "Unknown")).put("ResumeAfterTime", "None");
-    record.put("SuspendTime", "INFINITE");
+    record.put("SuspendTime", node.suspend_seconds.map_or("INFINITE".into(), |seconds| seconds.to_string()));
     record.line().put("CfgTRES", &node.configured).line().put("AllocTRES", &node.allocated);
     record.line().put("CurrentWatts", 0).put("AveWatts", 0);
     if let Some(reason) = &node.reason {

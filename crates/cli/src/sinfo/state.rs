@@ -5,7 +5,8 @@ use std::str::FromStr;
 use sluice_model::ParseError;
 use sluice_model::node::NodeBaseState::{self, Allocated, Down, Future, Idle, Mixed, Unknown};
 use sluice_model::node::NodeFlag::{
-    Completing, Drain, Fail, InvalidRegistration, Maintenance, NotResponding, Reserved,
+    Cloud, Completing, Drain, Fail, InvalidRegistration, Maintenance, NotResponding, PowerDown, PoweredDown,
+    PoweringDown, PoweringUp, Reserved,
 };
 use sluice_model::view::NodeView;
 
@@ -45,6 +46,10 @@ fn marked(node: &NodeView, name: &'static str) -> Value<'static> {
     let mark = match name {
         "inval" => None,
         _ if has(node, Maintenance) && name != "maint" => Some('$'),
+        _ if has(node, PoweringUp) => Some('#'),
+        _ if has(node, PoweringDown) => Some('%'),
+        _ if has(node, PoweredDown) => Some('~'),
+        _ if has(node, PowerDown) => Some('!'),
         _ => has(node, NotResponding).then_some('*'),
     };
     mark.map_or(name.into(), |mark| format!("{}{mark}", name.trim_end_matches('+')).into())
@@ -53,7 +58,20 @@ fn marked(node: &NodeView, name: &'static str) -> Value<'static> {
 /// Slurm's order, in which any flag outweighs the base state.
 pub fn rank(node: &NodeView) -> Value<'static> {
     const BASES: [NodeBaseState; 6] = [Unknown, Down, Idle, Allocated, Mixed, Future];
-    let flags = [Maintenance, Fail, NotResponding, Completing, Drain, InvalidRegistration, Reserved];
+    let flags = [
+        PowerDown,
+        PoweringDown,
+        Maintenance,
+        PoweringUp,
+        Fail,
+        PoweredDown,
+        NotResponding,
+        Completing,
+        Drain,
+        Cloud,
+        InvalidRegistration,
+        Reserved,
+    ];
     let flags = flags.into_iter().fold(0, |bits, flag| bits << 1 | u32::from(has(node, flag)));
     (flags << 3 | BASES.iter().take_while(|base| **base != node.state).count() as u32).into()
 }
@@ -78,12 +96,17 @@ const WORDS: &[(&str, Test)] = &[
     ("invalid_reg", |node| has(node, InvalidRegistration)),
     ("maintenance", |node| has(node, Maintenance)),
     ("reserved resv", |node| has(node, Reserved)),
+    ("cloud", |node| has(node, Cloud)),
+    ("power_down", |node| has(node, PowerDown)),
+    ("powered_down", |node| has(node, PoweredDown)),
+    ("powering_down", |node| has(node, PoweringDown)),
+    ("powering_up", |node| has(node, PoweringUp)),
     (NEVER_SEEN, |_| false),
 ];
 
 /// Slurm's states that no node in Sluice is ever in.
-const NEVER_SEEN: &str = "blocked cloud dynamic_future dynamic_norm error external npc perfctrs planned \
-                          plnd power_down power_up powered_down powering_down powering_up reboot^ reboot_issued \
+const NEVER_SEEN: &str = "blocked dynamic_future dynamic_norm error external npc perfctrs planned \
+                          plnd power_up reboot^ reboot_issued \
                           reboot_requested";
 
 /// The value of `--states`.

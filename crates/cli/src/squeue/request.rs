@@ -21,7 +21,7 @@ const START_FORMAT: &str = "%.18i %.9P %.8j %.8u %.2t %.19S %.6D %20Y %R";
 const STATE_FORMAT: &str = "%.18i %.2t";
 
 /// Slurm's states that no job in Sluice is ever in, and their codes.
-const STATES_NEVER_SEEN: &str = "CONFIGURING CF EXPEDITING LAUNCH_FAILED REQUEUE_FED RF REQUEUE_HOLD RH RESIZING RS \
+const STATES_NEVER_SEEN: &str = "EXPEDITING LAUNCH_FAILED REQUEUE_FED RF REQUEUE_HOLD RH RESIZING RS \
                                  RESV_DEL_HOLD RD REVOKED RV SIGNALING SI STAGE_OUT SO STOPPED ST";
 
 /// `G` gets a field's value from a job, or from a step.

@@ -15,8 +15,8 @@ pub fn of(explanation: &Explanation, now: Timestamp) -> String {
     let title = format!("Job {} ({})", super::job_name(explanation), job.name);
     let ran = short_form(job.run_seconds);
     // A job that was requeued shows as completing while its last run is cleaned up.
-    let is_waiting =
-        !explanation.causes.is_empty() && !matches!(job.state, JobState::Running | JobState::Suspended);
+    let is_waiting = !explanation.causes.is_empty()
+        && !matches!(job.state, JobState::Running | JobState::Suspended | JobState::Configuring);
     let mut lines = vec![match job.state {
         _ if is_waiting => {
             format!("{title} is waiting: {}.", job.reason.with(&job.reason_suffix))
@@ -25,6 +25,7 @@ pub fn of(explanation: &Explanation, now: Timestamp) -> String {
             format!("{title} is not waiting: it has been running on {} for {ran}.", job.node_list)
         }
         JobState::Suspended => format!("{title} is suspended on {}, after running for {ran}.", job.node_list),
+        JobState::Configuring => format!("{title} has its nodes, and waits for them to be powered up."),
         JobState::Completing => format!("{title} is not waiting: it has ended, and is being cleaned up."),
         state => format!("{title} is not waiting: it has ended as {state}."),
     }];

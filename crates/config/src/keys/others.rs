@@ -47,7 +47,7 @@ pub const NODE_STATES: &[Key] = &[
     alias("DRAINED", "DRAIN"),
     alias("FAILING", "FAIL"),
     alias("IDLE", "UNKNOWN"),
-    unsupported("CLOUD", POWER),
+    honoured("CLOUD"),
     unsupported("EXTERNAL", "every node runs noded"),
 ];
 
@@ -91,20 +91,20 @@ pub const PARTITION: &[Key] = &[
     honoured("Nodes"),
     honoured("OverSubscribe").one_of(OVERSUBSCRIBE),
     honoured("OverTimeLimit"),
-    unsupported("PowerDownOnIdle", POWER),
+    unsupported("PowerDownOnIdle", "a node is powered down after its SuspendTime"),
     honoured("PreemptMode"),
     honoured("Priority").note("sets both `PriorityJobFactor` and `PriorityTier`"),
     honoured("PriorityJobFactor"),
     honoured("PriorityTier"),
     honoured("QOS"),
     honoured("ReqResv"),
-    unsupported("ResumeTimeout", POWER),
+    honoured("ResumeTimeout"),
     honoured("RootOnly"),
     unsupported("SelectTypeParameters", "the cluster's SelectTypeParameters applies"),
     alias("Shared", "OverSubscribe"),
     honoured("State"),
-    unsupported("SuspendTime", POWER).off(&["-1", "INFINITE"]),
-    unsupported("SuspendTimeout", POWER),
+    honoured("SuspendTime"),
+    honoured("SuspendTimeout"),
     unsupported("Topology", TOPOLOGY),
     honoured("TRESBillingWeights"),
 ];
@@ -264,6 +264,10 @@ pub const SLUICE_TOML: &[Key] = &[
     extension(
         "chargeback.rates",
         "the price of a GPU-hour, as `[\"h100=2.50\", \"h100=3.00 from 2027-01-01\"]`",
+    ),
+    extension(
+        "cloud.prices",
+        "the price of an hour of a node that is started on demand, as `[\"cloud[1-8]=32.77\"]`",
     ),
     extension("chargeback.currency", "the name of their currency").or("USD"),
 ];

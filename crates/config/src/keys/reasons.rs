@@ -21,7 +21,6 @@ pub const LICENCES: &str = "only the licences in slurm.conf are counted";
 pub const NAMESPACES: &str = "jobs share the node's namespaces, /tmp included";
 pub const PLACEMENT: &str = "the usual placement applies";
 pub const PLANNING: &str = "the first bf_max_job_test waiting jobs all get a planned start";
-pub const POWER: &str = "nodes are never powered up or down";
 pub const FEWEST_VICTIMS: &str = "the fewest victims are always sought";
 pub const REBOOT: &str = "nodes are never rebooted";
 pub const SITE_CODE: &str = "site plugins and Lua scripts are not run";

@@ -55,6 +55,21 @@ pub const GATHER: &[Key] = &[
     not_needed("NoOverMemoryKill", REMOVED),
 ];
 
+pub const SPARED_STATES: &[Key] = &[
+    honoured("CLOUD"),
+    honoured("DOWN"),
+    honoured("DRAIN"),
+    honoured("FAIL"),
+    honoured("INVALID_REG"),
+    honoured("MAINTENANCE"),
+    honoured("NOT_RESPONDING"),
+    honoured("RESERVED"),
+    not_needed("DYNAMIC_FUTURE", "no node is in this state"),
+    not_needed("DYNAMIC_NORM", "no node is in this state"),
+    not_needed("PERFCTRS", "no node is in this state"),
+    unsupported("PLANNED", "a node that a job is planned on may be powered down"),
+];
+
 pub const HEALTH_CHECK_STATES: &[Key] = &[
     honoured("ALLOC"),
     honoured("ANY"),
@@ -145,7 +160,7 @@ pub const RECONFIG_FLAGS: &[Key] = &[
     honoured("KeepPartInfo"),
     unsupported("KeepPartState", "without KeepPartInfo, partitions return to their configured state"),
     unsupported("KeepNodeStateFuture", "a node's FUTURE state comes from slurm.conf"),
-    unsupported("KeepPowerSaveSettings", POWER),
+    not_needed("KeepPowerSaveSettings", "scontrol does not change them"),
 ];
 
 pub const SCHEDULER: &[Key] = &[
@@ -221,8 +236,8 @@ pub const SCHEDULER: &[Key] = &[
     not_needed("preempt_reorder_count", FEWEST_VICTIMS),
     not_needed("preempt_strict_order", FEWEST_VICTIMS),
     honoured("preempt_youngest_first").note("as `PreemptParameters=youngest_first`"),
-    unsupported("requeue_on_resume_failure", POWER),
-    unsupported("sbatch_wait_nodes", POWER),
+    not_needed("requeue_on_resume_failure", "a batch job whose node does not come up is always requeued"),
+    not_needed("sbatch_wait_nodes", "a job always waits for all its nodes"),
     unsupported(
         "requeue_setup_env_fail",
         "a job whose login environment cannot be read is not requeued for it",
@@ -260,12 +275,12 @@ pub const SELECT: &[Key] = &[
 
 pub const CONTROLLER: &[Key] = &[
     unsupported("allow_user_triggers", "there are no triggers"),
-    unsupported("cloud_dns", POWER),
-    unsupported("cloud_reg_addrs", POWER),
-    unsupported("idle_on_node_suspend", POWER),
-    unsupported("max_powered_nodes", POWER),
-    unsupported("power_save_interval", POWER),
-    unsupported("power_save_min_interval", POWER),
+    not_needed("cloud_dns", "a node's name is looked up each time"),
+    unsupported("cloud_reg_addrs", "use DNS, or have ResumeProgram set NodeAddr with scontrol"),
+    honoured("idle_on_node_suspend"),
+    unsupported("max_powered_nodes", "any node may be started; limit a QOS with GrpTRES=node=N"),
+    not_needed("power_save_interval", "the nodes are looked at every second"),
+    not_needed("power_save_min_interval", "the nodes are looked at every second"),
     not_needed("conmgr_connect_timeout", TRANSPORT),
     not_needed("conmgr_max_connections", TRANSPORT),
     not_needed("conmgr_quiesce_timeout", TRANSPORT),

@@ -31,10 +31,10 @@ fn an_unsupported_key_warns_unless_it_is_off() {
         "PreemptType=preempt/none\nPreemptMode=off\nSuspendTime=-1\nMpiDefault=none\nPriorityWeightQOS=0",
     )
     .clean();
-    let site = Site::new("SuspendTime=0\nResumeRate=5\nAuthType=auth/slurm");
+    let site = Site::new("RebootProgram=/r\nSuspendTime=0\nAuthType=auth/slurm");
     site.expect(&[
-        "slurm.conf:1: warning: SuspendTime=0 is not supported",
-        "slurm.conf:2: warning: ResumeRate=5 is not supported",
+        "slurm.conf:1: warning: RebootProgram=/r is not supported",
+        "slurm.conf:2: warning: SuspendTime has no effect: power saving needs ResumeProgram",
     ]);
     assert_eq!(shown(&site.usable(), "ResumeRate"), "300 nodes/min");
 }

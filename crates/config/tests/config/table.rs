@@ -71,8 +71,18 @@ const DEPENDENT: &[&str] = &[
 ];
 
 /// The same, by the start of their names.
-const DEPENDENT_FAMILIES: &[&str] =
-    &["HealthCheck", "chargeback.rates", "gang.", "mig.", "mps.nodes", "waste."];
+const DEPENDENT_FAMILIES: &[&str] = &[
+    "HealthCheck",
+    "Resume",
+    "Suspend",
+    "cloud.",
+    "idle_on_node_suspend",
+    "chargeback.rates",
+    "gang.",
+    "mig.",
+    "mps.nodes",
+    "waste.",
+];
 
 /// Where a setting of each section goes: the file, and the text before it.
 fn context(section: &str) -> (&str, &'static str) {
@@ -134,9 +144,9 @@ fn every_honoured_key_and_word_changes_the_configuration() {
             if key.words.known().is_empty() && !responds(key.name) {
                 idle.push(key.name.to_string());
             }
-            for word in
-                key.words.known().iter().filter(|word| is_acted_on(word) && !DEFAULTS.contains(&word.name))
-            {
+            for word in key.words.known().iter().filter(|word| {
+                is_acted_on(word) && !DEFAULTS.contains(&word.name) && !is_dependent(word.name)
+            }) {
                 let setting = format!("{}={}", key.name, word.name);
                 if !(changes(&setting) || matches!(key.words, Words::Options(_)) && responds(&setting)) {
                     idle.push(setting);
@@ -177,7 +187,8 @@ fn every_unsupported_key_and_word_is_a_warning() {
 fn keys_that_act_beside_another_change_the_configuration_there() {
     let conf = "AccountingStorageType=accounting_storage/slurmdbd\nGresTypes=gpu,mps\nPreemptMode=GANG\n\
         NodeName=n[1-2] Gres=gpu:8\nNodeName=m Gres=gpu:1,mps:100\nPartitionName=p Nodes=ALL OverSubscribe=FORCE\n\
-        HealthCheckProgram=/check\nHealthCheckInterval=5\nHealthCheckNodeState=IDLE\n";
+        HealthCheckProgram=/check\nHealthCheckInterval=5\nHealthCheckNodeState=IDLE\n\
+        ResumeProgram=/up\nSuspendProgram=/down\nSuspendTime=9\n";
     let toml = "waste.end_idle_jobs=true waste.advise_users=true waste.cut_priority=true mig.nodes='n1' \
         mig.profiles='1g.10gb' gang.gpu_partitions='p' gang.suspend_command='a' gang.resume_command='b'";
     let settings = "HealthCheckInterval=6 HealthCheckTimeout=6 HealthCheckNodeState=ALLOC HealthCheckNodeState=ANY \
@@ -186,7 +197,10 @@ fn keys_that_act_beside_another_change_the_configuration_there() {
         gang.suspend_command='c' gang.resume_command='c' gang.command_timeout=3 waste.idle_percent=3 waste.idle_time='3' \
         waste.end_idle_jobs=false waste.grace_time='3' waste.advise_users=false waste.advice_percent=3 \
         waste.advice_period='3' waste.advice_gpu_hours=3 waste.cut_priority=false waste.cut_percent=3 waste.team_percent=3 \
-        waste.team_period='3' waste.team_periods=3 waste.review_interval='3'";
+        waste.team_period='3' waste.team_periods=3 waste.review_interval='3' ResumeProgram=/a \
+        SuspendProgram=/a ResumeFailProgram=/a SuspendTime=3 SuspendTimeout=3 ResumeTimeout=3 ResumeRate=3 SuspendRate=3 \
+        SuspendExcNodes=n[1-2]:1,m SuspendExcParts=p SuspendExcStates=down SuspendExcStates=drain cloud.prices='m=1' \
+        SlurmctldParameters=idle_on_node_suspend";
     let with = |setting: &str| {
         let key = format!("{}=", setting.split('=').next().unwrap());
         let replace = |lines: Vec<&str>, is_its_file: bool| {
@@ -196,7 +210,7 @@ fn keys_that_act_beside_another_change_the_configuration_there() {
         let site = Site::new(&replace(conf.lines().collect(), !key.contains('.')))
             .with("sluice.toml", replace(toml.split(' ').collect(), key.contains('.')));
         let config = Config::load(&site.source()).unwrap().config;
-        (config.health_check, config.gpus, config.waste, config.rates)
+        (config.health_check, config.gpus, config.waste, config.rates, config.power)
     };
     let plain = with("");
     assert_eq!(Vec::from_iter(settings.split(' ').filter(|setting| with(setting) == plain)), [""; 0]);

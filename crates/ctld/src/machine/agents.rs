@@ -78,6 +78,7 @@ impl Machine {
         }
         before.jobs.iter().for_each(|id| self.reconcile(*id, name, &held, lost_track));
         registration.faults.iter().for_each(|fault| self.gpu_failed(index, fault.clone()));
+        self.node_came_up(index);
         self.effects.push(Effect::RosterChanged);
         Ok(())
     }

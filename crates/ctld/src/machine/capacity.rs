@@ -3,21 +3,23 @@
 use std::collections::BTreeSet;
 
 use sluice_model::gres::Gres;
-use sluice_model::hostlist::sort_key;
 use sluice_model::partition::Partition;
-use sluice_model::report::CapacityRecord;
+use sluice_model::report::{CapacityRecord, Rent};
 use sluice_model::reservation::ReservationFlag::Maintenance;
 use sluice_model::time::Timestamp;
 use sluice_model::tres::Tres;
 use sluice_sched::NodeIndex;
 
 use super::Changes;
+use crate::record::Power;
 use crate::state::{Node, State};
 
 /// It starts empty after a restart or a rebuild, so the next commit then carries a record.
 #[derive(Default)]
 pub(super) struct Capacity {
     of_nodes: Vec<Tres>,
+    /// For each node, whether it is powered down, and the price that it runs at.
+    power: Vec<(bool, Option<u64>)>,
     /// The nodes that are down or draining.
     withdrawn: BTreeSet<NodeIndex>,
     /// The nodes that the last record counted as down, and as planned down.
@@ -34,12 +36,9 @@ fn is_withdrawn(node: &Node) -> bool {
 /// As in Slurm, a node's billing is the highest that any of its partitions gives it.
 fn tres_of(node: &Node, state: &State) -> Tres {
     let tres = Tres { nodes: 1, ..node.configured() };
-    let has_it = |partition: &&Partition| {
-        partition.nodes.binary_search_by(|name| sort_key(name).cmp(&sort_key(&node.spec.name))).is_ok()
-    };
     let billed =
         |partition: &Partition| state.config.priority.billing.billing(&partition.billing_weights, &tres);
-    let billing = state.partitions.iter().filter(has_it).map(billed).max();
+    let billing = state.partitions_of(node).map(billed).max();
     Tres { billing: billing.unwrap_or(tres.cpus), ..tres }
 }
 
@@ -70,7 +69,10 @@ impl Capacity {
         let planned_down = kept.filter(|index| is_empty(index) && !down.contains(index)).collect();
         let out = [down, planned_down];
         let mut gpus = Tres::default();
-        let others = self.impaired.iter().filter(|index| !out.iter().any(|nodes| nodes.contains(index)));
+        let others = self
+            .impaired
+            .iter()
+            .filter(|index| !self.power[**index].0 && !out.iter().any(|nodes| nodes.contains(index)));
         others
             .flat_map(|index| idle_outages(&state.nodes[*index], state))
             .for_each(|gres| gpus.add_gres(&gres));
@@ -80,13 +82,21 @@ impl Capacity {
                 nodes.for_each(|index| sum.add(&self.of_nodes[index]));
                 sum
             };
-            let [mut down, planned_down] = out.each_ref().map(|nodes| sum(&mut nodes.iter().copied()));
+            let [mut down, mut planned_down] = out.each_ref().map(|nodes| sum(&mut nodes.iter().copied()));
             down.add(&gpus);
+            let is_off =
+                |index: &NodeIndex| self.power[*index].0 && !out.iter().any(|nodes| nodes.contains(index));
+            planned_down.add(&sum(&mut (0..self.power.len()).filter(is_off)));
+            let mut rents = Vec::new();
+            for price_millionths in self.power.iter().filter_map(|(_, price)| *price) {
+                Rent { price_millionths, amount: 1 }.add_to(&mut rents);
+            }
             changes.capacity = Some(CapacityRecord {
                 at,
                 configured: sum(&mut (0..self.of_nodes.len())),
                 down,
                 planned_down,
+                rents,
             });
             (self.told, self.told_gpus) = (out, gpus);
         }
@@ -100,9 +110,13 @@ impl Capacity {
             false => changes.nodes.iter().filter_map(|name| state.node_indexes.get(name).copied()).collect(),
         };
         self.of_nodes.resize(state.nodes.len(), Tres::default());
+        self.power.resize(state.nodes.len(), Default::default());
         for index in changed {
             let (node, known) = (&state.nodes[index], &mut self.of_nodes[index]);
             is_resized |= std::mem::replace(known, tres_of(node, state)) != *known;
+            let is_off = matches!(node.record.power, Power::Down | Power::Suspending);
+            let power = (is_off, node.price.filter(|_| node.record.power.is_on()));
+            is_resized |= std::mem::replace(&mut self.power[index], power) != power;
             _ = if is_withdrawn(node) { self.withdrawn.insert(index) } else { self.withdrawn.remove(&index) };
             _ = if node.record.gpu_outages.is_empty() {
                 self.impaired.remove(&index)

@@ -105,7 +105,7 @@ impl Machine {
             && before.running().is_some()
             && matches!(ending.state, JobState::Cancelled | JobState::Timeout | JobState::Deadline);
         if ends_alone {
-            if before.running().is_some_and(|run| run.in_controller_prolog || !run.in_prolog.is_empty()) {
+            if before.running().is_some_and(|run| run.is_held_back() || !run.in_prolog.is_empty()) {
                 self.launch_script_if_ready(before);
             }
             return;

@@ -60,7 +60,8 @@ impl Machine {
             run.suspended_ms +=
                 run.suspended_at.take().map_or(0, |since| ending.at.since(since).as_millis() as u64);
             let in_controller_epilog = !self.state.config.controller.epilog.is_empty();
-            let (allocation, nodes) = (run.allocation.clone(), run.nodes.clone());
+            let told = if run.awaits_nodes { Default::default() } else { run.nodes.clone() };
+            let (allocation, nodes) = (run.allocation.clone(), told);
             job.cleanup = Some(
                 Cleanup {
                     attempt: before.attempt(),
@@ -101,6 +102,9 @@ impl Machine {
                 self.mail(&job, MailEvent::Requeue);
                 self.queue_again(job, hold);
             }
+        }
+        if before.running().is_some_and(|run| run.awaits_nodes) {
+            self.clean_up(before.attempt(), |_| {});
         }
     }
 
@@ -285,8 +289,17 @@ impl Machine {
                 failed_node: Some(node.into()),
                 ..Ending::new(JobState::NodeFail, Reason::NodeDown, self.now)
             };
-            let sequel = if job.may_be_requeued() { Sequel::Requeued(None) } else { Sequel::Ends };
+            // A script that has not begun can always begin elsewhere.
+            let is_untold = job.running().is_some_and(|run| run.awaits_nodes);
+            let sequel = if job.may_be_requeued() || (is_untold && job.is_batch()) {
+                Sequel::Requeued(None)
+            } else {
+                Sequel::Ends
+            };
             self.end_attempt(id, ending, TerminationCause::NodeFailure, sequel);
+            if is_untold {
+                return;
+            }
         }
         // A node that still answers gets time to stop the job, or its next attempt would race its last checkpoint.
         let answers = self.state.node_named(node).is_some_and(|node| node.is_connected && !node.is_silent);

@@ -133,7 +133,7 @@ impl Machine {
         // A prolog that a step has set off holds up that step alone.
         let is_ready = runs().all(|run| {
             run.is_some_and(|run| {
-                !run.in_controller_prolog && (run.in_prolog.is_empty() || no_hold || run.next_step > 0)
+                !run.is_held_back() && (run.in_prolog.is_empty() || no_hold || run.next_step > 0)
             })
         });
         if !is_ready && listener.told < Told::Started {

@@ -38,7 +38,8 @@ impl Machine {
             Arc::make_mut(&mut job.spec).reservation = Some(reservation.reference());
         }
         self.suspend_victims(&job, &start.allocation);
-        let run = self.new_run(&job, start);
+        let awaits_nodes = self.wake(start.allocation.shares.iter().map(|share| share.node.as_str()));
+        let run = Run { awaits_nodes, ..self.new_run(&job, start) };
         let mut steps = Vec::new();
         if job.has_script() {
             steps.push(step(&job, StepId::Batch, &run.allocation.shares[..1], self.now));
@@ -108,6 +109,7 @@ impl Machine {
             earlier_sizes: Vec::new(),
             eviction: None,
             awaits_turn: false,
+            awaits_nodes: false,
         }
     }
 
@@ -137,7 +139,7 @@ impl Machine {
 
     /// Tells one node all that it should know of a running attempt.
     pub(super) fn grant(&mut self, job: &JobRecord, position: u32, node_list: &str) {
-        let Some(run) = job.running().filter(|run| !run.in_controller_prolog) else { return };
+        let Some(run) = job.running().filter(|run| !run.is_held_back()) else { return };
         let share = &run.allocation.shares[position as usize];
         let array = job.array.as_deref().cloned();
         let grant = Grant {
@@ -177,7 +179,7 @@ impl Machine {
             component.running().is_none_or(|run| {
                 let waits_for_a_node =
                     run.in_prolog.last().is_some_and(|last| last > 0 || !component.leads());
-                !run.in_controller_prolog && (no_hold || !waits_for_a_node)
+                !run.is_held_back() && (no_hold || !waits_for_a_node)
             })
         });
         let node = &run.allocation.shares[0].node;

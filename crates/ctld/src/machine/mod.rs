@@ -26,6 +26,7 @@ mod mail;
 mod nodes;
 mod output;
 mod partitions;
+mod power;
 mod preemption;
 mod receipts;
 mod rehearsal;
@@ -61,7 +62,7 @@ use self::capacity::Capacity;
 pub use self::entitlement::ClosedPartitions;
 use self::listeners::Listeners;
 pub use self::listeners::{ListenerId, News, Parting};
-pub use self::output::{Batch, Changes, Effect, Hook, HookKind, Mail};
+pub use self::output::{Batch, Changes, Effect, Hook, HookKind, Mail, PowerOrder, PowerProgram, ResumedJob};
 use self::receipts::Receipts;
 pub use self::reservations::KnownNames;
 use self::reservations::ReservationIndexes;
@@ -103,6 +104,7 @@ pub struct Machine {
     news_due: BTreeSet<JobId>,
     listeners: Listeners,
     gang: gang::Gang,
+    switchboard: power::Switchboard,
     layout_grounds: repartition::Grounds,
     waiting_steps: WaitingSteps,
     step_indexes: StepIndexes,
@@ -130,6 +132,7 @@ impl Machine {
             self.scheduler.next_start(self.now).map(|start| self.start(start)).is_some() || self.make_room()
         });
         self.has_more_to_start |= self.repartition();
+        self.has_more_to_start |= self.switch_power();
         self.take_turns();
         self.settle();
         self.start_waiting_steps();

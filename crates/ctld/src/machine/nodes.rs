@@ -16,14 +16,14 @@ use sluice_sched::{Availability, NodeIndex};
 use super::Machine;
 use super::admission::check_length;
 use super::timers::Timer;
-use crate::record::{NodeRecord, Outage};
+use crate::record::{NodeRecord, Outage, Power};
 use crate::state::Node;
 
 const LONGEST_HEARTBEAT: Duration = Duration::from_secs(10);
 /// A node that misses this many heartbeats is shown as not responding, and gets no new jobs.
 const MISSED_HEARTBEATS: u32 = 3;
 
-fn resume(record: &mut NodeRecord) {
+pub(super) fn resume(record: &mut NodeRecord) {
     (record.down, record.drain, record.fail, record.reason, record.resume_at) =
         (None, false, false, None, None);
 }
@@ -38,6 +38,7 @@ impl Machine {
     /// When a node will count as silent, or else as lost.
     fn silence_deadline(&self, node: &Node) -> Option<Timestamp> {
         match node.is_silent {
+            _ if node.record.power != Power::Up => None,
             false => Some(node.heard + self.heartbeat() * MISSED_HEARTBEATS),
             true => Some(
                 node.heard
@@ -95,8 +96,9 @@ impl Machine {
     /// every job. Returns whether that is so, having given each node and absent command its time again.
     pub(super) fn excuse_common_silence(&mut self) -> bool {
         let nodes = &self.state.nodes;
-        let is_common = nodes.iter().all(|node| node.is_silent)
-            && nodes.iter().filter(|node| node.record.down.is_none()).nth(2).is_some();
+        let running = || nodes.iter().filter(|node| node.record.power == Power::Up);
+        let is_common = running().all(|node| node.is_silent)
+            && running().filter(|node| node.record.down.is_none()).nth(2).is_some();
         if is_common {
             (0..nodes.len()).for_each(|index| self.renew_timeout(index));
             self.await_absent_listeners_afresh();
@@ -175,7 +177,7 @@ impl Machine {
         })?;
         let features = [&changes.available_features, &changes.active_features]
             .map(|list| list.as_ref().map(|list| list.items.join(",")));
-        [&changes.reason, &changes.comment, &changes.extra]
+        [&changes.reason, &changes.comment, &changes.extra, &changes.address, &changes.hostname]
             .into_iter()
             .chain(&features)
             .flatten()
@@ -194,6 +196,18 @@ impl Machine {
                 RejectionKind::InvalidRequest.because("ResumeAfter goes with State=DOWN or State=DRAIN")
             );
         }
+        if changes
+            .address
+            .as_ref()
+            .is_some_and(|address| address.is_empty() || address.contains(char::is_whitespace))
+        {
+            return Err(
+                RejectionKind::InvalidRequest.because("NodeAddr must be a host name or an IP address")
+            );
+        }
+        if changes.address.is_some() && indexes.len() > 1 {
+            return Err(RejectionKind::InvalidRequest.because("NodeAddr is set for one node at a time"));
+        }
         let results: Vec<_> =
             indexes.into_iter().map(|index| self.update_node(index, caller.uid, changes)).collect();
         results.into_iter().collect()
@@ -208,7 +222,8 @@ impl Machine {
         });
         describe(&mut node, changes)?;
         let record = node.record_mut();
-        if let Some(transition) = changes.state {
+        let power = changes.state.filter(|state| state.is_of_power());
+        if let Some(transition) = changes.state.filter(|_| power.is_none()) {
             transit(record, transition)?;
             record.resume_at =
                 changes.resume_after_seconds.map(|seconds| self.now + Duration::from_secs(seconds.into()));
@@ -225,7 +240,10 @@ impl Machine {
         if let Some(reason) = reason.filter(|_| changes.state == Some(NodeTransition::Down)) {
             self.take_down(index, Outage::Ordered, reason);
         }
-        Ok(())
+        if changes.state == Some(NodeTransition::Resume) {
+            self.finish_suspending(index);
+        }
+        power.map_or(Ok(()), |transition| self.order_power(index, transition))
     }
 
     /// Checks that the caller may stop the controller, and stops the agents first if asked.
@@ -249,7 +267,12 @@ fn describe(node: &mut Node, changes: &NodeChanges) -> Result<(), Rejection> {
     }
     record.active_features = changes.active_features.clone().or(record.active_features.take());
     record.weight = changes.weight.or(record.weight);
-    for (text, new) in [(&mut record.comment, &changes.comment), (&mut record.extra, &changes.extra)] {
+    for (text, new) in [
+        (&mut record.comment, &changes.comment),
+        (&mut record.extra, &changes.extra),
+        (&mut record.given_address, &changes.address),
+        (&mut record.given_hostname, &changes.hostname),
+    ] {
         *text = new.clone().or(text.take()).filter(|text| !text.is_empty());
     }
     match node.active_features().iter().find(|feature| !node.available_features().contains(feature)) {
@@ -268,10 +291,23 @@ fn transit(record: &mut NodeRecord, transition: NodeTransition) -> Result<(), Re
         _ if record.invalid => {
             return refuse("has less than is configured; fix that, and restart its agent or reconfigure");
         }
-        NodeTransition::Resume if record.down.is_none() && !record.drain && !record.fail => {
+        NodeTransition::Resume
+            if record.down.is_none()
+                && !record.drain
+                && !record.fail
+                && record.power != Power::Suspending
+                && record.power_request.is_none() =>
+        {
             return refuse("is neither down nor drained");
         }
-        NodeTransition::Resume | NodeTransition::Idle => resume(record),
+        NodeTransition::Resume | NodeTransition::Idle => {
+            resume(record);
+            record.power_request = None;
+        }
+        NodeTransition::PowerUp
+        | NodeTransition::PowerDown
+        | NodeTransition::PowerDownAsap
+        | NodeTransition::PowerDownForce => {}
         NodeTransition::Undrain => {
             record.drain = false;
             record.reason.take_if(|_| record.down.is_none() && !record.fail);

@@ -102,6 +102,32 @@ pub enum Effect {
     Hook(Hook),
     /// Run `ResvProlog` or `ResvEpilog` for the reservation of this name.
     ReservationHook(HookKind, String),
+    Power(PowerOrder),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum PowerProgram {
+    Resume,
+    ResumeFail,
+    Suspend,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct PowerOrder {
+    pub program: PowerProgram,
+    pub nodes: Vec<String>,
+    pub timeout: std::time::Duration,
+    pub jobs: Vec<ResumedJob>,
+}
+
+/// A job that waits for some of the nodes that are started.
+#[derive(Debug, Clone, PartialEq)]
+pub struct ResumedJob {
+    pub id: JobId,
+    pub spec: Arc<sluice_model::spec::JobSpec>,
+    pub partition: String,
+    pub all_nodes: String,
+    pub nodes: Vec<String>,
 }
 
 pub type Environment = Vec<(&'static str, String)>;

@@ -116,7 +116,12 @@ impl Machine {
                     now,
                 ),
             })
-            .map(Arc::new)
+            .map(|node| {
+                Arc::new(Node {
+                    price: config.power.as_ref().and_then(|power| power.prices.get(&node.spec.name).copied()),
+                    ..node
+                })
+            })
             .collect();
         let partitions = partitions::edited(&config, &header.partition_edits);
         let setups = nodes.iter().map(|node| node.setup()).collect();
@@ -158,6 +163,7 @@ impl Machine {
             news_due: Default::default(),
             listeners: Default::default(),
             gang: Default::default(),
+            switchboard: Default::default(),
             layout_grounds: Default::default(),
             waiting_steps: Default::default(),
             step_indexes: Default::default(),
@@ -195,6 +201,7 @@ impl Machine {
         steps.into_iter().for_each(|step| self.index_step(step));
         orphaned.iter().for_each(|(id, node)| self.lose_node(*id, node));
         (0..self.state.nodes.len()).for_each(|index| self.apply_configured_state(index));
+        self.take_in_power();
         for name in former_nodes.into_iter().filter(|name| !self.state.node_indexes.contains_key(name)) {
             self.changes.nodes.insert(name.clone());
             self.effects.push(Effect::Disconnect(name));
@@ -230,6 +237,7 @@ impl Machine {
         self.store_usage_for(&config, &inheritance.usage);
         let (old, mut rebuilt) = (self.state.clone(), inheritance.heir(config));
         rebuilt.receipts = std::mem::take(&mut self.receipts);
+        rebuilt.switchboard = std::mem::take(&mut self.switchboard);
         rebuilt.stirred = std::mem::take(&mut self.stirred);
         rebuilt.news_due = std::mem::take(&mut self.news_due);
         rebuilt.listeners = std::mem::take(&mut self.listeners);

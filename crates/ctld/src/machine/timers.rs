@@ -28,6 +28,7 @@ pub enum Timer {
     Node(NodeIndex),
     Reservation(u32),
     HealthCheck(NodeIndex),
+    Power,
     /// A GPU of the node may be repartitioned again.
     Layout(NodeIndex, u32),
 }
@@ -57,6 +58,7 @@ impl Machine {
                 Timer::Reservation(id) => self.reservation_due(id),
                 Timer::HealthCheck(index) => self.check_health(index),
                 Timer::Layout(index, gpu) => self.free_layout(index, gpu),
+                Timer::Power => self.power_tick(),
                 Timer::Node(index) => self.review_node(index, due),
             }
         }
@@ -67,7 +69,7 @@ impl Machine {
         job: &'a JobRecord,
         run: &'a Run,
     ) -> impl Iterator<Item = (Timestamp, Alarm)> + use<'a> {
-        let length = run.limit.duration().filter(|_| run.suspended_at.is_none());
+        let length = run.limit.duration().filter(|_| run.suspended_at.is_none() && !run.awaits_nodes);
         let partition = self.state.partition(&run.partition);
         // The script may have ended long ago, which only its node can say, once it has registered and reported.
         let node = self.state.node_named(&run.allocation.shares[0].node).filter(|node| node.is_connected);

@@ -69,6 +69,8 @@ pub struct Run {
     pub allocated: Tres,
     /// `PrologSlurmctld` has yet to succeed, and the nodes have not been told.
     pub in_controller_prolog: bool,
+    /// Some of its nodes have yet to be powered up, and none has been told.
+    pub awaits_nodes: bool,
     /// Nodes whose prolog has yet to succeed.
     pub in_prolog: IndexSet,
     pub suspended_at: Option<Timestamp>,
@@ -98,6 +100,11 @@ pub struct Run {
 }
 
 impl Run {
+    /// Its nodes know nothing of it yet.
+    pub fn is_held_back(&self) -> bool {
+        self.in_controller_prolog || self.awaits_nodes
+    }
+
     /// The allocation as users see it: without the nodes that it has given back.
     pub fn granted(&self) -> Arc<Allocation> {
         if self.earlier_sizes.is_empty() {
@@ -247,7 +254,7 @@ impl JobRecord {
 
     /// With `--no-kill`, it runs on without the node at this position.
     pub fn outlives_its_node(&self, position: u32) -> bool {
-        let has_others = self.running().is_some_and(|run| run.nodes.len() > 1);
+        let has_others = self.running().is_some_and(|run| run.nodes.len() > 1 && !run.awaits_nodes);
         self.spec.no_kill && has_others && (position > 0 || !self.has_script())
     }
 
@@ -282,6 +289,9 @@ impl JobRecord {
     pub fn state(&self) -> JobState {
         match self.attempt_state() {
             _ if self.cleanup.is_some() => JobState::Completing,
+            JobState::Running if self.run.as_ref().is_some_and(|run| run.awaits_nodes) => {
+                JobState::Configuring
+            }
             JobState::Pending if self.hold == Some(Hold::SpecialExit) => JobState::SpecialExit,
             JobState::Pending if self.hold == Some(Hold::ReservationDeleted) => JobState::ReservationDeleted,
             state => state,

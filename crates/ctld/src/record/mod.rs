@@ -75,6 +75,32 @@ pub enum Outage {
     Rebooted,
 }
 
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Power {
+    #[default]
+    Up,
+    Down,
+    /// It waits for its turn under `ResumeRate`.
+    Wanted,
+    Resuming,
+    Suspending,
+}
+
+impl Power {
+    /// Its machine has been told to run.
+    pub fn is_on(self) -> bool {
+        matches!(self, Self::Resuming | Self::Up)
+    }
+}
+
+/// An order to power a node down once it has no job.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum PowerRequest {
+    WhenIdle,
+    /// It takes no new job meanwhile.
+    Asap,
+}
+
 /// What an administrator or the node itself has said of a node.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct NodeRecord {
@@ -100,6 +126,12 @@ pub struct NodeRecord {
     /// The `State=` of its line in slurm.conf, when that was last applied.
     pub configured_state: InitialState,
     pub gpu_outages: Vec<GpuOutage>,
+    pub power: Power,
+    pub power_since: Timestamp,
+    pub power_request: Option<PowerRequest>,
+    /// From scontrol, until it is powered down.
+    pub given_address: Option<String>,
+    pub given_hostname: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -5,7 +5,7 @@ use sluice_rpc::{FromWire, ToWire, WireError, pb, wire_enum, wire_message, wire_
 
 use super::{
     Answer, ArrayRecord, BlobId, Cleanup, Ending, Header, Hold, JobRecord, LiveStep, MissedSignal,
-    NodeRecord, Outage, Receipt, Run, StepStop,
+    NodeRecord, Outage, Power, PowerRequest, Receipt, Run, StepStop,
 };
 
 impl ToWire<Bytes> for BlobId {
@@ -27,7 +27,7 @@ wire_message!(Run <=> pb::Run {
     in_controller_prolog, in_prolog, suspended_at, suspended_ms, was_warned, time_mails_sent, missed_signals,
     prolog_due, next_step, derived_exit, earlier_sizes, had_interactive_step,
     cutoff, eviction, awaits_turn,
-    gpu_worth, idle_warned_at, restart_notice,
+    gpu_worth, idle_warned_at, restart_notice, awaits_nodes,
 });
 wire_message!(Ending <=> pb::Ending { state, reason, exit, at, cancelled_by, failed_node });
 wire_message!(Cleanup <=> pb::Cleanup { attempt, cause, allocation, nodes, in_controller_epilog, give_up_at });
@@ -49,9 +49,11 @@ wire_message!(ArrayRecord <=> pb::ArrayRecord {
 wire_message!(NodeRecord <=> pb::NodeRecord {
     name, down, drain, fail, invalid, reason, resume_at, available_features, active_features, weight,
     comment, extra, gpus, incarnation, booted, configured_state, address, port,
-    gpu_outages,
+    gpu_outages, power, power_since, power_request, given_address, given_hostname,
 });
 wire_oneof!(Answer <=> pb::Answer, pb::answer::Kind { Submitted, Commanded });
 wire_message!(Receipt <=> pb::Receipt { number, user, request, at, answer });
 wire_message!(Header <=> pb::Header { cluster, store, epoch, next_job, ledger_sequence, partition_edits, last_reservation, usage_since });
 wire_enum!(Outage <=> pb::Outage { Ordered, Unresponsive, Rebooted });
+wire_enum!(Power <=> pb::Power { Up, Down, Wanted, Resuming, Suspending });
+wire_enum!(PowerRequest <=> pb::PowerRequest { WhenIdle, Asap });

@@ -238,6 +238,7 @@ impl Controller for ClientService {
                 nodes
                     .iter()
                     .filter(|node| node.is_connected || !connected_only)
+                    .filter(|node| node.record.power.is_on())
                     .map(|node| node.spec.name.clone())
                     .collect()
             };

@@ -122,8 +122,9 @@ impl State {
 
     /// Adds where the share's node listens.
     pub fn step_share(&self, share: NodeShare, ranks: IndexSet) -> StepShare {
-        let contact =
-            self.node_named(&share.node).map(|node| (node.record.address.clone(), node.record.port));
+        let contact = self.node_named(&share.node).map(|node| {
+            (node.record.given_address.as_ref().unwrap_or(&node.record.address).clone(), node.record.port)
+        });
         let (address, port) = contact.unwrap_or_default();
         StepShare { share, ranks, address, port }
     }
@@ -165,6 +166,9 @@ impl State {
         let AccessRequest { job: reference, purpose, key } = request;
         check_key(&key)?;
         let job = self.job_named(&reference)?;
+        if job.require_running()?.awaits_nodes {
+            return Err(RejectionKind::JobPending.because("its nodes are still starting"));
+        }
         if job.require_running()?.in_controller_prolog {
             return Err(RejectionKind::JobPending.because("PrologSlurmctld is still running"));
         }

@@ -37,6 +37,7 @@ impl Snapshot {
                 return (ending.reason, format!(":{}({})", signal.0, signal.description()));
             }
             (Some(ending), ..) => ending.reason,
+            (None, Some(run), _) if run.awaits_nodes => Reason::None,
             (None, Some(run), _) if run.in_controller_prolog || !run.in_prolog.is_empty() => Reason::Prolog,
             (None, Some(_), _) => job.hold.map_or(Reason::None, Hold::reason),
             (None, None, Some(Reason::ReservationDeleted)) if let Some(lost) = &job.spec.reservation => {

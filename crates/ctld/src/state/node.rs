@@ -3,17 +3,21 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use sluice_config::power::{PowerSaving, PowerTimes};
 use sluice_model::gpu::{GpuOutage, Readings, Repartition};
 use sluice_model::gres::{GPU, MPS, SHARD};
+use sluice_model::hostlist::sort_key;
 use sluice_model::ids::{AttemptId, JobId};
 use sluice_model::index_set::IndexSet;
-use sluice_model::node::{Gpu, NodeReason, NodeSpec};
+use sluice_model::node::{Gpu, InitialState, NodeFlag, NodeReason, NodeSpec};
+use sluice_model::partition::Partition;
 use sluice_model::time::Timestamp;
 use sluice_model::tres::Tres;
 use sluice_model::view::AgentView;
 use sluice_sched::{Availability, NodeSetup};
 
-use crate::record::NodeRecord;
+use super::State;
+use crate::record::{NodeRecord, Power, PowerRequest};
 
 #[derive(Debug, Clone)]
 pub struct Node {
@@ -22,6 +26,8 @@ pub struct Node {
     /// The jobs that hold part of it.
     pub jobs: BTreeSet<JobId>,
     pub last_busy: Timestamp,
+    /// Of an hour, in millionths.
+    pub price: Option<u64>,
     pub is_connected: bool,
     pub registered: Timestamp,
     /// When its agent last spoke, or this controller began to listen.
@@ -51,6 +57,7 @@ impl Node {
             record: record.into(),
             jobs: BTreeSet::new(),
             last_busy: now,
+            price: None,
             is_connected: false,
             registered: now,
             heard: now,
@@ -72,13 +79,49 @@ impl Node {
 
     pub fn availability(&self) -> Availability {
         let record = &self.record;
-        if record.down.is_some() || record.drain || record.fail || record.invalid || self.is_silent {
+        if record.down.is_some()
+            || record.drain
+            || record.fail
+            || record.invalid
+            || self.is_silent
+            || record.power_request == Some(PowerRequest::Asap)
+        {
             Availability::Closed
-        } else if !self.is_connected || !self.strays.is_empty() {
+        } else if matches!(record.power, Power::Down | Power::Wanted | Power::Resuming) {
+            Availability::Open
+        } else if !self.is_connected || !self.strays.is_empty() || record.power == Power::Suspending {
             Availability::Away
         } else {
             Availability::Open
         }
+    }
+
+    /// Those that do not come from its jobs or reservations.
+    pub fn flags(&self) -> Vec<NodeFlag> {
+        let record = &self.record;
+        let flags = [
+            (NodeFlag::Cloud, self.spec.state == InitialState::Cloud),
+            (NodeFlag::Drain, record.drain || record.power_request == Some(PowerRequest::Asap)),
+            (NodeFlag::Fail, record.fail),
+            (NodeFlag::InvalidRegistration, record.invalid),
+            (NodeFlag::NotResponding, self.is_silent),
+            (NodeFlag::PowerDown, record.power_request.is_some()),
+            (NodeFlag::PoweredDown, record.power == Power::Down),
+            (NodeFlag::PoweringDown, record.power == Power::Suspending),
+            (NodeFlag::PoweringUp, matches!(record.power, Power::Wanted | Power::Resuming)),
+        ];
+        flags.into_iter().filter_map(|(flag, is_set)| is_set.then_some(flag)).collect()
+    }
+
+    /// A node that runs comes before one that is starting, and that before one that is off. Then the cheaper does.
+    fn reluctance(&self) -> u32 {
+        const PRICE_BITS: u32 = 30;
+        let delay: u32 = match self.record.power {
+            Power::Up => 0,
+            Power::Wanted | Power::Resuming => 1,
+            Power::Down | Power::Suspending => 2,
+        };
+        delay << PRICE_BITS | (self.price.unwrap_or(0) / 100).min((1 << PRICE_BITS) - 1) as u32
     }
 
     pub fn available_features(&self) -> &[String] {
@@ -174,6 +217,19 @@ impl Node {
             gres_rules: self.spec.gres_rules.clone(),
             features: self.active_features().to_vec(),
             weight: self.record.weight.unwrap_or(self.spec.weight),
+            reluctance: self.reluctance(),
         }
+    }
+}
+
+impl State {
+    pub fn partitions_of<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = &'a Partition> + Clone {
+        self.partitions.iter().filter(|own| {
+            own.nodes.binary_search_by(|name| sort_key(name).cmp(&sort_key(&node.spec.name))).is_ok()
+        })
+    }
+
+    pub fn power_times(&self, settings: &PowerSaving, node: &Node) -> PowerTimes {
+        settings.times_in(self.partitions_of(node))
     }
 }

@@ -81,29 +81,32 @@ impl Snapshot {
         let gpus = node.gpus();
         let gres = node.spec.gres_with(&Vec::from_iter(gpus.iter().filter(|gpu| !gpu.is_absent).cloned()));
         let configured = node.configured();
-        let flags = [
-            (NodeFlag::Completing, completing),
-            (NodeFlag::Drain, record.drain),
-            (NodeFlag::Fail, record.fail),
-            (NodeFlag::InvalidRegistration, record.invalid),
-            (NodeFlag::NotResponding, node.is_silent),
-        ];
+        let mut flags = node.flags();
+        if completing {
+            flags.insert(usize::from(flags.contains(&NodeFlag::Cloud)), NodeFlag::Completing);
+        }
+        let times = self.state.config.power.as_ref().map(|power| self.state.power_times(power, node));
         NodeView {
             spec: NodeSpec {
                 gres,
                 features: node.available_features().to_vec(),
                 weight: setup.weight,
+                address: record.given_address.as_ref().unwrap_or(&node.spec.address).clone(),
+                hostname: record.given_hostname.as_ref().unwrap_or(&node.spec.hostname).clone(),
                 ..(*node.spec).clone()
             },
             active_features: setup.features,
             state: match allocated.cpus {
                 _ if record.down.is_some() => NodeBaseState::Down,
-                0 if record.incarnation.is_none() => NodeBaseState::Unknown,
+                0 if record.incarnation.is_none() && record.power == crate::record::Power::Up => {
+                    NodeBaseState::Unknown
+                }
                 0 => NodeBaseState::Idle,
                 used if used < configured.cpus => NodeBaseState::Mixed,
                 _ => NodeBaseState::Allocated,
             },
-            flags: flags.into_iter().filter_map(|(flag, is_set)| is_set.then_some(flag)).collect(),
+            flags,
+            suspend_seconds: times.and_then(|times| times.idle).map(|idle| idle.as_secs()),
             reason: record.reason.clone(),
             comment: record.comment.clone(),
             extra: record.extra.clone(),

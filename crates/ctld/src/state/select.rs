@@ -102,7 +102,9 @@ pub fn matcher(filter: &JobFilter) -> impl Fn(&JobRecord) -> bool + '_ {
         let spec = &job.spec;
         // A job that is held for its exit code is also pending.
         let has_state = |state: &JobState| {
-            *state == job.state() || (*state == job.attempt_state() && job.cleanup.is_none())
+            *state == job.state()
+                || (*state == job.attempt_state()
+                    && !matches!(job.state(), JobState::Completing | JobState::Configuring))
         };
         let is_on_a_node =
             || job.run.as_ref().is_some_and(|run| run.granted().nodes().any(|node| nodes.contains(node)));

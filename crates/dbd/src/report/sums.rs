@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use sluice_model::accounting::HistoryEntry;
 use sluice_model::job::JobState;
-use sluice_model::report::{CapacityRecord, ClusterUsage, UsageKey, UsageQuery, UsageRow};
+use sluice_model::report::{CapacityRecord, ClusterUsage, Rent, UsageKey, UsageQuery, UsageRow};
 use sluice_model::time::Timestamp;
 
 const HOUR: i64 = 3600;
@@ -108,6 +108,9 @@ impl<'a> Sums<'a> {
         usage.reported.add_held(&record.configured, seconds);
         usage.down.add_held(&record.down, seconds);
         usage.planned_down.add_held(&record.planned_down, seconds);
+        for rent in record.rents.iter().filter(|_| seconds > 0) {
+            Rent { amount: rent.amount.saturating_mul(seconds), ..*rent }.add_to(&mut usage.rents);
+        }
     }
 
     pub fn clusters(&self) -> Vec<ClusterUsage> {

@@ -103,7 +103,7 @@ wire_message!(allocation::Allocation <=> pb::Allocation { shares });
 
 wire_enum!(job::JobState <=> pb::JobState {
     Pending, Running, Suspended, Completed, Cancelled, Failed, Timeout, NodeFail, Preempted, BootFail,
-    Deadline, OutOfMemory, Completing, Requeued, SpecialExit, Resizing, ReservationDeleted,
+    Deadline, OutOfMemory, Completing, Requeued, SpecialExit, Resizing, ReservationDeleted, Configuring,
 });
 wire_message!(job::Owner <=> pb::Owner { uid, gid, user, group });
 wire_oneof!(job::ArrayTasks <=> pb::ArrayTasks, pb::array_tasks::Kind { One, Folded });
@@ -123,7 +123,7 @@ wire_enum!(reason::Reason <=> pb::Reason {
 wire_message!(node::Hardware <=> pb::Hardware {
     sockets, cores_per_socket, threads_per_core, memory_mb, tmp_disk_mb,
 });
-wire_enum!(node::InitialState <=> pb::InitialState { Unknown, Down, Drain, Fail, Future });
+wire_enum!(node::InitialState <=> pb::InitialState { Unknown, Down, Drain, Fail, Future, Cloud });
 wire_message!(node::NodeSpec <=> pb::NodeSpec {
     name, address, hostname, port, hardware, reserved_cores, reserved_memory_mb, gres, features, weight,
     state, reason, gres_rules,
@@ -133,6 +133,7 @@ wire_message!(node::NodeReason <=> pb::NodeReason { text, by, at });
 wire_enum!(node::NodeBaseState <=> pb::NodeBaseState { Unknown, Down, Idle, Allocated, Mixed, Future });
 wire_enum!(node::NodeFlag <=> pb::NodeFlag {
     Completing, Drain, Fail, InvalidRegistration, NotResponding, Maintenance, Reserved,
+    Cloud, PowerDown, PoweredDown, PoweringDown, PoweringUp,
 });
 
 wire_enum!(partition::PartitionState <=> pb::PartitionState { Up, Down, Drain, Inactive });
@@ -148,6 +149,7 @@ wire_message!(partition::Partition <=> pb::Partition {
     max_time, default_time, over_time_limit, min_nodes, max_nodes, whole_nodes, exclusive_user,
     least_loaded, priority_job_factor, priority_tier, default_memory, max_memory, default_cpus_per_gpu,
     default_memory_per_gpu_mb, billing_weights, requires_reservation, grace_seconds, preempt_mode, oversubscription, allow_accounts, deny_accounts, allow_qos, deny_qos, qos,
+    suspend_time, resume_timeout, suspend_timeout,
 });
 
 wire_message!(view::JobFilter <=> pb::JobFilter {
@@ -166,7 +168,7 @@ wire_message!(view::JobDetail <=> pb::JobDetail {
 wire_message!(view::JobPage <=> pb::JobPage { jobs });
 wire_message!(view::NodeView <=> pb::NodeView {
     spec, active_features, state, flags, reason, comment, extra, gpus, gpus_in_use, configured, allocated,
-    agent, last_busy, gres_in_use, portions_in_use, reservation, gpus_out,
+    agent, last_busy, gres_in_use, portions_in_use, reservation, gpus_out, suspend_seconds,
 });
 wire_message!(view::AgentView <=> pb::AgentView {
     version, architecture, operating_system, booted, started, load,
@@ -200,9 +202,12 @@ wire_message!(command::JobChanges <=> pb::JobChanges {
 });
 wire_message!(command::JobFailure <=> pb::JobFailure { job, rejection });
 wire_message!(command::JobOutcomes <=> pb::JobOutcomes { succeeded, failures });
-wire_enum!(command::NodeTransition <=> pb::NodeTransition { Down, Drain, Fail, Resume, Undrain, Idle });
+wire_enum!(command::NodeTransition <=> pb::NodeTransition {
+    Down, Drain, Fail, Resume, Undrain, Idle, PowerUp, PowerDown, PowerDownAsap, PowerDownForce,
+});
 wire_message!(command::NodeChanges <=> pb::NodeChanges {
     nodes, state, reason, resume_after_seconds, available_features, active_features, weight, comment, extra,
+    address, hostname,
 });
 wire_enum!(command::EditKind <=> pb::EditKind { Create, Update, Delete });
 wire_message!(command::PartitionEdit <=> pb::PartitionEdit { kind, name, settings });

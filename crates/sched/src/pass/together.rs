@@ -199,7 +199,7 @@ impl Pass {
             let usable =
                 world.cluster.nodes_where(&pool.nodes, |node| node.availability != Availability::Closed);
             let mut nodes: Vec<_> = usable.ones().collect();
-            nodes.sort_by_key(|node| world.cluster.nodes[*node].setup.weight);
+            nodes.sort_by_key(|node| world.cluster.nodes[*node].setup.rank());
             nodes
         };
         tries.copied().find_map(|start| {

@@ -173,7 +173,7 @@ impl<'a> Search<'a> {
         order[..compared].sort_by_cached_key(|index| {
             let (is_optional, cost) =
                 (demand.required.binary_search(index).is_err(), self.estimate(*index, &room, spread));
-            (is_optional, cost.is_none(), cost, self.node(*index).setup.weight)
+            (is_optional, cost.is_none(), cost, self.node(*index).setup.rank())
         });
         order
     }

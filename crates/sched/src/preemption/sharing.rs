@@ -18,7 +18,7 @@ pub fn share(sketch: &Sketch<'_>, partition: PartitionIndex, open: &NodeSet) -> 
         let mut order: Vec<_> = pool.nodes.intersection(open).collect();
         order.sort_by_key(|index| {
             let node = &world.cluster.nodes[*index];
-            (node.setup.weight, node.holdings.len())
+            (node.setup.rank(), node.holdings.len())
         });
         // No core has more jobs than its node has.
         let crowd = order.iter().map(|index| world.cluster.nodes[*index].holdings.len()).max()?;

@@ -169,8 +169,12 @@ impl Scheduler {
         }
         let is_closed = |availability| availability == Availability::Closed;
         self.has_opened_or_closed |= node.setup.withheld_gpus != setup.withheld_gpus;
-        let is_changed =
-            node.setup != NodeSetup { withheld_gpus: node.setup.withheld_gpus.clone(), ..setup.clone() };
+        let is_changed = node.setup
+            != NodeSetup {
+                withheld_gpus: node.setup.withheld_gpus.clone(),
+                reluctance: node.setup.reluctance,
+                ..setup.clone()
+            };
         self.totals_are_stale |= is_changed;
         self.demands_are_stale |= is_changed;
         self.has_opened_or_closed |= is_closed(node.availability) != is_closed(availability);

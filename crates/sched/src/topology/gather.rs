@@ -14,7 +14,7 @@ use crate::node::NodeIndex;
 pub struct Spot {
     pub node: NodeIndex,
     pub room: Room,
-    pub weight: u32,
+    pub weight: u64,
     pub is_required: bool,
 }
 

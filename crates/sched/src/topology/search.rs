@@ -42,7 +42,7 @@ impl Search<'_> {
             Some(Spot {
                 node,
                 room: (self.room)(node)?,
-                weight: self.cluster.nodes[node].setup.weight,
+                weight: self.cluster.nodes[node].setup.rank(),
                 is_required,
             })
         };
@@ -60,7 +60,7 @@ impl Search<'_> {
             return Some(flat);
         }
         let spots = self.spots(order);
-        let least = flat.iter().map(|node| self.cluster.nodes[*node].setup.weight).max()?;
+        let least = flat.iter().map(|node| self.cluster.nodes[*node].setup.rank()).max()?;
         let mut weights: Vec<_> =
             spots.iter().map(|spot| spot.weight).filter(|weight| *weight >= least).collect();
         weights.sort_unstable();

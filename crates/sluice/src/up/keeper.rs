@@ -53,6 +53,7 @@ pub fn run(options: &Options, to_command: UnixStream) -> Result<()> {
     let events = watch(&site, to_command.try_clone()?)?;
     let mut daemons = Daemons::new(&site);
     let present = site.config.nodes.iter().filter(|node| node.state != InitialState::Future);
+    let present = present.filter(|node| node.state != InitialState::Cloud);
     daemons.set_nodes(present.map(|node| node.name.clone()));
     let started = start(&site, &mut daemons, &events);
     if let Ok(Some(nodes)) = &started {

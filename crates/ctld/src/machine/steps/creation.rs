@@ -74,6 +74,7 @@ impl Machine {
         let job = job.ok_or(Refusal::Never(RejectionKind::AlreadyDone.into()))?;
         match job.running() {
             Some(Run { suspended_at: Some(_), .. }) => Err(Refusal::Busy("the job is suspended".into())),
+            Some(Run { awaits_nodes: true, .. }) => Err(Refusal::Busy("the job's nodes are starting".into())),
             Some(Run { in_controller_prolog: true, .. }) => {
                 Err(Refusal::Busy("the job's prolog is running".into()))
             }
