@@ -7,6 +7,7 @@ pub fn tests() -> Vec<Test> {
     tests![
         the_cheapest_node_is_started_used_stopped_and_paid_for,
         a_node_that_never_comes_up_sends_its_job_back_to_the_queue,
+        a_heterogeneous_job_waits_as_one,
         an_administrator_starts_and_stops_nodes,
         sluice_up_plays_the_cloud_and_runs_none_of_the_sites_programs,
     ]
@@ -104,6 +105,17 @@ fn a_node_that_never_comes_up_sends_its_job_back_to_the_queue() {
 
     head.run("scontrol update NodeName=c2 State=RESUME");
     head.refused("srun -w c2 true", "NODE_FAIL before it could be used");
+}
+
+fn a_heterogeneous_job_waits_as_one() {
+    let mut hosts = start(cloud().conf("SuspendTime=600").conf("ResumeTimeout=600"));
+    let head = hosts.on("head");
+    let job = head
+        .submit("-w n1 : -N2 -w c1,c2 --wrap 'srun --het-group=1 printenv SLURMD_NODENAME | sort | xargs'");
+    assert_eq!(head.run("squeue -h -o %t | xargs"), "CF CF");
+    hosts.start("c1", Program::Noded);
+    hosts.start("c2", Program::Noded);
+    assert_eq!(head.await_file(&format!("slurm-{job}.out")), "c1 c2");
 }
 
 fn an_administrator_starts_and_stops_nodes() {

@@ -107,6 +107,12 @@ pub(crate) fn read(
         }
         return None;
     };
+    if !global.has("ResumeFailProgram") && nodes.iter().any(|node| node.state == InitialState::Cloud) {
+        global.warn(
+            "ResumeProgram",
+            "without ResumeFailProgram, nothing stops a machine that starts and never registers",
+        );
+    }
     let partition = |name: &str| match partitions.iter().any(|own| own.name == name) {
         true => Ok(name.to_owned()),
         false => Err(format!("no partition is named {name}")),

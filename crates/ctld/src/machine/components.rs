@@ -107,6 +107,7 @@ impl Machine {
         if ends_alone {
             if before.running().is_some_and(|run| run.is_held_back() || !run.in_prolog.is_empty()) {
                 self.launch_script_if_ready(before);
+                self.launch_if_up(before.leader());
             }
             return;
         }

@@ -25,7 +25,8 @@ pub(super) fn namesake_key(job: &JobRecord) -> (u64, JobId, JobId) {
 }
 
 fn is_launching_gpus(job: &Job) -> bool {
-    job.running().is_some_and(|run| run.allocated.get(GPU) > 0 && run.in_prolog.contains(0))
+    job.running()
+        .is_some_and(|run| run.allocated.get(GPU) > 0 && run.in_prolog.contains(0) && !run.awaits_nodes)
 }
 
 impl Machine {

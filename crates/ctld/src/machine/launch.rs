@@ -10,7 +10,7 @@ use sluice_model::index_set::IndexSet;
 use sluice_model::job::{ArrayTasks, JobState};
 use sluice_model::licenses::License;
 use sluice_model::signal::ExitStatus;
-use sluice_model::spec::MailEvent;
+use sluice_model::spec::{JobSpec, MailEvent};
 use sluice_model::time::{TimeLimit, Timestamp};
 use sluice_model::tres::Tres;
 use sluice_sched::Start;
@@ -25,6 +25,13 @@ impl Machine {
         for _ in 1..components {
             let next = self.scheduler.next_start(self.now);
             started.extend(next.and_then(|start| self.begin_run(start)));
+        }
+        // A heterogeneous job waits as one for the nodes of any component.
+        if started.len() > 1 && started.iter().any(|job| job.running().is_some_and(|run| run.awaits_nodes)) {
+            for job in &mut started {
+                job.run.iter_mut().for_each(|run| run.awaits_nodes = true);
+                self.put_job(job.clone());
+            }
         }
         // The leader comes last, so that every node has its grant before the script.
         started.iter().rev().for_each(|job| self.launch(job));
@@ -77,7 +84,6 @@ impl Machine {
             true => config.scheduling.max_gpu_launches.is_some().into(),
         };
         let prolog_due = IndexSet::below(node_count).difference(&IndexSet::below(prolog_nodes));
-        let until_deadline = job.spec.deadline.map(|deadline| deadline.since(self.now).as_secs() / 60);
         let fault = job.note.as_ref().filter(|_| job.lost_a_gpu);
         Run {
             gpu_worth: self.state.gpu_worth(&start.allocation),
@@ -86,9 +92,7 @@ impl Machine {
             cutoff: start.reservation.and_then(|reservation| self.cutoff(&reservation)),
             partition: start.partition,
             start: self.now,
-            limit: start.limit.min(TimeLimit(
-                until_deadline.and_then(|minutes| minutes.try_into().ok()).unwrap_or(u32::MAX),
-            )),
+            limit: start.limit.min(until_deadline(&job.spec, self.now)),
             priority: start.priority,
             memory: start.size.memory,
             exclusive_user: start.size.exclusive_user,
@@ -239,6 +243,11 @@ impl Machine {
             self.launch_script_if_ready(&job);
         }
     }
+}
+
+pub(super) fn until_deadline(spec: &JobSpec, now: Timestamp) -> TimeLimit {
+    let minutes = spec.deadline.map(|deadline| deadline.since(now).as_secs() / 60);
+    TimeLimit(minutes.and_then(|minutes| minutes.try_into().ok()).unwrap_or(u32::MAX))
 }
 
 fn step(job: &JobRecord, step: StepId, shares: &[NodeShare], start: Timestamp) -> StepRecord {

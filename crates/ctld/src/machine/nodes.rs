@@ -7,7 +7,7 @@ use sluice_model::access::{Action, Caller};
 use sluice_model::agent::Order;
 use sluice_model::command::{NodeChanges, NodeTransition};
 use sluice_model::ids::Uid;
-use sluice_model::node::NodeReason;
+use sluice_model::node::{InitialState, NodeReason};
 use sluice_model::rejection::{Rejection, RejectionKind};
 use sluice_model::spec::MAX_TEXT_BYTES;
 use sluice_model::time::Timestamp;
@@ -97,8 +97,10 @@ impl Machine {
     pub(super) fn excuse_common_silence(&mut self) -> bool {
         let nodes = &self.state.nodes;
         let running = || nodes.iter().filter(|node| node.record.power == Power::Up);
-        let is_common = running().all(|node| node.is_silent)
-            && running().filter(|node| node.record.down.is_none()).nth(2).is_some();
+        // Rented nodes may well be taken away together.
+        let is_witness =
+            |node: &&Arc<Node>| node.record.down.is_none() && node.spec.state != InitialState::Cloud;
+        let is_common = running().all(|node| node.is_silent) && running().filter(is_witness).nth(2).is_some();
         if is_common {
             (0..nodes.len()).for_each(|index| self.renew_timeout(index));
             self.await_absent_listeners_afresh();
@@ -109,7 +111,9 @@ impl Machine {
     /// Lets a silent node's `SlurmdTimeout` count as if it had only just fallen silent.
     fn renew_timeout(&mut self, index: NodeIndex) {
         let fell_silent = self.now - self.heartbeat() * MISSED_HEARTBEATS;
-        self.edit_node(index, |node| node.heard = node.heard.max(fell_silent));
+        if self.state.nodes[index].record.power == Power::Up {
+            self.edit_node(index, |node| node.heard = node.heard.max(fell_silent));
+        }
     }
 
     pub(super) fn own_reason(&self, text: &str) -> NodeReason {
@@ -196,16 +200,12 @@ impl Machine {
                 RejectionKind::InvalidRequest.because("ResumeAfter goes with State=DOWN or State=DRAIN")
             );
         }
-        if changes
-            .address
-            .as_ref()
-            .is_some_and(|address| address.is_empty() || address.contains(char::is_whitespace))
-        {
+        if changes.address.as_ref().is_some_and(|address| address.contains(char::is_whitespace)) {
             return Err(
                 RejectionKind::InvalidRequest.because("NodeAddr must be a host name or an IP address")
             );
         }
-        if changes.address.is_some() && indexes.len() > 1 {
+        if changes.address.as_ref().is_some_and(|address| !address.is_empty()) && indexes.len() > 1 {
             return Err(RejectionKind::InvalidRequest.because("NodeAddr is set for one node at a time"));
         }
         let results: Vec<_> =

@@ -11,6 +11,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use sluice_config::power::{PowerSaving, PowerTimes, SparedNodes};
+use sluice_model::agent::Order;
 use sluice_model::command::NodeTransition;
 use sluice_model::ids::JobId;
 use sluice_model::node::{InitialState, NodeFlag};
@@ -19,10 +20,11 @@ use sluice_model::reservation::ReservationFlag;
 use sluice_model::time::Timestamp;
 use sluice_sched::NodeIndex;
 
+use super::launch::until_deadline;
 use super::nodes::resume;
 use super::timers::Timer;
 use super::{Effect, Machine, PowerOrder, PowerProgram, ResumedJob};
-use crate::record::{Outage, Power, PowerRequest};
+use crate::record::{JobRecord, Outage, Power, PowerRequest};
 use crate::state::Node;
 
 const TICK: Duration = Duration::from_secs(1);
@@ -128,23 +130,33 @@ impl Machine {
     }
 
     /// The time that its nodes took to start is not the job's.
-    fn launch_if_up(&mut self, id: JobId) {
-        let Some(job) = self.job(id).filter(|job| job.running().is_some_and(|run| run.awaits_nodes)) else {
-            return;
-        };
+    pub(super) fn launch_if_up(&mut self, id: JobId) {
+        let Some(job) = self.job(id) else { return };
+        let awaits = |part: &JobRecord| part.running().is_some_and(|run| run.awaits_nodes);
+        let parts = self.state.components(&job).map(|part| part.record.clone());
+        let mut parts: Vec<_> = parts.filter(awaits).collect();
         let is_up =
             |name: &str| self.state.node_named(name).is_some_and(|node| node.record.power == Power::Up);
-        if !job.shares().all(|(_, share)| is_up(&share.node)) {
+        if !parts.iter().flat_map(|part| part.shares()).all(|(_, share)| is_up(&share.node)) {
             return;
         }
-        let (now, mut job) = (self.now, job.record.clone());
-        job.run.iter_mut().for_each(|run| (run.awaits_nodes, run.start) = (false, now));
-        job.steps.iter_mut().for_each(|step| step.start = now);
-        self.changes.steps.extend_from_slice(&job.steps);
-        self.put_job(job.clone());
-        self.grant_all(&job);
-        if !job.leads() {
-            self.launch_script_if_ready(&job);
+        let now = self.now;
+        for part in &mut parts {
+            let Some(run) = part.run.as_deref_mut() else { continue };
+            (run.awaits_nodes, run.start, run.suspended_ms) = (false, now, 0);
+            run.suspended_at = run.suspended_at.map(|_| now);
+            run.limit = run.limit.min(until_deadline(&part.spec, now));
+            part.steps.iter_mut().for_each(|step| step.start = now);
+            self.changes.steps.extend_from_slice(&part.steps);
+            self.put_job(part.clone());
+        }
+        // The leader comes last, so that every node has its grant before the script.
+        for part in parts.iter().rev() {
+            self.grant_all(part);
+            let is_suspended = part.running().is_some_and(|run| run.suspended_at.is_some());
+            for (_, share) in part.shares().filter(|_| is_suspended) {
+                self.order(&share.node, Order::Suspend(part.attempt()));
+            }
         }
     }
 

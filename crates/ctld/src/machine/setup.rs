@@ -17,7 +17,7 @@ use sluice_sched::{NodeIndex, Policy, Scheduler};
 use super::holders::needs_holder;
 use super::listeners::Subject;
 use super::{Effect, HookKind, Machine, partitions};
-use crate::record::{Header, JobRecord, LiveStep, NodeRecord, Outage, Records};
+use crate::record::{Header, JobRecord, LiveStep, NodeRecord, Outage, Power, Records};
 use crate::state::{Array, Node, State};
 
 fn policy(config: &Config) -> Policy {
@@ -278,8 +278,11 @@ impl Machine {
             let now = self.now;
             self.edit_node(index, |node| {
                 // A shorter SlurmdTimeout counts from now.
-                node.heard = if node.is_silent { node.heard } else { now };
+                node.heard = if node.is_silent || node.record.power != Power::Up { node.heard } else { now };
                 let record = node.record_mut();
+                if config.power.is_none() {
+                    (record.given_address, record.given_hostname) = (None, None);
+                }
                 (record.available_features, record.active_features, record.weight) = (None, None, None);
             });
         }

@@ -17,6 +17,11 @@ impl Machine {
         changes: &JobChanges,
     ) -> Result<Option<IndexSet>, Rejection> {
         let Some(run) = job.running() else { return Ok(None) };
+        if run.awaits_nodes
+            && (changes.required_nodes.is_some() || changes.max_nodes.or(changes.min_nodes).is_some())
+        {
+            return Err(RejectionKind::JobPending.because("its nodes are still starting"));
+        }
         let kept: IndexSet = match (&changes.required_nodes, changes.max_nodes.or(changes.min_nodes)) {
             (Some(names), _) => {
                 let position = |name: &String| {
