@@ -25,11 +25,11 @@ fn beside(lines: &str) -> (Shell, TempDir) {
 }
 
 fn warnings_alone_do_not_fail_a_check() {
-    let (shell, _scratch) = beside("SuspendProgram=/bin/off");
+    let (shell, _scratch) = beside("RebootProgram=/bin/off");
     for command in ["sluice check slurm.conf", "sluice check .", "SLURM_CONF=slurm.conf sluice check"] {
         let output = shell.run(command);
         assert!(
-            output.contains("slurm.conf:1: warning: SuspendProgram=/bin/off is not supported"),
+            output.contains("slurm.conf:1: warning: RebootProgram=/bin/off is not supported"),
             "{output}"
         );
         assert!(output.contains("2 nodes, 0 GPUs, 1 partition, 0 errors, 1 warning"), "{output}");
@@ -56,7 +56,7 @@ fn programs_and_groups_that_this_host_lacks_are_warnings() {
 }
 
 fn errors_in_all_files_are_listed_by_line() {
-    let (shell, _scratch) = beside("SuspendProgram=/bin/off\nKilWait=3");
+    let (shell, _scratch) = beside("RebootProgram=/bin/off\nKilWait=3");
     fs::write(shell.path("cgroup.conf"), "ConstrainCores=perhaps\n").unwrap();
     let output = shell.run("sluice check --json cgroup.conf >findings || echo status $?");
     assert_eq!(output.trim(), "status 1");
@@ -80,7 +80,7 @@ fn the_compatibility_tables_come_as_json() {
     let class =
         |name: &str| items.iter().find(|item| item["name"] == name).unwrap()["class"].as_str().unwrap();
     assert_eq!(
-        ["KillWait", "AuthType", "SuspendProgram"].map(class),
+        ["KillWait", "AuthType", "RebootProgram"].map(class),
         ["honoured", "not_needed", "unsupported"]
     );
 }
