@@ -108,8 +108,8 @@ fn bounds_on_run_time_leave_out_waiting_jobs() {
 
 #[test]
 fn states_that_never_occur_match_nothing() {
-    assert!(request(&["-tCF,stopped"]).unwrap().matches_nothing);
-    assert_eq!(request(&["-tcf,r"]).unwrap().query.filter.states, [JobState::Running]);
+    assert!(request(&["-tSI,stopped"]).unwrap().matches_nothing);
+    assert_eq!(request(&["-tsi,r"]).unwrap().query.filter.states, [JobState::Running]);
 }
 
 #[test]

@@ -285,10 +285,7 @@ impl Machine {
     /// For each term of `SuspendExcNodes` that has a count, how many of its nodes may still be stopped.
     fn spare_counts<'a>(&self, settings: &'a PowerSaving) -> Vec<(&'a SparedNodes, u32)> {
         let up = |names: &[String]| {
-            names
-                .iter()
-                .filter(|name| self.state.node_named(name).is_some_and(|node| is_in_service(node)))
-                .count() as u32
+            names.iter().filter(|name| self.state.node_named(name).is_some_and(is_in_service)).count() as u32
         };
         let terms = settings.spared_nodes.iter();
         terms.filter_map(|term| Some((term, up(&term.nodes).saturating_sub(term.count?)))).collect()
