@@ -105,9 +105,13 @@ fn expand(lists: &[String]) -> Result<Vec<String>> {
     Ok(lists.iter().map(|list| hostlist::expand(list)).collect::<Result<Vec<_>, _>>()?.concat())
 }
 
+fn is_out(gpu: &GpuView) -> bool {
+    !matches!(gpu.health, GpuHealth::Ok | GpuHealth::Repartitioning)
+}
+
 fn list(cluster: &mut Cluster, options: &Options) -> Result<()> {
     let mut gpus = fetch(cluster, expand(&options.nodes)?)?;
-    gpus.retain(|gpu| !options.unhealthy || !matches!(gpu.health, GpuHealth::Ok | GpuHealth::Repartitioning));
+    gpus.retain(|gpu| !options.unhealthy || is_out(gpu));
     if options.json {
         return session::print(format!("{}\n", serde_json::Value::from_iter(gpus.iter().map(as_json))));
     }

@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::json;
-use sluice_model::gpu::{GpuHealth, GpuHolder, GpuView};
+use sluice_model::gpu::{GpuHolder, GpuView};
 use sluice_model::time::short_form;
 use sluice_rpc::client::Patience;
 use sluice_rpc::pb;
 
+use super::is_out;
 use crate::format::sheet::{Cell, Sheet};
 use crate::format::{self, chart};
 use crate::session::{self, Cluster};
@@ -71,10 +72,6 @@ fn show(options: &Options) -> Result<()> {
         session::print(format!("\x1b[H{}\x1b[J", String::from_iter(cut)))?;
         std::thread::sleep(Duration::from_secs(options.interval));
     }
-}
-
-fn is_out(gpu: &GpuView) -> bool {
-    !matches!(gpu.health, GpuHealth::Ok | GpuHealth::Repartitioning)
 }
 
 fn glyph(gpu: &GpuView) -> char {

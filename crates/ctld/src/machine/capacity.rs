@@ -44,9 +44,8 @@ fn tres_of(node: &Node, state: &State) -> Tres {
 
 /// The GPUs that are out of service and have no job.
 fn idle_outages(node: &Node, state: &State) -> Vec<Gres> {
-    let shares = node.jobs.iter().filter_map(|id| state.jobs.get(id)).flat_map(|job| job.shares());
-    let own = shares.filter(|(_, share)| share.node == node.spec.name);
-    let held: Vec<u32> = own.flat_map(|(_, share)| Vec::from_iter(share.visible_gpus().iter())).collect();
+    let held: Vec<u32> =
+        state.shares_on(node).flat_map(|(_, share)| Vec::from_iter(share.visible_gpus().iter())).collect();
     let gpus = node.gpus();
     let out = (0..).zip(&gpus).filter(|(at, gpu)| {
         !gpu.is_made_on_demand() && !held.contains(at) && node.outage(*at, gpu).is_some()

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use sluice_model::access::{Action, Caller};
 use sluice_model::agent::{Notice, Order, TerminationCause};
-use sluice_model::allocation::NodeShare;
 use sluice_model::gpu::{FaultReach, GpuChange, GpuFault, GpuOutage, GpuRef};
 use sluice_model::ids::AttemptId;
 use sluice_model::index_set::IndexSet;
@@ -55,13 +54,12 @@ impl Machine {
                 outages.push(outage.clone());
             });
             // A job may have been given it while the news was on its way. Positions mean nothing on an unfit node.
-            let jobs =
-                node.jobs.iter().filter(|_| !node.record.invalid).filter_map(|id| self.state.jobs.get(id));
-            let has_it =
-                |own: &NodeShare| own.node == *name && !own.visible_gpus().intersection(&struck).is_empty();
-            let holders =
-                jobs.filter(|job| job.running().is_some() && job.shares().any(|(_, own)| has_it(own)));
-            attempts.extend(holders.map(|job| job.attempt()));
+            let holders = self.state.shares_on(&node).filter(|(job, share)| {
+                !node.record.invalid
+                    && job.running().is_some()
+                    && !share.visible_gpus().intersection(&struck).is_empty()
+            });
+            attempts.extend(holders.map(|(job, _)| job.attempt()));
         }
         if reach == FaultReach::Node {
             self.drain(name, &why);

@@ -33,9 +33,7 @@ impl Machine {
     }
 
     fn is_due_a_check(&self, node: &Node, check: &HealthCheck) -> bool {
-        let shares = node.jobs.iter().filter_map(|id| self.state.jobs.get(id)).flat_map(|job| job.shares());
-        let cpus: u32 =
-            shares.filter(|(_, share)| share.node == node.spec.name).map(|(_, share)| share.cpus).sum();
+        let cpus: u32 = self.state.shares_on(node).map(|(_, share)| share.cpus).sum();
         match u64::from(cpus) {
             0 if node.record.drain => check.when_drained_and_idle,
             0 => check.when_idle,

@@ -136,12 +136,10 @@ fn claim(nodes: &mut BTreeMap<NodeIndex, Vec<Card>>, wish: &GpuWish) {
 
 impl Machine {
     fn cards_of(&self, node: &Node) -> Vec<Card> {
-        let jobs = node.jobs.iter().filter_map(|id| self.state.jobs.get(id));
         let mut held = BTreeMap::new();
-        for job in jobs {
+        for (job, share) in self.state.shares_on(node) {
             let until = job.running().map_or(self.now, |run| run.expected_end());
-            let shares = job.shares().filter(|(_, share)| share.node == node.spec.name);
-            held.extend(shares.flat_map(|(_, share)| share.gpus.iter()).map(|gpu| (gpu, until)));
+            held.extend(share.gpus.iter().map(|gpu| (gpu, until)));
         }
         let gpus = || (0..).zip(&node.record.gpus);
         let card = |(position, whole): (u32, &Gpu)| {

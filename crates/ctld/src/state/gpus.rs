@@ -36,12 +36,7 @@ fn holder(job: &Job, now: Timestamp) -> GpuHolder {
         label: label.unwrap_or_else(|| job.id.to_string()),
         user: job.owner.user.clone(),
         name: job.spec.name.clone(),
-        run_seconds: job.run.as_ref().map_or(0, |run| {
-            run.suspended_at
-                .unwrap_or(now)
-                .whole_seconds_since(run.start)
-                .saturating_sub(run.suspended_ms / 1000)
-        }),
+        run_seconds: job.run.as_ref().map_or(0, |run| run.seconds_by(now)),
         is_suspended: job.running().is_some_and(|run| run.suspended_at.is_some()),
     }
 }
@@ -80,12 +75,7 @@ impl State {
     /// Those of its present layout, and any whole one that has none.
     fn gpu_views(&self, node: &Node, caller: &Caller, now: Timestamp) -> Vec<GpuView> {
         let (gpus, record, readings) = (node.gpus(), &node.record, self.readings_of(node, now));
-        let jobs = node.jobs.iter().filter_map(|id| self.jobs.get(id));
-        let held: Vec<_> = jobs
-            .filter_map(|job| {
-                Some((job, job.shares().find(|(_, own)| own.node == node.spec.name)?.1.visible_gpus()))
-            })
-            .collect();
+        let held: Vec<_> = self.shares_on(node).map(|(job, share)| (job, share.visible_gpus())).collect();
         let closed = node.closed_for_repartitioning();
         let view = |(position, gpu): (u32, &Gpu)| {
             let holders = || held.iter().filter(|(_, own)| own.contains(position)).map(|(job, _)| job);

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use sluice_config::power::{PowerSaving, PowerTimes};
+use sluice_model::allocation::NodeShare;
 use sluice_model::gpu::{GpuOutage, Readings, Repartition};
 use sluice_model::gres::{GPU, MPS, SHARD};
 use sluice_model::hostlist::sort_key;
@@ -16,7 +17,7 @@ use sluice_model::tres::Tres;
 use sluice_model::view::AgentView;
 use sluice_sched::{Availability, NodeSetup};
 
-use super::State;
+use super::{Job, State};
 use crate::record::{NodeRecord, Power, PowerRequest};
 
 #[derive(Debug, Clone)]
@@ -223,6 +224,12 @@ impl Node {
 }
 
 impl State {
+    /// The jobs that hold part of a node, each with that part.
+    pub fn shares_on<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = (&'a Job, &'a NodeShare)> {
+        let jobs = node.jobs.iter().filter_map(|id| self.jobs.get(id));
+        jobs.filter_map(|job| Some((&**job, job.shares().find(|(_, share)| share.node == node.spec.name)?.1)))
+    }
+
     pub fn partitions_of<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = &'a Partition> + Clone {
         self.partitions.iter().filter(|own| {
             own.nodes.binary_search_by(|name| sort_key(name).cmp(&sort_key(&node.spec.name))).is_ok()

@@ -59,10 +59,7 @@ impl Snapshot {
     fn node_view(&self, node: &Node) -> NodeView {
         let (mut allocated, mut gpus_in_use, mut completing) = (Tres::default(), IndexSet::default(), false);
         let mut shares = Vec::new();
-        for job in node.jobs.iter().filter_map(|id| self.state.jobs.get(id)) {
-            let Some((_, share)) = job.shares().find(|(_, share)| share.node == node.spec.name) else {
-                continue;
-            };
+        for (job, share) in self.state.shares_on(node) {
             // As in Slurm, a job that is completing no longer counts as using the node.
             if job.running().is_none() {
                 completing = true;

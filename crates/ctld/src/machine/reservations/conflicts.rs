@@ -73,9 +73,7 @@ impl Machine {
                     .is_some_and(|run| run.suspended_at.is_some() || run.limit_end() > reservation.start)
                 && job.spec.reservation.as_ref().is_none_or(|own| own.id != reservation.id)
         };
-        let staying =
-            node.jobs.iter().filter_map(|id| self.state.jobs.get(id)).map(|job| &**job).filter(stays);
-        staying.filter_map(|job| Some((job, job.shares().find(|(_, share)| share.node == node.spec.name)?.1)))
+        self.state.shares_on(node).filter(move |(job, _)| stays(job))
     }
 
     /// Refuses what another reservation or a job has. What it already had at those times is not looked at again.
