@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 mod allocation;
 mod console;
+pub mod dataset;
 mod format;
 pub mod gpus;
 pub mod hosts;

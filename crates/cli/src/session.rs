@@ -15,6 +15,7 @@ use sluice_model::reservation::{ReservationList, ReservationView};
 use sluice_model::step::{StepPage, StepView};
 use sluice_model::topology::Topology;
 use sluice_model::view::{ClusterView, ConfigView, JobFilter, JobPage, JobQuery, JobView, Pong};
+use sluice_model::without_error_numbers;
 use sluice_rpc::client::{CallError, Client, Controller, Patience};
 use sluice_rpc::{FromWire, ToWire, pb};
 use tonic::{Response, Status};
@@ -63,13 +64,6 @@ pub fn note(line: impl Display) {
 
 pub fn error(command: &str, message: impl Display) {
     note(format_args!("{command}: error: {}", without_error_numbers(&message.to_string())));
-}
-
-/// Rust ends each error of the system in "(os error 2)", which tells a user nothing more.
-fn without_error_numbers(message: &str) -> String {
-    let mut pieces = message.split(" (os error ");
-    let first = pieces.next().unwrap_or_default().to_owned();
-    pieces.fold(first, |text, piece| text + piece.split_once(')').map_or(piece, |(_, rest)| rest))
 }
 
 /// Checks the value of `--clusters`, which may name only this cluster, or `all`.

@@ -181,7 +181,7 @@ impl AgentSettings {
     }
 }
 
-fn expand_for(node: &NodeSpec, path: &Path) -> PathBuf {
+pub(crate) fn expand_for(node: &NodeSpec, path: &Path) -> PathBuf {
     let (mut rest, mut expanded) = (path.as_os_str().as_bytes(), Vec::new());
     while !rest.is_empty() {
         let (part, taken) = match rest {

@@ -34,6 +34,7 @@ mod reservations;
 mod settings;
 mod shown;
 mod sluice_toml;
+pub mod staging;
 mod steps;
 mod syntax;
 mod text_file;

@@ -192,6 +192,8 @@ fn build(files: Files, source: &Source, report: &Report) -> Result<Loaded, Probl
         gpus: crate::gpus::read(&toml, &nodes),
         health_check: crate::gpus::health_check(&global),
         waste: crate::waste::read(&toml, &priority, accounting.enabled),
+        staging: crate::staging::read(&toml, source),
+        elastic_pause: toml.value("elastic.pause", values::seconds),
         rates: crate::rates::read(&toml),
         power,
         binding,

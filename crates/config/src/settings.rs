@@ -56,6 +56,9 @@ pub struct Config {
     pub gpus: crate::GpuSettings,
     pub health_check: Option<crate::HealthCheck>,
     pub waste: crate::WasteSettings,
+    pub staging: crate::staging::StagingSettings,
+    /// How long an elastic job keeps a size before it grows.
+    pub elastic_pause: Duration,
     pub rates: crate::rates::Rates,
     pub power: Option<crate::power::PowerSaving>,
     pub binding: crate::DefaultBinding,

@@ -67,16 +67,16 @@ fn entries(text: &str, file: &Place, report: &Report) -> Vec<Entry> {
 
 /// A number or a truth where the default is one, or a list where the key takes one, as text.
 fn unquoted(name: &str, value: &DeValue) -> Option<String> {
-    let default = keys::find(keys::SLUICE_TOML.keys, name)?.default.unwrap_or_default();
-    let is_list = ["_xids", "nodes", "profiles", "rates", "prices", "gpu_partitions"]
-        .iter()
-        .any(|end| name.ends_with(end));
+    let key = keys::find(keys::SLUICE_TOML.keys, name)?;
+    let default = key.default.unwrap_or_default();
     let takes_number = default.parse::<u64>().is_ok() || name.ends_with("_xids");
     match value {
         DeValue::Integer(number) if takes_number => Some(number.to_string()),
         DeValue::Float(number) if takes_number => Some(number.to_string()),
-        DeValue::Boolean(is_on) if default == "no" => Some(if *is_on { "yes" } else { "no" }.into()),
-        DeValue::Array(items) if is_list => {
+        DeValue::Boolean(is_on) if matches!(default, "no" | "yes") => {
+            Some(if *is_on { "yes" } else { "no" }.into())
+        }
+        DeValue::Array(items) if key.is_list => {
             let item = |item: &DeValue| item.as_str().map(String::from).or_else(|| unquoted(name, item));
             Some(items.iter().map(|own| item(own.get_ref())).collect::<Option<Vec<_>>>()?.join(","))
         }

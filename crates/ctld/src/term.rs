@@ -76,6 +76,7 @@ impl Term {
             storage: storage.clone(),
             station: station.clone(),
             directory: Default::default(),
+            dbd: to_dbd()?,
             call_turns: Default::default(),
             page_turns: Default::default(),
             why_turns: Default::default(),

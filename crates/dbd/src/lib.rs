@@ -1,5 +1,6 @@
 //! The Sluice accounting daemon: it stores the controllers' ledgers, answers sacct, and keeps the registry.
 
+mod catalogue;
 mod history;
 mod import;
 mod ingest;
@@ -40,6 +41,7 @@ pub const SCHEMA: Schema = Schema {
         include_str!("../../../migrations/dbd/0003_registry.sql"),
         include_str!("../../../migrations/dbd/0004_capacities.sql"),
         include_str!("../../../migrations/dbd/0005_profiles.sql"),
+        include_str!("../../../migrations/dbd/0006_datasets.sql"),
     ],
 };
 const MAX_THREADS: usize = 4;
@@ -76,7 +78,7 @@ async fn serve(config: &Config, listener: TcpListener) -> Result<()> {
 
     let private = config.private_in_accounting()?;
     let keeper = Arc::new(keeper::Keeper::open(Arc::clone(&store), config.slurm_user, private).await?);
-    let service = service::Service { store: Arc::clone(&store), keeper, slurm_user: config.slurm_user };
+    let service = service::Service::new(Arc::clone(&store), keeper, config.slurm_user);
     let server = Server::new(Routes::new(services::accounting_server(service)));
     server.listen_tls(listener, &credentials).context("cannot serve other hosts")?;
     server.listen_local(&config.file, Daemon::Accounting).context("cannot serve this host")?;

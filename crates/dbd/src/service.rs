@@ -18,6 +18,7 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
+use crate::catalogue::Catalogue;
 use crate::history::{self, History};
 use crate::keeper::{self, Keeper, Sight};
 use crate::profiles::{self, MAX_PROFILE_BYTES, Profiles};
@@ -30,6 +31,7 @@ pub struct Service {
     pub store: Arc<Store>,
     pub keeper: Arc<Keeper>,
     pub slurm_user: Uid,
+    catalogue: Catalogue,
 }
 
 type Pages = mpsc::Sender<Result<pb::HistoryPage, Status>>;
@@ -41,6 +43,8 @@ impl pb::accounting_server::Accounting for Service {
     type ReadProfilesStream = ReceiverStream<Result<pb::NodeProfile, Status>>;
     type TransactionsStream = ReceiverStream<Result<pb::TransactionPage, Status>>;
     type FollowRegistryStream = ReceiverStream<Result<pb::FollowerOrder, Status>>;
+    type ListDatasetsStream = tokio_stream::Iter<std::vec::IntoIter<Result<pb::Dataset, Status>>>;
+    type ReadManifestStream = ReceiverStream<Result<pb::ManifestPage, Status>>;
 
     async fn ping(&self, _: Request<pb::Empty>) -> Result<Response<pb::Empty>, Status> {
         Ok(sluice_rpc::wire::release::stamped(pb::Empty {}))
@@ -186,9 +190,76 @@ impl pb::accounting_server::Accounting for Service {
         });
         Ok(Response::new(ReceiverStream::new(receiver)))
     }
+
+    async fn list_datasets(
+        &self,
+        request: Request<pb::DatasetQuery>,
+    ) -> Result<Response<Self::ListDatasetsStream>, Status> {
+        let found = self.catalogue.list(self.reader(&request)?, request.into_inner().name).await?;
+        Ok(Response::new(tokio_stream::iter(Vec::from_iter(
+            found.iter().map(|dataset| Ok(dataset.to_wire())),
+        ))))
+    }
+
+    async fn add_dataset_version(
+        &self,
+        request: Request<Streaming<pb::VersionUpload>>,
+    ) -> Result<Response<pb::AddedVersion>, Status> {
+        Ok(Response::new(self.catalogue.add(self.reader(&request)?, request.into_inner()).await?.to_wire()))
+    }
+
+    async fn change_dataset(
+        &self,
+        request: Request<pb::DatasetChange>,
+    ) -> Result<Response<pb::Empty>, Status> {
+        self.catalogue.change(self.reader(&request)?, FromWire::from_wire(request.into_inner())?).await?;
+        Ok(Response::new(pb::Empty {}))
+    }
+
+    async fn read_manifest(
+        &self,
+        request: Request<pb::VersionId>,
+    ) -> Result<Response<Self::ReadManifestStream>, Status> {
+        let pages = self
+            .catalogue
+            .manifest(self.reader(&request)?, FromWire::from_wire(request.into_inner())?)
+            .await?;
+        Ok(Response::new(ReceiverStream::new(pages)))
+    }
+
+    async fn list_dataset_quotas(
+        &self,
+        request: Request<pb::Empty>,
+    ) -> Result<Response<pb::DatasetQuotas>, Status> {
+        Ok(Response::new(pb::DatasetQuotas {
+            quotas: self.catalogue.quotas(self.reader(&request)?).await?.to_wire(),
+        }))
+    }
+
+    async fn set_dataset_quota(
+        &self,
+        request: Request<pb::DatasetQuota>,
+    ) -> Result<Response<pb::Empty>, Status> {
+        self.catalogue.set_quota(self.reader(&request)?, FromWire::from_wire(request.into_inner())?).await?;
+        Ok(Response::new(pb::Empty {}))
+    }
+
+    async fn pin_datasets(&self, request: Request<pb::Pinning>) -> Result<Response<pb::Pinning>, Status> {
+        check_controller(&request)?;
+        Ok(Response::new(self.catalogue.pin(FromWire::from_wire(request.into_inner())?).await?.to_wire()))
+    }
 }
 
 impl Service {
+    pub fn new(store: Arc<Store>, keeper: Arc<Keeper>, slurm_user: Uid) -> Self {
+        Self {
+            catalogue: Catalogue::new(store.clone(), keeper.clone(), slurm_user),
+            store,
+            keeper,
+            slurm_user,
+        }
+    }
+
     fn reader<T>(&self, request: &Request<T>) -> Result<Caller, Status> {
         let caller = sluice_rpc::caller(request)?;
         caller.check(Action::ReadPublic, self.slurm_user).map_err(rejected)?;

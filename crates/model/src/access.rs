@@ -108,6 +108,16 @@ pub enum Action<'a> {
     OverrideJob,
     /// Manage every account, and reservations.
     Operate,
+    /// Read a dataset, with whether it is granted to the caller. A node's root may, to fill its cache.
+    ReadDataset {
+        owner: Uid,
+        account: Option<&'a str>,
+        is_granted: bool,
+    },
+    ManageDataset {
+        owner: Uid,
+        account: Option<&'a str>,
+    },
     ChangeNode(&'a str),
     /// Change partitions, reconfigure, shut down.
     Administer,
@@ -146,6 +156,12 @@ impl Caller {
             Action::Coordinate(account) => coordinates(account),
             Action::ControlJobOf(owner) => is_operator || (is_vouched_for && owner == self.uid),
             Action::ControlLocalJobOf(owner) => is_operator || owner == self.uid,
+            Action::ReadDataset { owner, account, is_granted } => {
+                is_privileged || coordinates(account) || (is_vouched_for && (is_granted || owner == self.uid))
+            }
+            Action::ManageDataset { owner, account } => {
+                coordinates(account) || (is_vouched_for && owner == self.uid)
+            }
             Action::ChangeNode(name) => match &self.witness {
                 Witness::ComputeNode { node, .. } => self.uid == Uid::ROOT && node == name,
                 Witness::Trusted => is_administrator,
@@ -185,6 +201,10 @@ impl Caller {
                 if self.clearance.level > AdminLevel::None || !self.clearance.coordinated.is_empty() =>
             {
                 format!("admin levels and coordinators do not count on compute node {node}; use a login host")
+            }
+            (_, Action::ReadDataset { .. }) => "it is not granted to you or to an account of yours".into(),
+            (_, Action::ManageDataset { .. }) => {
+                "only the dataset's owner, its account's coordinator or an operator may do that".into()
             }
             (_, Action::SeePrivate(_)) => "PrivateData hides it".into(),
             (_, Action::Coordinate(_)) => "only an operator or the account's coordinator may do that".into(),

@@ -14,6 +14,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use crate::allocation::{Allocation, NodeShare};
+use crate::dataset::CachedVersions;
 use crate::gpu::{GpuFault, Readings, Repartition};
 use crate::ids::{AttemptId, StepId, StoreId};
 use crate::interactive::RunningJob;
@@ -42,6 +43,8 @@ pub enum Report {
     /// Comes before the end of any step that it may have caused. Answered with `ForgetFault`.
     GpuFault(GpuFault),
     Readings(Readings),
+    /// After each welcome, and whenever it changes.
+    Cached(CachedVersions),
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]

@@ -11,6 +11,9 @@ use crate::spec::Holder;
 use crate::step::{StepKind, StepLayout};
 use crate::time::Timestamp;
 
+/// Names the file that lists an elastic job's nodes as they are now.
+pub const HOST_FILE_VARIABLE: &str = "SLUICE_HOSTFILE";
+
 /// How far off Slurm puts the end of a job without a time limit.
 const UNLIMITED_SPAN: Duration = Duration::from_secs(365 * 24 * 3600);
 
@@ -76,9 +79,10 @@ impl IntoIterator for Variables {
 
 /// Whether this variable describes the job that a command was run in, and would mislead a new job.
 pub fn describes_job(name: &[u8]) -> bool {
-    const PREFIXES: [&str; 5] =
-        ["SLURM_ARRAY_", "SLURM_JOB_", "SLURM_PTY_", "SLURM_SRUN_COMM_", "SLURM_STEP"];
-    const NAMES: [&str; 16] = [
+    const PREFIXES: [&str; 6] =
+        ["SLUICE_DATASET_", "SLURM_ARRAY_", "SLURM_JOB_", "SLURM_PTY_", "SLURM_SRUN_COMM_", "SLURM_STEP"];
+    const NAMES: [&str; 17] = [
+        HOST_FILE_VARIABLE,
         "SLUICE_RESTART_REASON",
         "SLURM_CPUS_PER_TASK",
         "SLURM_GPUS_ON_NODE",

@@ -13,6 +13,8 @@ pub mod allocation;
 pub mod binding;
 pub mod command;
 pub mod constraint;
+pub mod container;
+pub mod dataset;
 pub mod dependency;
 pub mod diagnostics;
 pub mod distribution;
@@ -33,6 +35,7 @@ pub mod licenses;
 pub mod link;
 pub mod named_jobs;
 pub mod node;
+mod parallel;
 pub mod partition;
 pub mod preemption;
 pub mod priority;
@@ -53,7 +56,8 @@ pub mod usage;
 pub mod view;
 pub mod waste;
 
-pub use words::{ParseError, counted};
+pub use parallel::in_parallel;
+pub use words::{ParseError, counted, hex, size_text, without_error_numbers};
 
 /// The Slurm release whose behaviour Sluice follows. Clients parse it from `--version`.
 pub const SLURM_VERSION: &str = "26.05.0";

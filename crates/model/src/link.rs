@@ -42,6 +42,8 @@ pub enum ToNode {
     /// Find a free TCP port, and keep it from others for as long as the step runs.
     ReservePort,
     Launch(Box<TaskLaunch>),
+    /// What another peer has said in [`FromNode::Resolved`], for a launch that `awaits_digest`.
+    Resolved(String),
     Attach(Attachment),
     /// For every task on the node that reads from this command.
     Input(Bytes),
@@ -65,6 +67,9 @@ pub enum ToNode {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum FromNode {
     Port(u32),
+    /// The digest that the image's tag stands for, which the other peers are then given. It is empty if the
+    /// node has not learned it.
+    Resolved(String),
     Started(Started),
     Output(Output),
     /// This many bytes of `Input` have been passed on, or dropped since no task reads them.
@@ -161,6 +166,8 @@ pub struct TaskLaunch {
     pub torch: bool,
     /// A task has ended only once its descendants have.
     pub wait_for_children: bool,
+    /// Another peer resolves its image's tag, so that all run the same image.
+    pub awaits_digest: bool,
 }
 
 /// What sattach wants of a step.

@@ -35,6 +35,7 @@ word_enum!(
     InvalidWcKey = "Invalid wckey specification",
     InvalidLicenses = "Invalid license specification",
     AccountingPolicy = "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)",
+    InvalidDataset = "Invalid dataset specification",
     InvalidArray = "Invalid job array specification",
     InvalidDependency = "Job dependency problem",
     CircularDependency = "Circular job dependency",

@@ -1,6 +1,7 @@
 //! What a job asks of the cluster.
 
 use crate::constraint::Constraint;
+use crate::dataset::DatasetUse;
 use crate::gres::{Gres, GresFlag};
 use crate::licenses::Licenses;
 use crate::topology::Switches;
@@ -101,6 +102,10 @@ pub struct Resources {
     pub declines_gpus: bool,
     /// It gives up unless it starts at once, so no job is told to leave for it.
     pub is_immediate: bool,
+    /// Nodes that have these in their caches are preferred.
+    pub datasets: Vec<DatasetUse>,
+    /// It grows and shrinks within its range of nodes while it runs.
+    pub is_elastic: bool,
 }
 
 impl Resources {

@@ -22,6 +22,7 @@ impl Signal {
     pub const TERM: Self = Self(15);
     pub const CONT: Self = Self(18);
     pub const STOP: Self = Self(19);
+    pub const WINCH: Self = Self(28);
     pub const HIGHEST: Self = Self(64);
 
     /// What a shell says of a process that the signal ended.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use nix::sys::resource::Resource;
 
+use crate::container::Container;
 use crate::dependency::Dependency;
 use crate::ids::{Gid, Uid};
 use crate::index_set::IndexSet;
@@ -104,6 +105,8 @@ pub struct JobSpec {
     pub reservation: Option<ReservationRef>,
     /// What an administrator adds to its priority.
     pub site_factor: i32,
+    /// `--container-image`, to be shown. What runs is in the [`ProcessContext`].
+    pub image: Option<Text>,
 }
 
 word_enum!(LimitKind, "resource limit" {
@@ -157,6 +160,7 @@ pub struct ProcessContext {
     pub propagate: Option<LimitChoice>,
     /// Start from the user's login environment on the node (`--get-user-env`, `--export=NONE`).
     pub login_environment: bool,
+    pub container: Option<Box<Container>>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

@@ -72,3 +72,24 @@ macro_rules! word_enum {
         }
     };
 }
+
+/// `1.5 GiB`
+pub fn size_text(bytes: u64) -> String {
+    match bytes.checked_ilog2().unwrap_or(0) as usize / 10 {
+        0 => format!("{bytes} B"),
+        power => {
+            format!("{:.1} {}iB", bytes as f64 / (1_u64 << (10 * power)) as f64, &"KMGTPE"[power - 1..power])
+        }
+    }
+}
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// Rust ends each error of the system in "(os error 2)", which tells a user nothing more.
+pub fn without_error_numbers(message: &str) -> String {
+    let mut pieces = message.split(" (os error ");
+    let first = pieces.next().unwrap_or_default().to_owned();
+    pieces.fold(first, |text, piece| text + piece.split_once(')').map_or(piece, |(_, rest)| rest))
+}

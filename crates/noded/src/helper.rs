@@ -1,6 +1,6 @@
 //! The other programs inside the agent's executable.
 
-use crate::{check, keeper, mpi};
+use crate::{check, keeper, mpi, stage};
 
 const FLAG: &str = "--helper";
 
@@ -9,6 +9,7 @@ sluice_model::word_enum!(Helper, "helper" {
     HookKeeper = "hooks",
     CudaProbe = "cuda-probe",
     Mpi = "mpi",
+    Stage = "stage",
 });
 
 impl Helper {
@@ -31,6 +32,7 @@ pub fn run_helper_if_asked() {
             Helper::HookKeeper => keeper::serve(false),
             Helper::CudaProbe => check::probe(arguments.next()),
             Helper::Mpi => mpi::serve(arguments),
+            Helper::Stage => stage::serve(),
         });
     if let Err(error) = &result {
         eprintln!("noded: error: {error:#}");

@@ -28,6 +28,7 @@ mod mpi;
 mod node;
 mod processes;
 mod spool;
+mod stage;
 mod supervisor;
 pub mod task;
 mod telemetry;

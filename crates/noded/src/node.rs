@@ -75,6 +75,10 @@ impl Node {
         Policy::from(&*self.config)
     }
 
+    pub fn cache(&self) -> PathBuf {
+        self.config.staging.cache_of(&self.spec, &self.config.agent.daemon.for_node(&self.spec).state_dir)
+    }
+
     pub fn mps_root(&self) -> PathBuf {
         self.config.agent.daemon.for_node(&self.spec).state_dir.join("mps")
     }

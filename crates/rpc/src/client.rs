@@ -13,6 +13,7 @@ use http::{Request, Response, Uri};
 use hyper::body::Incoming;
 use hyper::client::conn::http2::{Builder, SendRequest};
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use sluice_model::dataset::{DataFile, ManifestPage, Version, VersionId};
 use sluice_model::rejection::Rejection;
 use tokio::net::UnixStream;
 use tokio::runtime::Runtime;
@@ -26,7 +27,7 @@ use crate::pb::controller_client::ControllerClient;
 use crate::pb::membership_client::MembershipClient;
 use crate::pb::steps_client::StepsClient;
 use crate::pb::survey_client::SurveyClient;
-use crate::{CONNECTION_WINDOW_BYTES, MAX_MESSAGE_BYTES, STREAM_WINDOW_BYTES, pb, status};
+use crate::{CONNECTION_WINDOW_BYTES, FromWire, MAX_MESSAGE_BYTES, STREAM_WINDOW_BYTES, ToWire, pb, status};
 
 /// Names the one socket to use, in place of finding it from slurm.conf.
 pub const SOCKET_VARIABLE: &str = "SLUICE_SOCKET";
@@ -161,6 +162,30 @@ impl Client {
             call(Accounting::with_origin(connection, origin()).max_decoding_message_size(MAX_MESSAGE_BYTES))
                 .await
         }))
+    }
+
+    /// A version of a dataset, with all its files.
+    pub fn manifest(
+        &mut self,
+        patience: Patience,
+        id: VersionId,
+    ) -> Result<(Version, Vec<DataFile>), CallError> {
+        self.accounting(patience, async |mut dbd| {
+            let mut pages = dbd.read_manifest(ToWire::<pb::VersionId>::to_wire(&id)).await?.into_inner();
+            let (mut version, mut files) = (None, Vec::new());
+            while let Some(page) = pages.message().await? {
+                let page = ManifestPage::from_wire(page)?;
+                version = version.or(page.version);
+                files.extend(page.files);
+            }
+            let is_whole = |version: &Version| {
+                version.files == files.len() as u64 && files.iter().all(DataFile::is_well_formed)
+            };
+            let version = version
+                .filter(is_whole)
+                .ok_or_else(|| Status::data_loss("its list of files is not whole"))?;
+            Ok((version, files))
+        })
     }
 }
 

@@ -27,7 +27,7 @@ pub mod pb {
 pub use identity::{caller, certificate, on_behalf_of, peer, relayed_by};
 pub use line::Line;
 pub use server::Server;
-pub use tls::{channel, socket_address};
+pub use tls::{channel, provider as tls_provider, socket_address};
 pub use wire::{FromWire, ToWire, WireError};
 
 /// The largest message that a daemon or command reads: above the largest script with its environment.

@@ -136,7 +136,7 @@ impl AsyncWrite for UntilRevoked {
 }
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but is what tonic and sqlx use here")]
-pub(crate) fn provider() -> Arc<crypto::CryptoProvider> {
+pub fn provider() -> Arc<crypto::CryptoProvider> {
     let mut provider = crypto::ring::default_provider();
     // The default's first choice, P-384, costs each end of each link over a millisecond.
     provider.kx_groups.sort_by_key(|group| group.name() != NamedGroup::X25519);

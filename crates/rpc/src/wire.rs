@@ -7,6 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use sluice_model::command::Replacement;
 use sluice_model::constraint::Constraint;
+use sluice_model::container::{ContainerName, Image, Mount};
 use sluice_model::gres::Gres;
 use sluice_model::ids::{AssociationId, Gid, JobId, QosId, RequestId, StepId, StoreId, Uid};
 use sluice_model::index_set::IndexSet;
@@ -187,7 +188,7 @@ wire_number!(
     TimeLimit(u32),
     Signal(u32)
 );
-wire_text!(Constraint, Licenses, StepId);
+wire_text!(Constraint, Licenses, StepId, Image, ContainerName, Mount);
 wire_as!(Text => String, |text| text.as_str().into(), |wire| Ok(wire.into()););
 wire_list!(String => TextList, Constraint => TextList, Licenses => TextList, Gres => GresList, MailEvent => MailEventList);
 

@@ -38,6 +38,48 @@ impl Accounting for Recorder {
     type TransactionsStream = ReceiverStream<Result<pb::TransactionPage, Status>>;
     type FollowRegistryStream = ReceiverStream<Result<pb::FollowerOrder, Status>>;
     type ReadProfilesStream = ReceiverStream<Result<pb::NodeProfile, Status>>;
+    type ListDatasetsStream = ReceiverStream<Result<pb::Dataset, Status>>;
+    type ReadManifestStream = ReceiverStream<Result<pb::ManifestPage, Status>>;
+
+    async fn list_datasets(
+        &self,
+        _: Request<pb::DatasetQuery>,
+    ) -> Result<Response<Self::ListDatasetsStream>, Status> {
+        Err(Status::unimplemented(""))
+    }
+
+    async fn add_dataset_version(
+        &self,
+        _: Request<tonic::Streaming<pb::VersionUpload>>,
+    ) -> Result<Response<pb::AddedVersion>, Status> {
+        Err(Status::unimplemented(""))
+    }
+
+    async fn change_dataset(&self, _: Request<pb::DatasetChange>) -> Result<Response<pb::Empty>, Status> {
+        Err(Status::unimplemented(""))
+    }
+
+    async fn read_manifest(
+        &self,
+        _: Request<pb::VersionId>,
+    ) -> Result<Response<Self::ReadManifestStream>, Status> {
+        Err(Status::unimplemented(""))
+    }
+
+    async fn list_dataset_quotas(
+        &self,
+        _: Request<pb::Empty>,
+    ) -> Result<Response<pb::DatasetQuotas>, Status> {
+        Err(Status::unimplemented(""))
+    }
+
+    async fn set_dataset_quota(&self, _: Request<pb::DatasetQuota>) -> Result<Response<pb::Empty>, Status> {
+        Err(Status::unimplemented(""))
+    }
+
+    async fn pin_datasets(&self, _: Request<pb::Pinning>) -> Result<Response<pb::Pinning>, Status> {
+        Err(Status::unimplemented(""))
+    }
 
     async fn deliver_profile(
         &self,

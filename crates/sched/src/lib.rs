@@ -44,5 +44,5 @@ pub use priority::Rank;
 pub use priority::Standing;
 pub use run_times::{Expectation, LONGEST_DEFERRAL, PATIENCE, RunTimes};
 pub use running::Running;
-pub use scheduler::{Assessment, GpuWish, NodeVerdict, Scheduler, Start, Survey};
+pub use scheduler::{Assessment, GpuWish, Loan, NodeVerdict, Scheduler, Start, Survey};
 pub use topology::{Confinement, Scattered};

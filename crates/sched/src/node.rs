@@ -1,5 +1,8 @@
 //! One node: what it has, and who holds what of it.
 
+use std::sync::Arc;
+
+use sluice_model::dataset::VersionId;
 use sluice_model::gres::{
     Gres, GresRule, MAX_GPU_KINDS_PER_NODE, MAX_GPUS_PER_NODE, MPS, Portion, SHARD, is_of_kind,
 };
@@ -88,6 +91,8 @@ pub struct Node {
     pub holdings: Vec<Holding>,
     /// Whether some core or whole GPU is in two of them.
     pub is_oversubscribed: bool,
+    /// The datasets that it has, in order.
+    pub cached: Arc<[VersionId]>,
 }
 
 impl Node {
@@ -113,6 +118,7 @@ impl Node {
             free_gpus: IndexSet::default(),
             holdings: Vec::new(),
             is_oversubscribed: false,
+            cached: Arc::default(),
         };
         node.recount();
         node.total = node.free;

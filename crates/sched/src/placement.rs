@@ -108,8 +108,11 @@ pub fn place(
         return None;
     }
     let candidate = |node: NodeIndex| Candidate::of(node, offer(node)?, demand, cluster);
-    let best_linked_first = counts.wants.topology_fit.then(|| by_scatter(order, counts, cluster));
-    let order = best_linked_first.as_deref().unwrap_or(order);
+    let mut reordered = counts.wants.topology_fit.then(|| by_scatter(order, counts, cluster));
+    if !demand.datasets.is_empty() {
+        sort_by_data(reordered.get_or_insert_with(|| order.to_vec()), demand, cluster);
+    }
+    let order = reordered.as_deref().unwrap_or(order);
     let choose = |order: &[NodeIndex], wanted| choose(demand, pool, cluster, order, wanted, candidate);
     let mut choice = choose(order, wanted)?;
     if let Some(rule) = &demand.rule {
@@ -177,6 +180,16 @@ fn by_scatter(order: &[NodeIndex], counts: &Counts, cluster: &Cluster) -> Vec<No
         (node.setup.rank(), pick::gpus::scatter(node, gpus))
     });
     order
+}
+
+/// Within each weight, the nodes that would have the least to copy come first.
+pub fn sort_by_data(order: &mut [NodeIndex], demand: &Demand, cluster: &Cluster) {
+    order.sort_by_cached_key(|index| {
+        let node = &cluster.nodes[*index];
+        let missing =
+            demand.datasets.iter().filter(|(version, _)| node.cached.binary_search(version).is_err());
+        (node.setup.rank(), missing.map(|(_, bytes)| *bytes).fold(0, u64::saturating_add))
+    });
 }
 
 /// The nodes that the job requires, and enough with each counted feature.

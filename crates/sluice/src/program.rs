@@ -27,6 +27,8 @@ enum Subcommand {
     Profile(sluice_cli::profile::Options),
     /// Sum GPU-hours, waste, waits, demand or cost over a period
     Report(sluice_cli::report::Options),
+    /// Register folders as datasets, and manage their versions, readers and quotas
+    Dataset(sluice_cli::dataset::Options),
     /// Report everything in the configuration that is wrong or unsupported
     Check(check::Options),
     /// Replay a trace of jobs through the scheduler, to try a policy before applying it
@@ -94,6 +96,7 @@ pub fn main() -> ExitCode {
         Subcommand::Top(options) => Ok(sluice_cli::gpus::top::run(&options)),
         Subcommand::Profile(options) => Ok(sluice_cli::profile::run(&options)),
         Subcommand::Report(options) => Ok(sluice_cli::report::run(&options)),
+        Subcommand::Dataset(options) => Ok(sluice_cli::dataset::run(&options)),
         Subcommand::Check(options) => check::run(&options),
         Subcommand::Simulate(options) => sluice_sim::run(&options),
         Subcommand::Faults(options) => sluice_sim::faults::run(&options),

@@ -59,6 +59,7 @@ pub fn context(
         limits: soft_limits()?,
         propagate: options.read("propagate", limit_choice)?,
         login_environment,
+        container: None,
     })
 }
 

@@ -7,7 +7,7 @@ use sluice_model::rejection::RejectionKind;
 use sluice_model::resources::Resources;
 use sluice_model::spec::{JobSpec, MAX_TEXT_BYTES, MailEvent, OpenMode, Submission, Text, WarningSignal};
 
-use super::{refused, resources};
+use super::{container, refused, resources};
 use crate::input::{self, Lean};
 use crate::options::Options;
 
@@ -41,13 +41,21 @@ fn spec(options: &Options, name: &str, warnings: &mut Vec<String>) -> Result<Job
         qos: text("qos"),
         wckey: text("wckey"),
         comment: text("comment"),
-        resources: Resources { yields_after_seconds, ..resources::read(options, warnings)? }.into(),
+        resources: Resources {
+            yields_after_seconds,
+            datasets: container::datasets(options)?,
+            ..resources::read(options, warnings)?
+        }
+        .into(),
         time_limit: options.read("time", input::time_limit)?,
         time_min: options.read("time-min", input::time_limit)?,
         deadline: options.read("deadline", |text| input::date_time(text, Lean::Future))?,
         nice: options.read("nice", input::nice)?.unwrap_or(0),
         priority: options.read("priority", input::priority)?,
         no_kill: no_kill(options)?,
+        image: container::read(options, warnings)?
+            .and_then(|container| container.image)
+            .map(|image| image.to_string().into()),
         warning,
         mail_events: mail_events(options, warnings)?,
         mail_user: text("mail-user"),

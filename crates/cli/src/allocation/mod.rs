@@ -1,6 +1,7 @@
 //! What sbatch, salloc and srun have in common: the options that describe a job, and asking for it.
 
 pub mod components;
+pub mod container;
 pub mod environment;
 pub mod feed;
 pub mod hold;

@@ -85,7 +85,7 @@ fn identity(entry: &HistoryEntry) -> impl Serialize {
         user: &job.owner.user,
         wckey: object! { wckey: or_empty(&spec.wckey), flags: NO_ITEMS },
         block: "",
-        container: "",
+        container: or_empty(&spec.image),
         extra: "",
         licenses: crate::format::job::licenses(&spec.resources),
         mcs: object! { label: "" },

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+use sluice_model::dataset::DatasetUse;
 use sluice_model::ids::StepId;
 use sluice_model::time::{Timestamp, long_form};
 
@@ -81,7 +82,7 @@ pub const FIELDS: &[Field] = &[
     field("Constraints", 19, |line| shown(line.job()?.spec.resources.constraint.as_ref()?)),
     field("ConsumedEnergy", 14, |line| gpus::energy(line).map(gpus::energy_text)).of_profiles(),
     field("ConsumedEnergyRaw", 17, |line| shown(gpus::energy(line)?)).of_profiles(),
-    field("Container", 19, blank),
+    field("Container", 19, |line| line.job()?.spec.image.as_deref().map(String::from)),
     field("CPUTime", 10, |line| Some(long_form(cpu_seconds(line)))),
     field("CPUTimeRAW", 10, |line| shown(cpu_seconds(line))),
     field("DBIndex", 10, blank).left(),
@@ -185,8 +186,11 @@ pub const FIELDS: &[Field] = &[
     field("WCKey", 10, |line| line.job()?.spec.wckey.as_deref().map(String::from)),
     field("WCKeyID", 10, blank),
     field("WorkDir", 20, |line| shown(&line.job()?.spec.work_dir)),
-    // Last, so that it takes no abbreviation from Slurm's.
+    // Last, so that they take no abbreviation from Slurm's.
     field("GPUFrac", 7, gpus::fraction).of_profiles(),
+    field("Datasets", 19, |line| {
+        shown(format::joined(line.job()?.spec.resources.datasets.iter().map(DatasetUse::title)))
+    }),
 ];
 
 /// Sluice does not measure or record it.

@@ -14,9 +14,10 @@ use sluice_model::interactive::RunningJob;
 use sluice_model::spec::Submission;
 
 use crate::allocation::environment::{ours, submit_place};
-use crate::allocation::step_defaults;
+use crate::allocation::{container, step_defaults};
 use crate::options::Options;
 use crate::session::Cluster;
+use sluice_model::container::OPTIONS_VARIABLE;
 
 const FALLBACK_SHELL: &str = "/bin/sh";
 
@@ -37,6 +38,9 @@ impl UserCommand {
         let mut variables =
             step_defaults::of_job(components.iter().zip(submissions.iter().map(|part| &part.spec)))?;
         variables.extend(submit_place()?.into_iter().map(|(name, value)| (name.into(), value)));
+        variables.extend(
+            container::of_job(components)?.map(|container| (OPTIONS_VARIABLE.into(), container.as_options())),
+        );
         if let Some(directory) = whole.value("chdir").filter(|directory| !directory.is_empty()) {
             std::env::set_current_dir(directory).with_context(|| format!("chdir({directory})"))?;
         }

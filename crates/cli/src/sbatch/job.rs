@@ -1,11 +1,13 @@
 //! Turns options and a script into a submission.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use sluice_model::rejection::RejectionKind;
 use sluice_model::spec::{ArraySpec, JobSpec, Submission};
 
 use super::script::{Script, Source};
-use crate::allocation::{environment, job, refused, step_defaults};
+use crate::allocation::{container, environment, job, refused, step_defaults};
 use crate::input;
 use crate::options::Options;
 
@@ -21,6 +23,7 @@ pub fn submissions(
     let variables = step_defaults::of_job(components.iter().zip(submissions.iter().map(|part| &part.spec)))?;
     if let Some((first, options)) = submissions.first_mut().zip(components.first()) {
         first.context = environment::context(options, variables, script.arguments)?;
+        first.context.container = container::of_job(components)?;
         first.script = script.text;
     }
     Ok(submissions)
@@ -33,7 +36,8 @@ fn submission(
     warnings: &mut Vec<String>,
 ) -> Result<Submission> {
     options.read("wait-all-nodes", input::yes_or_no)?;
-    let common = job::submission(options, &script.name(), submit_line, warnings)?;
+    let mut common = job::submission(options, &script.name(), submit_line, warnings)?;
+    Arc::make_mut(&mut common.spec.resources).is_elastic = options.has("elastic");
     let file = |long| {
         let name = options.value(long).filter(|name| !name.is_empty())?;
         Some(if name.eq_ignore_ascii_case("none") { "/dev/null" } else { name }.into())

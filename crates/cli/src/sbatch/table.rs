@@ -34,6 +34,8 @@ const OWN: &[OptionSpec] = &[
     O::value("kill-on-invalid-dep", "yes|no", "Cancel the job if its dependency can never be met"),
     O::flag("requeue", "Let the job be requeued, as after a node's failure").env(&["SBATCH_REQUEUE"]),
     O::flag("no-requeue", "Never run the job a second time").env(&["SBATCH_NO_REQUEUE"]),
+    O::flag("elastic", "Grow and shrink within the range of --nodes while it runs")
+        .extension("lets a running job grow and shrink"),
     O::value("wait-all-nodes", "0|1", "Wait for nodes to boot").env(&["SBATCH_WAIT_ALL_NODES"])
         .not_needed("a job always waits for all its nodes"),
 

@@ -223,6 +223,10 @@ fn requests(record: &mut Record, job: &JobView, detail: &JobDetail) {
         record.put("MailType", joined(MAIL_ORDER.iter().filter(|event| spec.mail_events.contains(event))));
     }
     record.line().put_some("NtasksPerTRES", resources.tasks_per_gpu);
+    record.line().put_some("Container", spec.image.as_ref());
+    record.line().put_any("Datasets", joined(&resources.datasets));
+    let range = resources.min_nodes.zip(resources.max_nodes).filter(|_| resources.is_elastic);
+    record.line().put_some("Elastic", range.map(|(min, max)| format!("{min}-{max}")));
 }
 
 #[cfg(test)]

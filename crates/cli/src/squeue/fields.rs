@@ -182,7 +182,7 @@ const UNUSED: &[Field<Get>] = &[
     field("BurstBuffer", "BURST_BUFFER", NULL),
     field("BurstBufferState", "BURST_BUFFER_STATE", NULL),
     field("ClusterFeature", "CLUSTER_FEATURES", NULL),
-    field("Container", "CONTAINER", NULL),
+    field("Container", "CONTAINER", Detail(|_, job| (&job.spec.image).into())),
     field("ContainerId", "CONTAINERID", NULL),
     field("ContainerType", "CONTAINERTYPE", NULL),
     field("CoreSpec", "CORE_SPEC", Fixed("N/A")).letter('X'),

@@ -3,14 +3,15 @@
 use std::ffi::OsString;
 
 use anyhow::{Context, Result, bail, ensure};
-use sluice_model::environment::describes_job;
+use sluice_model::container::OPTIONS_VARIABLE;
+use sluice_model::environment::{HOST_FILE_VARIABLE, describes_job};
 use sluice_model::gres::Gres;
 use sluice_model::ids::JobRef;
 use sluice_model::index_set::IndexSet;
 use sluice_model::interactive::RunningJob;
 
 use super::table::SYNTAX;
-use crate::allocation::resources;
+use crate::allocation::{container, resources};
 use crate::options::{Given, Options, Origin};
 
 const GPU_REQUESTS: [&str; 7] =
@@ -116,6 +117,15 @@ pub fn settle(options: &mut Options) -> Result<()> {
     let is_in_job = options.has("jobid");
     if is_in_job {
         drop_inherited(options, &["job-name", "dependency"]);
+        ensure!(
+            !options.has("dataset"),
+            "--dataset is for sbatch or salloc: every step of a job has the job's datasets"
+        );
+        if std::env::var_os(HOST_FILE_VARIABLE).is_some() {
+            // They give the size at which an elastic job started.
+            drop_inherited(options, &["nodes", "ntasks"]);
+        }
+        inherit_container(options, &std::env::var(OPTIONS_VARIABLE).unwrap_or_default())?;
         if is_typed(options, "gpus") {
             drop_inherited(options, &["gpus-per-node"]);
         }
@@ -154,6 +164,20 @@ pub fn settle(options: &mut Options) -> Result<()> {
     settle_hosts(options)?;
     settle_sharing(options)?;
     resources::settle_conflicts(options)
+}
+
+/// Puts the options of the container that srun is run in, or of salloc's, beneath those that were typed.
+fn inherit_container(options: &mut Options, lines: &str) -> Result<()> {
+    if lines.is_empty() || options.last("container-image").is_some_and(|given| given.text().is_empty()) {
+        return Ok(());
+    }
+    let mut inherited = SYNTAX.parse(lines.lines()).context(OPTIONS_VARIABLE)?;
+    inherited.retain(container::is_option);
+    if options.has("container-image") {
+        inherited.remove(&["container-name", "container-save"]);
+    }
+    *options = options.clone().over(inherited);
+    Ok(())
 }
 
 fn settle_hosts(options: &mut Options) -> Result<()> {

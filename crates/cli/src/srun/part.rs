@@ -19,7 +19,7 @@ use sluice_model::step::{StepAsk, StepShape};
 use super::multi_prog::Programs;
 use super::program::{self, Broadcast};
 use super::{inherited, shape, torch};
-use crate::allocation::{environment, job};
+use crate::allocation::{container, environment, job};
 use crate::input;
 use crate::options::Options;
 
@@ -128,6 +128,7 @@ fn launch(
         umask: environment::file_mask()?,
         limits: environment::soft_limits()?,
         propagate: options.read("propagate", environment::limit_choice)?,
+        container: container::read(options, warnings)?,
         ..ProcessContext::default()
     };
     let work_dir = std::path::absolute(options.value("chdir").filter(|path| !path.is_empty()).unwrap_or("."));

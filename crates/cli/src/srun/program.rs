@@ -34,7 +34,10 @@ pub fn prepare(
     let work_dir = Path::new(OsStr::from_bytes(&launch.work_dir));
     let (program, is_list) = (Path::new(&options.operands[0]), options.has("multi-prog"));
     let Some(given) = options.last("bcast") else {
-        if (settings.test_executable || std::env::var_os("SLURM_TEST_EXEC").is_some()) && !is_list {
+        if (settings.test_executable || std::env::var_os("SLURM_TEST_EXEC").is_some())
+            && !is_list
+            && launch.context.container.is_none()
+        {
             locate(program, work_dir)?;
         }
         return Ok(None);

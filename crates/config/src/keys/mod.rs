@@ -63,6 +63,8 @@ pub struct Key {
     pub(crate) repeats: bool,
     /// A word that may be followed by `:N`.
     pub(crate) takes_count: bool,
+    /// In sluice.toml, its value may be an array.
+    pub(crate) is_list: bool,
 }
 
 /// A file, or one kind of line in it.
@@ -108,6 +110,7 @@ const fn key(name: &'static str, class: Class) -> Key {
         is_secret: false,
         repeats: false,
         takes_count: false,
+        is_list: false,
     }
 }
 
@@ -137,6 +140,10 @@ const fn unsupported(name: &'static str, instead: &'static str) -> Key {
 }
 
 impl Key {
+    const fn list(self) -> Self {
+        Self { is_list: true, ..self }
+    }
+
     const fn or(self, default: &'static str) -> Self {
         Self { default: Some(default), ..self }
     }

@@ -219,7 +219,7 @@ pub const SLUICE_TOML: &[Key] = &[
         "`learned` orders and backfills by users' past run times as well as limits",
     )
     .or("limits"),
-    extension("gang.gpu_partitions", "the partitions whose jobs take turns on GPUs as well as cores"),
+    extension("gang.gpu_partitions", "the partitions whose jobs take turns on GPUs as well as cores").list(),
     extension("gang.suspend_command", "a shell command to run before such a job is suspended"),
     extension("gang.resume_command", "a shell command to run after it is resumed"),
     extension("gang.command_timeout", "the seconds that either may take").or("60"),
@@ -233,14 +233,16 @@ pub const SLUICE_TOML: &[Key] = &[
     .or("/"),
     extension("gpu.pretend", "make up GPUs and their load, as `sluice up --demo` does").or("no"),
     extension("telemetry.interval", "the seconds between samples of GPUs and jobs").or("2"),
-    extension("health.job_xids", "the XIDs that restart the GPU's job").or("94"),
+    extension("health.job_xids", "the XIDs that restart the GPU's job").list().or("94"),
     extension("health.gpu_xids", "those that also take the GPU out of service")
+        .list()
         .or("46,48,62,64,74,95,110,119,120,136,140,143,158"),
     extension("health.node_xids", "those that also drain the node; a GPU that vanishes counts as 79")
+        .list()
         .or("79"),
-    extension("mig.nodes", "the nodes whose idle GPUs are repartitioned for the jobs that wait"),
-    extension("mig.profiles", "the MIG profiles that they offer, as `\"1g.10gb, 3g.40gb\"`"),
-    extension("mps.nodes", "the nodes on which noded runs the MPS control daemon"),
+    extension("mig.nodes", "the nodes whose idle GPUs are repartitioned for the jobs that wait").list(),
+    extension("mig.profiles", "the MIG profiles that they offer, as `\"1g.10gb, 3g.40gb\"`").list(),
+    extension("mps.nodes", "the nodes on which noded runs the MPS control daemon").list(),
     extension("mps.control_program", "that daemon's program").or("nvidia-cuda-mps-control"),
     extension("waste.idle_percent", "a GPU that is less busy than this is idle").or("5"),
     extension("waste.idle_time", "an idle spell that is longer than this is waste").or("30"),
@@ -264,10 +266,30 @@ pub const SLUICE_TOML: &[Key] = &[
     extension(
         "chargeback.rates",
         "the price of a GPU-hour, as `[\"h100=2.50\", \"h100=3.00 from 2027-01-01\"]`",
-    ),
+    )
+    .list(),
     extension(
         "cloud.prices",
         "the price of an hour of a node that is started on demand, as `[\"cloud[1-8]=32.77\"]`",
-    ),
+    )
+    .list(),
     extension("chargeback.currency", "the name of their currency").or("USD"),
+    extension("cache.dir", "where nodes keep images and datasets, if not in `SlurmdSpoolDir`"),
+    extension("cache.images", "the most that a node keeps of images, as a size or a part of that disk")
+        .or("25%"),
+    extension("cache.datasets", "the same for datasets").or("50%"),
+    extension("datasets.mount_root", "the folder in which a job finds its datasets").or("/datasets"),
+    extension("containers.mount_home", "the default of `--container-mount-home`").or("no"),
+    extension("containers.remap_root", "the default of `--container-remap-root`").or("no"),
+    extension("containers.writable", "the default of `--container-writable`").or("yes"),
+    extension("containers.entrypoint", "the default of `--container-entrypoint`").or("no"),
+    extension(
+        "containers.http_registries",
+        "the registries that are reached without TLS, as those on loopback are",
+    )
+    .list(),
+    extension("containers.cdi_dirs", "the folders of the CDI specs that name the GPU driver's files")
+        .list()
+        .or("/etc/cdi,/var/run/cdi"),
+    extension("elastic.pause", "the seconds that an elastic job keeps a size before it grows").or("60"),
 ];

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use sluice_config::EnforcePartitionLimits;
 use sluice_model::access::{Action, Caller};
 use sluice_model::accounts::QosFlag;
+use sluice_model::dataset::MAX_PER_JOB;
 use sluice_model::ids::Uid;
 use sluice_model::job::Owner;
 use sluice_model::partition::{Partition, PartitionState};
@@ -39,6 +40,13 @@ pub(super) fn check_resources(resources: &Resources) -> Result<(), Rejection> {
     }
     let mut names = resources.all_gres().flat_map(|gres| [Some(&gres.name), gres.kind.as_ref()]).flatten();
     names.try_for_each(|name| check_length("a resource's name", name))?;
+    if resources.datasets.len() > MAX_PER_JOB {
+        return Err(RejectionKind::InvalidDataset.because(format!("a job may have {MAX_PER_JOB} datasets")));
+    }
+    resources
+        .datasets
+        .iter()
+        .try_for_each(|wanted| check_length("a dataset's name and path", &wanted.to_string()))?;
     if resources.memory.is_some_and(|memory| memory.megabytes > MAX_MEGABYTES) {
         return Err(RejectionKind::InvalidMemory.because("no node has that much"));
     }
@@ -54,6 +62,7 @@ pub(super) fn check_form(spec: &JobSpec) -> Result<(), Rejection> {
         ("the command line", Some(spec.submit_line.as_str())),
         ("the submitting host's name", Some(spec.submit_host.as_str())),
         ("the script's path", spec.command.as_deref()),
+        ("the container's image", spec.image.as_deref()),
         ("the account", spec.account.as_deref()),
         ("the QOS", spec.qos.as_deref()),
         ("the wckey", spec.wckey.as_deref()),

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use sluice_config::ReturnToService;
 use sluice_model::agent::{Order, Registration, Released, Report, Termination, TerminationCause, Welcome};
+use sluice_model::dataset::MAX_CACHED;
 use sluice_model::gpu::GpuOutage;
 use sluice_model::gres::{Gres, MAX_GPU_KINDS_PER_NODE, MAX_GPUS_PER_NODE};
 use sluice_model::ids::{AttemptId, JobId, StepId};
@@ -107,6 +108,7 @@ impl Machine {
             node.configuration = registration.configuration;
             node.strays.clear();
             node.repartitions.clear();
+            node.cached = Arc::default();
             let record = node.record_mut();
             record.gpus.clone_from(&registration.gpus);
             // A GPU that is gone from a node that lacks none has been replaced.
@@ -199,6 +201,11 @@ impl Machine {
             Report::Released(report) => self.released(index, node, &report),
             Report::GpuFault(fault) => self.gpu_failed(index, fault),
             Report::Readings(readings) => self.take_readings(index, readings),
+            Report::Cached(mut cached) => {
+                cached.versions.truncate(MAX_CACHED);
+                cached.versions.sort();
+                self.edit_node(index, |node| node.cached = cached.versions.into());
+            }
             Report::Drain(why) => self.drain(node, &why),
         }
     }

@@ -279,10 +279,13 @@ impl Machine {
             if job.outlives_its_node(position) {
                 self.abandon(node, attempt, TerminationCause::NodeFailure);
                 if let Some(old) = self.job(id).and_then(|job| job.run.clone()) {
-                    let narrowed = self.narrowed(&old, old.nodes.difference(&lost));
+                    let narrowed = self.resized(&old, old.allocation.clone(), old.nodes.difference(&lost));
                     self.edit_run(id, |run| *run = narrowed);
                 }
-                self.running_attempt(attempt).inspect(|job| self.launch_script_if_ready(job));
+                self.running_attempt(attempt).inspect(|job| match job.spec.resources.is_elastic {
+                    true => self.grant_all(job),
+                    false => self.launch_script_if_ready(job),
+                });
                 return;
             }
             let ending = Ending {

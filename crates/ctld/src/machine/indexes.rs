@@ -93,6 +93,7 @@ impl Machine {
             self.scheduler.dequeue(new.id);
         }
         self.scheduler.set_earmark(new.id, new.earmark.as_ref());
+        self.note_if_elastic(&new);
         self.note_in_gang(old.as_deref(), &new);
         let limit = self.state.config.scheduling.max_gpu_launches;
         self.scheduler.let_gpu_jobs_start(limit.is_none_or(|limit| self.gpu_launches < limit));
@@ -218,7 +219,7 @@ impl Machine {
                 node.last_busy = self.now;
             }
             if terms(old) == terms(new) {
-                unchanged = kept;
+                unchanged = kept.intersection(nodes);
             }
         }
         let Some((attempt, allocation, nodes)) = new.occupation() else { return };

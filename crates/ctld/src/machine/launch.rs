@@ -205,6 +205,9 @@ impl Machine {
         let Some(position) = job.position_on(report.attempt, node).filter(awaited) else { return };
         if !report.succeeded {
             self.drain(node, "Prolog error");
+            if job.spec.resources.is_elastic && job.outlives_its_node(position) {
+                return self.lose_node(job.id, node);
+            }
             return self.prolog_failed(&job, format!("the prolog failed on {node}"));
         }
         self.edit_run(job.id, |run| run.in_prolog = run.in_prolog.difference(&position.into()));

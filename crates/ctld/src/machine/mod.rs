@@ -11,6 +11,7 @@ mod capacity;
 mod commands;
 mod components;
 mod dependencies;
+mod elastic;
 mod ending;
 mod entitlement;
 mod gang;
@@ -104,6 +105,7 @@ pub struct Machine {
     news_due: BTreeSet<JobId>,
     listeners: Listeners,
     gang: gang::Gang,
+    elastic: elastic::Elastic,
     switchboard: power::Switchboard,
     layout_grounds: repartition::Grounds,
     waiting_steps: WaitingSteps,
@@ -131,6 +133,7 @@ impl Machine {
             self.settle();
             self.scheduler.next_start(self.now).map(|start| self.start(start)).is_some() || self.make_room()
         });
+        self.has_more_to_start |= self.resize_elastic_jobs();
         self.has_more_to_start |= self.repartition();
         self.has_more_to_start |= self.switch_power();
         self.take_turns();
@@ -159,6 +162,7 @@ impl Machine {
             self.next_usage_reset(),
             self.listeners.next_deadline(),
             self.next_slice(),
+            self.next_elastic_review(),
             self.scheduler.next_wakeup(self.now),
             has_work.then_some(self.now),
         ]

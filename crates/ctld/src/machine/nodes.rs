@@ -69,6 +69,7 @@ impl Machine {
         if (node.availability() == Availability::Closed) != (old.availability() == Availability::Closed) {
             self.unsettle_counted_reservations();
         }
+        self.scheduler.set_cached(index, node.cached.clone());
         self.state.nodes[index] = Arc::new(node);
     }
 

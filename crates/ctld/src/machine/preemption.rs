@@ -30,7 +30,15 @@ impl Machine {
     pub(super) fn make_room(&mut self) -> bool {
         let found = self.scheduler.take_preemption();
         self.forget_lapsed_earmarks();
-        let Some(Preemption { victims, earmarks }) = found else { return false };
+        let Some(found) = found else { return false };
+        let found = self.without_loans().unwrap_or(found);
+        self.carry_out(found);
+        true
+    }
+
+    pub(super) fn carry_out(&mut self, mut found: Preemption) {
+        self.spare_elastic_victims(&mut found);
+        let Preemption { victims, earmarks } = found;
         let mut preemptor = None;
         for (id, earmark) in earmarks {
             let task = self.job(id).and_then(|job| Some(job.array.as_ref()?.first_index()));
@@ -39,7 +47,6 @@ impl Machine {
             preemptor.get_or_insert(id);
         }
         preemptor.inspect(|by| victims.into_iter().for_each(|victim| self.evict(victim, *by)));
-        true
     }
 
     /// Before such a job is next put, or it would claim again what another may have by now.

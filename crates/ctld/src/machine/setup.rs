@@ -162,6 +162,7 @@ impl Machine {
             stirred: Default::default(),
             news_due: Default::default(),
             listeners: Default::default(),
+            elastic: Default::default(),
             gang: Default::default(),
             switchboard: Default::default(),
             layout_grounds: Default::default(),

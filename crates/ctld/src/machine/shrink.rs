@@ -1,7 +1,10 @@
 //! A running job gives nodes back: `scontrol update` with `NumNodes` or `NodeList`.
 
+use std::sync::Arc;
+
 use sluice_model::accounting::EarlierSize;
 use sluice_model::agent::TerminationCause;
+use sluice_model::allocation::Allocation;
 use sluice_model::command::JobChanges;
 use sluice_model::index_set::IndexSet;
 use sluice_model::rejection::{Rejection, RejectionKind};
@@ -52,12 +55,12 @@ impl Machine {
         Ok(Some(kept))
     }
 
-    /// The run on fewer nodes. From now on it is charged and accounted for those alone.
-    pub(super) fn narrowed(&self, old: &Run, kept: IndexSet) -> Run {
+    /// The run on other nodes. From now on it is charged and accounted for those alone.
+    pub(super) fn resized(&self, old: &Run, allocation: Arc<Allocation>, nodes: IndexSet) -> Run {
         let suspended_ms =
             old.suspended_ms + old.suspended_at.map_or(0, |since| self.now.since(since).as_millis() as u64);
         let (node_list, allocated) = (old.granted().node_list(), old.allocated.clone());
-        let mut run = Run { in_prolog: old.in_prolog.intersection(&kept), nodes: kept, ..old.clone() };
+        let mut run = Run { in_prolog: old.in_prolog.intersection(&nodes), allocation, nodes, ..old.clone() };
         run.earlier_sizes.push(EarlierSize { until: self.now, suspended_ms, node_list, allocated });
         let licenses: Vec<_> = sluice_model::licenses::License::all_in(&run.allocated).collect();
         run.allocated = self.billed(&run.granted(), &licenses, &run.partition);
@@ -65,12 +68,12 @@ impl Machine {
     }
 
     /// The nodes that it leaves take other work once they have killed its processes and run its epilog.
-    pub(super) fn shrink(&mut self, job: &JobRecord, kept: IndexSet) {
+    pub(super) fn shrink(&mut self, job: &JobRecord, kept: IndexSet, cause: TerminationCause) {
         let Some(old) = job.running().filter(|run| run.nodes != kept) else { return };
         for (_, share) in job.shares().filter(|(position, _)| !kept.contains(*position)) {
-            self.abandon(&share.node, job.attempt(), TerminationCause::Superseded);
+            self.abandon(&share.node, job.attempt(), cause);
         }
-        let run = self.narrowed(old, kept);
+        let run = self.resized(old, old.allocation.clone(), kept);
         let job = JobRecord { run: Some(run.into()), ..job.clone() };
         self.put_job(job.clone());
         self.grant_all(&job);

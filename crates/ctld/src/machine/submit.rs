@@ -133,6 +133,10 @@ impl Machine {
         self.check(caller, Action::SubmitAs(owner.uid))?;
         let mut spec = submission.spec;
         check_form(&spec)?;
+        super::elastic::check_form(&spec)?;
+        if spec.resources.is_elastic && components > 1 {
+            return Err(RejectionKind::InvalidRequest.because("a heterogeneous job cannot be elastic"));
+        }
         // As in Slurm, priority zero is a hold, which anyone may ask for.
         let is_held = spec.priority.take_if(|priority| *priority == 0).is_some() || submission.hold;
         let is_refused_priority = spec.priority.take_if(|_| !self.may(caller, Action::OverrideJob)).is_some();

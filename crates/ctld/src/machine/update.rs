@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use sluice_model::access::{Action, Caller};
+use sluice_model::agent::TerminationCause;
 use sluice_model::command::{JobChanges, Replacement};
 use sluice_model::rejection::{Rejection, RejectionKind};
 use sluice_model::resources::Resources;
@@ -138,6 +139,9 @@ impl Machine {
             }
         }
         check_form(&spec)?;
+        if job.is_pending() {
+            super::elastic::check_form(&spec)?;
+        }
         self.check_privileges(caller, &spec, &job.spec)?;
         // The files are opened as the owner, so choosing them is acting as the owner.
         let sets_a_path = [&changes.work_dir, &changes.stdin, &changes.stdout, &changes.stderr]
@@ -180,11 +184,17 @@ impl Machine {
         if changes.array_throttle.is_some() && array.is_none() {
             return Err(RejectionKind::InvalidArray.because("the job is not an array"));
         }
+        if let Some(kept) = kept.as_ref().filter(|_| spec.resources.is_elastic) {
+            // Or it would grow again.
+            let range = Arc::make_mut(&mut spec.resources);
+            (range.min_nodes, range.max_nodes) =
+                (range.min_nodes.min(Some(kept.len())), changes.max_nodes.max(Some(kept.len())));
+        }
         record.spec = spec.into();
         self.check_changed_limits(caller, job, &mut record, changes)?;
         self.put_job(record);
         if let Some((job, kept)) = self.job(job.id).zip(kept) {
-            self.shrink(&job, kept);
+            self.shrink(&job, kept, TerminationCause::Superseded);
         }
         let throttle = changes.array_throttle.map(|throttle| Some(throttle).filter(|throttle| *throttle > 0));
         if let Some(((array, _), throttle)) = array.zip(throttle).filter(|((_, old), new)| old != new) {

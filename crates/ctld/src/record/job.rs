@@ -252,10 +252,18 @@ impl JobRecord {
         self.is_batch() && self.leads()
     }
 
-    /// With `--no-kill`, it runs on without the node at this position.
+    /// With `--no-kill`, or as an elastic job, it runs on without the node at this position.
     pub fn outlives_its_node(&self, position: u32) -> bool {
         let has_others = self.running().is_some_and(|run| run.nodes.len() > 1 && !run.awaits_nodes);
-        self.spec.no_kill && has_others && (position > 0 || !self.has_script())
+        (self.spec.no_kill || self.nodes_above_minimum() > 0)
+            && has_others
+            && (position > 0 || !self.has_script())
+    }
+
+    /// Zero unless it is elastic.
+    pub fn nodes_above_minimum(&self) -> u32 {
+        let (asked, held) = (&self.spec.resources, self.running().map_or(0, |run| run.nodes.len()));
+        if asked.is_elastic { held.saturating_sub(asked.min_nodes.unwrap_or(1)) } else { 0 }
     }
 
     pub fn may_be_requeued(&self) -> bool {

@@ -9,12 +9,15 @@ use sluice_model::gpu::GpuChange;
 use sluice_model::ids::{JobId, JobRef};
 use sluice_model::rejection::{Rejection, RejectionKind};
 use sluice_model::view::{ConfigView, JobFilter, JobQuery};
+use sluice_rpc::ToWire;
 use sluice_rpc::pb;
+use sluice_rpc::pb::accounting_client::AccountingClient;
 use sluice_rpc::pb::controller_server::Controller;
 use sluice_rpc::status::rejected;
 use tokio::sync::oneshot;
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::WatchStream;
+use tonic::transport::Channel;
 use tonic::{Request, Response, Status};
 
 use super::submission::{check_dependency, take_blobs};
@@ -63,6 +66,7 @@ pub struct ClientService {
     pub storage: Arc<Storage>,
     pub station: Arc<Station>,
     pub directory: Directory,
+    pub dbd: AccountingClient<Channel>,
     /// For calls to the machine, of which a batch takes 1,024, and for the pages of listings.
     pub call_turns: Turns<128>,
     pub page_turns: Turns<1>,
@@ -106,7 +110,10 @@ impl Controller for ClientService {
             let applicant = self.applicant(caller, &submission).await?;
             let blobs = take_blobs(&mut submission, &self.handle.snapshot().state.config)?;
             components.iter().try_for_each(check_dependency)?;
-            let submissions = std::iter::once(submission).chain(components).collect();
+            let mut submissions: Vec<_> = std::iter::once(submission).chain(components).collect();
+            for submission in &mut submissions {
+                self.pin_datasets(applicant.owner.uid, submission).await?;
+            }
             self.call_twice(move |machine| machine.submit_components(&applicant, request, submissions, blobs))
                 .await?
         };
@@ -119,6 +126,7 @@ impl Controller for ClientService {
         let test = async {
             let applicant = self.applicant(caller, &submission).await?;
             take_blobs(&mut submission, &self.handle.snapshot().state.config)?;
+            self.pin_datasets(applicant.owner.uid, &mut submission).await?;
             self.handle.call(move |machine| machine.test_submit(&applicant, submission)).await?
         };
         answer(test.await)
@@ -202,6 +210,13 @@ impl Controller for ClientService {
     async fn show_topology(&self, request: Request<pb::Empty>) -> Answer<pb::Topology> {
         sluice_rpc::caller(&request)?;
         answer(Ok(self.handle.snapshot().state.config.topology.clone()))
+    }
+
+    async fn locate_dataset(&self, request: Request<pb::VersionId>) -> Answer<pb::WhereaboutsList> {
+        let (caller, snapshot) = (self.caller(&request).await?, self.handle.snapshot());
+        let mut versions = super::datasets::whereabouts(&snapshot.state, request.get_ref().dataset);
+        versions.retain(|_| snapshot.state.shows(&caller, Private::Nodes, Concerned::default()));
+        Ok(Response::new(pb::WhereaboutsList { versions: versions.to_wire() }))
     }
 
     async fn show_licenses(&self, request: Request<pb::Empty>) -> Answer<pb::LicensesView> {

@@ -4,6 +4,7 @@ pub mod agents;
 mod callers;
 pub mod clients;
 mod controllers;
+mod datasets;
 mod groups;
 pub mod membership;
 mod reconfigure;

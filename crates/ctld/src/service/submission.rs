@@ -42,6 +42,9 @@ pub fn take_blobs(submission: &mut Submission, config: &Config) -> Result<[Blob;
             .because("a batch job has a script that starts with #!, and no NUL in its environment"));
     }
     let context: pb::ProcessContext = context.to_wire();
+    if context.container.as_ref().is_some_and(|container| container.encoded_len() > MAX_ENVIRONMENT_BYTES) {
+        return too_large("a container's options", MAX_ENVIRONMENT_BYTES, "bytes");
+    }
     Ok([Blob::new(script.to_vec()), Blob::new(context.encode_to_vec())])
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use sluice_config::power::{PowerSaving, PowerTimes};
 use sluice_model::allocation::NodeShare;
+use sluice_model::dataset::VersionId;
 use sluice_model::gpu::{GpuOutage, Readings, Repartition};
 use sluice_model::gres::{GPU, MPS, SHARD};
 use sluice_model::hostlist::sort_key;
@@ -49,6 +50,8 @@ pub struct Node {
     pub repartitions: Vec<Repartition>,
     /// The whole GPUs whose repartitioning has lately failed, and why.
     pub fixed_layouts: BTreeMap<u32, NodeReason>,
+    /// The datasets that it has said it has, in order.
+    pub cached: Arc<[VersionId]>,
 }
 
 impl Node {
@@ -71,6 +74,7 @@ impl Node {
             closing: IndexSet::default(),
             repartitions: Vec::new(),
             fixed_layouts: BTreeMap::new(),
+            cached: Arc::default(),
         }
     }
 

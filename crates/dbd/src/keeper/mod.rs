@@ -52,7 +52,7 @@ impl Edition {
         Arc::new(Self { registry: registry.into(), clusters: OnceLock::new() })
     }
 
-    fn clusters(&self) -> &[Accounts] {
+    pub fn clusters(&self) -> &[Accounts] {
         self.clusters.get_or_init(|| {
             let names = self.registry.clusters.iter().map(|cluster| cluster.name.as_str());
             // Admin levels hold even before there is a cluster.
@@ -136,12 +136,19 @@ impl Keeper {
     /// Looks the caller up only if something is private.
     pub async fn sight(&self, mut caller: Caller) -> Result<Sight, Error> {
         if !self.private.is_empty() {
-            witness::examine(&self.store, &mut caller).await?;
-            let (uid, edition) = (caller.uid, self.edition());
-            caller.clearance =
-                spawn_blocking(move || registry::clearance(&user_name(uid), edition.clusters())).await?;
+            self.clear(&mut caller).await?;
         }
         Ok(Sight { caller, private: self.private.clone(), slurm_user: self.slurm_user })
+    }
+
+    /// Fills in what the caller may do, and returns the version that says so.
+    pub async fn clear(&self, caller: &mut Caller) -> Result<Arc<Edition>, Error> {
+        witness::examine(&self.store, caller).await?;
+        let (uid, edition) = (caller.uid, self.edition());
+        let clear = move || (registry::clearance(&user_name(uid), edition.clusters()), edition);
+        let (clearance, edition) = spawn_blocking(clear).await?;
+        caller.clearance = clearance;
+        Ok(edition)
     }
 
     pub async fn read(&self, caller: Caller) -> Result<pb::Registry, Error> {

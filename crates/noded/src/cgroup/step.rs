@@ -59,7 +59,7 @@ impl Confinement {
     }
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct StepCgroup {
     job: Cgroups,
     step: Cgroups,

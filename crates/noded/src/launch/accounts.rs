@@ -37,6 +37,13 @@ impl Accounts {
     }
 }
 
+/// For one who has no job, and so no group but those that this node knows of.
+pub fn account_of(uid: sluice_model::ids::Uid) -> anyhow::Result<Account> {
+    const NO_GROUP: u32 = 65534;
+    let gid = User::from_uid(Uid::from_raw(uid.0))?.map_or(NO_GROUP, |user| user.gid.as_raw());
+    look_up(Owner { uid, gid: sluice_model::ids::Gid(gid), user: uid.to_string(), ..Owner::default() })
+}
+
 /// A user whom this node does not know has only the job's group.
 fn look_up(owner: Owner) -> anyhow::Result<Account> {
     let (uid, gid) = (owner.uid.0, owner.gid.0);

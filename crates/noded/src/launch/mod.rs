@@ -14,7 +14,7 @@ use sluice_model::allocation::NodeShare;
 use sluice_model::index_set::IndexSet;
 use sluice_rpc::link::Admitted;
 
-pub use self::accounts::Accounts;
+pub use self::accounts::{Accounts, account_of};
 use self::environment::Site;
 pub use self::environment::{STEP_MARK, step_mark};
 use self::plan::{
@@ -28,7 +28,9 @@ use crate::gpu::MPS_FOLDER_VARIABLE;
 use crate::machine::Start;
 use crate::node::Node;
 use crate::spool::AttemptFolder;
+use crate::stage::{Request, StagePlan};
 use crate::task::Task;
+use sluice_model::environment::HOST_FILE_VARIABLE;
 
 /// A command's permit, and the node's key.
 type Link<'a> = (&'a Admitted, &'a str);
@@ -47,12 +49,18 @@ pub fn plan(
     let confined = !task.is_hook() || agent.prolog_flags.run_in_job;
     let mut environment =
         if task.has_caller() { Environment::default() } else { job_environment(node, start, confined)? };
+    let share =
+        link.filter(|_| task.is_linked()).map_or(&grant.share, |(admitted, _)| &admitted.share().share);
     let hook = |programs: &[_], timeout| Work::Hook(HookPlan { programs: programs.to_vec(), timeout });
     let work = match task {
         Task::Prolog => hook(&agent.prolog, agent.prolog_timeout),
         Task::Epilog => hook(&agent.epilog, agent.epilog_timeout),
         Task::Step(_) | Task::Broadcast(_) => {
             environment.set(STEP_MARK, step_mark(agent_name, grant.attempt, *task));
+            environment.set_some(
+                HOST_FILE_VARIABLE,
+                grant.spec.resources.is_elastic.then(|| folder.host_file().display().to_string()),
+            );
             let duty = match (account, launch, link) {
                 (Some(account), Some(launch), _) => {
                     Duty::Script(Box::new(script(node, grant, launch, account)))
@@ -68,6 +76,7 @@ pub fn plan(
             };
             Work::Step(Box::new(StepPlan {
                 duty,
+                stage: StagePlan::new(node, grant, share),
                 kill_wait: agent.kill_wait,
                 unkillable_timeout: agent.unkillable_timeout,
                 unkillable_program: agent.unkillable_program.clone(),
@@ -76,8 +85,6 @@ pub fn plan(
             }))
         }
     };
-    let share =
-        link.filter(|_| task.is_linked()).map_or(&grant.share, |(admitted, _)| &admitted.share().share);
     let confinement = if confined { confinement(node, grant, share, *task)? } else { None };
     let (job, node) = (grant.attempt.job.0, grant.share.node.clone());
     Ok(Plan { job, task: task.to_string(), node, folder, environment, confinement, work })
@@ -121,6 +128,7 @@ fn script(node: &Node, grant: &Grant, launch: &BatchLaunch, account: Account) ->
         input: files.input,
         output: files.output,
         error: files.error,
+        container: launch.context.container.as_deref().map(Request::encode),
         notice: grant.restart_notice.clone(),
         cpus: node.affinity(&grant.share.cores).map(|cpus| cpus.iter().collect()),
     }

@@ -26,6 +26,7 @@ use super::process::ProcessRules;
 use super::tasks::TaskLayout;
 use crate::cgroup::Confinement;
 use crate::spool::AttemptFolder;
+use crate::stage::StagePlan;
 
 /// What a keeper is handed.
 #[derive(Serialize, Deserialize)]
@@ -55,6 +56,7 @@ pub struct HookPlan {
 #[derive(Serialize, Deserialize)]
 pub struct StepPlan {
     pub duty: Duty,
+    pub stage: StagePlan,
     pub kill_wait: Duration,
     pub unkillable_timeout: Duration,
     pub unkillable_program: Option<PathBuf>,
@@ -79,6 +81,8 @@ pub struct ScriptPlan {
     pub input: String,
     pub output: String,
     pub error: String,
+    /// Encoded.
+    pub container: Option<Vec<u8>>,
     /// A line to begin the error file with.
     pub notice: Option<String>,
     pub cpus: Option<Vec<u32>>,

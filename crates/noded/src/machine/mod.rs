@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 use sluice_model::agent::{Grant, Order, Report, SignalOrder, Termination, TerminationCause, Welcome};
 use sluice_model::ids::{AttemptId, StoreId};
-use sluice_model::signal::SignalScope;
+use sluice_model::signal::{Signal, SignalScope};
 use sluice_model::time::Timestamp;
 
 use self::attempt::Attempt;
@@ -193,7 +193,16 @@ impl Machine {
         let history = &mut self.attempts.entry(grant.attempt).or_default().history;
         grant.run_prolog |= history.grant.as_ref().is_some_and(|held| held.run_prolog);
         if history.grant.as_deref() != Some(&grant) && history.terminating.is_none() {
+            let (attempt, is_elastic) = (grant.attempt, grant.spec.resources.is_elastic);
+            let is_resized = history.grant.as_ref().is_some_and(|held| held.node_list != grant.node_list);
             self.effects.push(Effect::SaveGrant(history.grant.insert(Arc::new(grant)).clone()));
+            if is_elastic && is_resized {
+                let order =
+                    SignalOrder { attempt, signal: Signal::WINCH, scope: SignalScope::Steps, step: None };
+                self.tell(attempt, &Order::Signal(order), |task| {
+                    task != Task::EXTERN && !task.is_broadcast()
+                });
+            }
         }
     }
 

@@ -35,6 +35,7 @@ use self::channel::{Channel, Order, Variables};
 pub use self::serve::serve;
 use self::world::World;
 use crate::helper::Helper;
+use crate::launch::plan::Account;
 use crate::{descriptors, processes};
 
 pub struct Setup<'a> {
@@ -43,9 +44,8 @@ pub struct Setup<'a> {
     pub peer: u32,
     /// The step's, whose `PMIX_MCA_*` entries also tune the server.
     pub environment: &'a [Bytes],
-    /// `TmpFS`
-    pub temporary: &'a Path,
-    pub gid: u32,
+    /// In their container, and so that is who they say they are.
+    pub tasks_are_root: bool,
 }
 
 /// It never blocks. Poll it for reading, and for writing while [`Self::wants_write`], until [`Self::is_over`].
@@ -60,7 +60,28 @@ pub struct Server {
 }
 
 /// Dropping it removes it only if it is empty: root must not walk a tree that the user controls.
-struct Folder(PathBuf);
+pub struct Folder(PathBuf);
+
+impl Folder {
+    /// For PMIx's files. `temporary` is `TmpFS`.
+    pub fn make(temporary: &Path, account: &Account) -> anyhow::Result<Self> {
+        let make = || -> std::io::Result<Self> {
+            let private = std::fs::Permissions::from_mode(0o700);
+            let folder = Self(
+                tempfile::Builder::new().prefix("pmix.").permissions(private).tempdir_in(temporary)?.keep(),
+            );
+            if unistd::geteuid().is_root() {
+                std::os::unix::fs::lchown(&folder.0, Some(account.uid), Some(account.gid))?;
+            }
+            Ok(folder)
+        };
+        make().with_context(|| format!("cannot make a folder for PMIx in TmpFS, {}", temporary.display()))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+}
 
 impl Drop for Folder {
     fn drop(&mut self) {
@@ -71,12 +92,15 @@ impl Drop for Folder {
 
 impl Server {
     /// `enter` runs in the new process, and makes it one of the step's.
-    pub fn start(setup: &Setup, enter: impl FnOnce() -> anyhow::Result<()>) -> anyhow::Result<Option<Self>> {
+    pub fn start(
+        setup: &Setup,
+        folder: Option<Folder>,
+        enter: impl FnOnce() -> anyhow::Result<()>,
+    ) -> anyhow::Result<Option<Self>> {
         if setup.kind == Mpi::None {
             return Ok(None);
         }
         let world = World::new(setup.permit, setup.peer)?;
-        let folder = (setup.kind == Mpi::Pmix).then(|| make_folder(setup)).transpose()?;
         let (ours, theirs) = UnixStream::pair()?;
         let (mut ports, mut sockets) = (Vec::new(), vec![theirs]);
         for _ in world.local_ranks() {
@@ -172,25 +196,13 @@ fn aborted(rank: u32, code: i32, why: &str) -> FromNode {
     FromNode::Abort(Abort { rank, code: code.cast_unsigned(), text })
 }
 
-fn make_folder(setup: &Setup) -> anyhow::Result<Folder> {
-    let make = || -> std::io::Result<Folder> {
-        let private = std::fs::Permissions::from_mode(0o700);
-        let made =
-            tempfile::Builder::new().prefix("pmix.").permissions(private).tempdir_in(setup.temporary)?;
-        let folder = Folder(made.keep());
-        if unistd::geteuid().is_root() {
-            std::os::unix::fs::lchown(&folder.0, Some(setup.permit.user.0), Some(setup.gid))?;
-        }
-        Ok(folder)
-    };
-    make().with_context(|| format!("cannot make a folder for PMIx in TmpFS, {}", setup.temporary.display()))
-}
-
 /// The arguments are those of [`serve`].
 fn command(setup: &Setup, folder: Option<&Path>, sockets: &[UnixStream]) -> Command {
     let mut command = Command::new("/proc/self/exe");
     command.arg0("sluice-mpi").args(Helper::Mpi.arguments());
-    command.args([setup.kind.to_string(), setup.peer.to_string()]).arg(folder.unwrap_or(Path::new("")));
+    command
+        .args([setup.kind.to_string(), setup.peer.to_string(), setup.tasks_are_root.to_string()])
+        .arg(folder.unwrap_or(Path::new("")));
     command.args(sockets.iter().map(|socket| socket.as_raw_fd().to_string()));
     command.env_clear().stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
     command.envs(folder.into_iter().flat_map(|folder| [("HOME", folder), ("TMPDIR", folder)]));

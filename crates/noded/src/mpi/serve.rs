@@ -58,13 +58,15 @@ impl Uplink {
     }
 }
 
-/// Takes the kind of MPI, the peer, a folder, and the descriptors of the channel and of each task.
+/// Takes the kind of MPI, the peer, whether the tasks see themselves as root, a folder, and the descriptors of the channel and of each task.
 pub fn serve(arguments: impl Iterator<Item = OsString>) -> anyhow::Result<()> {
     // Signals for the step reach this process too, and it must outlast the tasks.
     SigSet::all().thread_block()?;
     nix::sys::prctl::set_name(c"sluice-mpi")?;
     let arguments: Vec<_> = arguments.collect();
-    let [kind, peer, folder, channel, tasks @ ..] = arguments.as_slice() else { bail!("too few arguments") };
+    let [kind, peer, are_root, folder, channel, tasks @ ..] = arguments.as_slice() else {
+        bail!("too few arguments")
+    };
     let (kind, peer): (Mpi, u32) = (kind.to_string_lossy().parse()?, peer.to_string_lossy().parse()?);
     let tasks = tasks.iter().map(inherited).collect::<anyhow::Result<Vec<_>>>()?;
     let mut channel = Channel::new(inherited(channel)?)?;
@@ -78,7 +80,7 @@ pub fn serve(arguments: impl Iterator<Item = OsString>) -> anyhow::Result<()> {
     ensure!(tasks.len() == world.local_ranks().count(), "each task needs a socket");
     let mut uplink = Uplink { channel, early, running_tasks: tasks.len() };
     let served = match kind {
-        Mpi::Pmix => pmix::serve(&world, &folder.to_string_lossy(), tasks, &mut uplink),
+        Mpi::Pmix => pmix::serve(&world, &folder.to_string_lossy(), are_root == "true", tasks, &mut uplink),
         Mpi::Pmi2 | Mpi::None => pmi::serve(&world, tasks, &mut uplink),
     };
     if let Err(error) = served {

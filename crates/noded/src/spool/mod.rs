@@ -4,9 +4,12 @@
 //! identity.json
 //! gpu-health                      faults that the controller has yet to store, and each GPU's last counts
 //! profiles/                       until dbd has them
+//! cache/                          images and datasets, unless `cache.dir` is set
 //! mps/                            the pipes of MPS's daemons
 //! jobs/JOB-ATTEMPT/slurm_script   only the job's user may read this, and only the agent's may write the rest
 //!                  journal
+//!                  hosts          an elastic job's nodes
+//!                  tag-HASH       the digest that an image's tag has for this job
 //!                  TASK.control
 //!                  STEP.pid       its supervisor's, while that runs
 //!                  switched-out   from `gang.suspend_command` until `gang.resume_command`
@@ -178,7 +181,16 @@ impl AttemptFolder {
         self.0.join(format!("{task}.control"))
     }
 
-    pub fn pid_link(&self, task: Task) -> PathBuf {
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// Lists an elastic job's nodes.
+    pub fn host_file(&self) -> PathBuf {
+        self.0.join("hosts")
+    }
+
+    pub fn pid_link(&self, task: impl std::fmt::Display) -> PathBuf {
         self.0.join(format!("{task}.pid"))
     }
 
@@ -209,6 +221,21 @@ impl AttemptFolder {
             _ => Journal::open(&path)?.append(record),
         };
         append().with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    /// By renaming, so that the job never reads half of it.
+    pub fn write_hosts(&self, node_list: &str) -> anyhow::Result<()> {
+        let (path, draft) = (self.host_file(), self.0.join("hosts.new"));
+        let lines =
+            String::from_iter(sluice_model::hostlist::expand(node_list)?.into_iter().map(|name| name + "\n"));
+        let written = DirBuilder::new()
+            .recursive(true)
+            .mode(FOLDER_MODE)
+            .create(&self.0)
+            .and_then(|()| fs::write(&draft, lines));
+        written
+            .and_then(|()| fs::rename(&draft, &path))
+            .with_context(|| format!("cannot write {}", path.display()))
     }
 
     fn history(&self) -> io::Result<History> {

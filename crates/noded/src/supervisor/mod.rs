@@ -12,9 +12,10 @@ mod hook;
 mod login;
 mod program;
 mod script;
+mod staging;
 mod tasks;
 mod usage;
-mod user;
+pub mod user;
 mod visitors;
 
 use std::fs::File;

@@ -1,13 +1,15 @@
 //! What a batch script and a step's task have in common: an environment, and the task prologs and epilogs.
 
+use std::ffi::{CString, OsStr};
 use std::io::{self, Read, Write};
 use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 
+use crate::stage::Stage;
 use anyhow::anyhow;
-use nix::unistd::{self, Pid};
+use nix::unistd::{self, AccessFlags, Pid};
 use sluice_model::spec::MAX_ENVIRONMENT_BYTES;
 
 use super::channel::Fault;
@@ -94,7 +96,7 @@ pub fn start_epilogs(process: &ProcessPlan, ended: &Ended<'_>, cgroup: Option<&S
         ended.error.map_or(Ok(()), unistd::dup2_stderr)?;
         // SAFETY: the child never returns to the descriptors' owners.
         unsafe { descriptors::close_all_but(&[]) };
-        user::enter_job(process, ended.cpus, cgroup, user::Leads::Session)?;
+        user::enter_job(process, ended.cpus, cgroup, None, user::Leads::Session)?;
         // The task was already told if this fails.
         let _ = user::change_folder(&process.work_dir);
         for program in &process.task_epilogs {
@@ -113,4 +115,36 @@ pub fn start_epilogs(process: &ProcessPlan, ended: &Ended<'_>, cgroup: Option<&S
         0
     };
     process.task_epilogs.first().and_then(|_| processes::fork(child).ok())
+}
+
+/// A bare name that is not in `PATH` is left to be tried in the work folder, as in Slurm.
+pub fn find_program(name: &Path, search_path: Option<&OsStr>) -> PathBuf {
+    if name.as_os_str().as_bytes().contains(&b'/') {
+        return std::env::current_dir().unwrap_or_default().join(name);
+    }
+    let candidates = search_path.into_iter().flat_map(std::env::split_paths).map(|folder| folder.join(name));
+    let mut files = candidates.filter(|path| path.is_file()).peekable();
+    let first = files.peek().cloned();
+    let can_run = |path: &PathBuf| unistd::access(path, AccessFlags::X_OK).is_ok();
+    // One that may not be run makes a better error than none.
+    files.chain([name.to_owned()]).find(can_run).or(first).unwrap_or_else(|| name.to_owned())
+}
+
+/// Enters the step's container, if it has one, and returns the words that go before its command. The error is
+/// the exit code, and has been explained.
+pub fn enter_stage(
+    stage: Option<&Stage>,
+    process: &ProcessPlan,
+    env: &mut Environment,
+) -> Result<Vec<CString>, i32> {
+    stage.map_or(Ok(Vec::new()), |stage| stage.enter(env, &process.work_dir)).map_err(|error| {
+        user::complain(io::stderr(), &format!("{error:#}"));
+        1
+    })
+}
+
+/// A container has folders of its own, so one that the host lacks is worth no complaint.
+pub fn enter_folder(stage: Option<&Stage>, process: &ProcessPlan) -> Result<(), String> {
+    user::change_folder(&process.work_dir)
+        .or_else(|why| if stage.is_some_and(Stage::is_container) { Ok(()) } else { Err(why) })
 }

@@ -1,12 +1,13 @@
 //! The batch script's process, from the fork to the exec.
 
-use std::ffi::CString;
+use std::ffi::{CString, OsStr};
 use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::Context;
 use nix::unistd::{self, Pid};
@@ -16,7 +17,12 @@ use super::channel::{Channel, Fault, Voice};
 use super::{program, user};
 use crate::cgroup::StepCgroup;
 use crate::launch::plan::{Account, Plan, ScriptPlan, entries_in};
+use crate::stage::Stage;
 use crate::{descriptors, processes};
+use sluice_model::signal::Signal;
+
+/// How long the opening of its files may hold up the supervisor.
+const EARLY_LIMIT: Duration = Duration::from_secs(10);
 
 pub struct Script<'a> {
     plan: &'a Plan,
@@ -26,12 +32,37 @@ pub struct Script<'a> {
     fault: Option<Fault>,
 }
 
+/// Opens the script's files ahead of it, for what there is to say until it starts. Returns the error file.
+pub fn open_early(script: &ScriptPlan) -> Option<File> {
+    let ((mut channel, voice), process) = (Channel::open().ok()?, &script.process);
+    let open = || {
+        nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(process.umask));
+        let _ = user::change_folder(&process.work_dir);
+        // The script will meet the same failure, and report it.
+        let _ = open_outputs(script, process.append, &voice);
+    };
+    processes::signal(user::do_as(&process.account, &[voice.as_fd()], EARLY_LIMIT, open), Signal::KILL);
+    channel.listen()?.1.pop()
+}
+
+/// Connects them, and sends the supervisor the error file.
+fn open_outputs(script: &ScriptPlan, append: bool, voice: &Voice) -> Result<(), Fault> {
+    let ScriptPlan { output, error, .. } = script;
+    let stdout = user::open_output(Path::new(output), append)?;
+    let separate = (error != output).then(|| user::open_output(Path::new(error), append)).transpose()?;
+    let stderr = separate.as_ref().unwrap_or(&stdout);
+    user::connect([None, Some(stdout.as_fd()), Some(stderr.as_fd())])?;
+    voice.prepared(0, &[stderr.as_fd()])
+}
+
 impl<'a> Script<'a> {
+    /// With `is_opened`, its files have had [`open_early`].
     pub fn start(
         plan: &'a Plan,
         script: &'a ScriptPlan,
         text: &[u8],
         cgroup: Option<&StepCgroup>,
+        (stage, is_opened): (Option<&Stage>, bool),
     ) -> anyhow::Result<(Self, Pid)> {
         let path = plan.folder.script();
         write_private_copy(&path, &script.process.account, text)
@@ -39,12 +70,19 @@ impl<'a> Script<'a> {
         let (channel, voice) = Channel::open()?;
         let child = || {
             // SAFETY: the child never returns to the owners of the others.
-            unsafe { descriptors::close_all_but(&[voice.as_fd()]) };
-            Launch { plan, script, path, voice: &voice }.run(cgroup, text).unwrap_or_else(|fault| {
-                user::complain(io::stderr(), fault.text());
-                voice.failed(fault);
-                1
-            })
+            unsafe {
+                descriptors::close_all_but(&Vec::from_iter(
+                    stage.into_iter().flat_map(Stage::descriptors).chain([voice.as_fd()]),
+                ))
+            };
+            let append = script.process.append || is_opened;
+            Launch { plan, script, path, stage, append, voice: &voice }.run(cgroup, text).unwrap_or_else(
+                |fault| {
+                    user::complain(io::stderr(), fault.text());
+                    voice.failed(fault);
+                    1
+                },
+            )
         };
         let pid = processes::fork(child).context("cannot start a process")?;
         Ok((Self { plan, script, channel, error_file: None, fault: None }, pid))
@@ -93,6 +131,8 @@ struct Launch<'a> {
     plan: &'a Plan,
     script: &'a ScriptPlan,
     path: PathBuf,
+    stage: Option<&'a Stage>,
+    append: bool,
     voice: &'a Voice,
 }
 
@@ -100,44 +140,47 @@ impl Launch<'_> {
     /// Returns only if the script does not start, with the exit code that Slurm gives that.
     fn run(&self, cgroup: Option<&StepCgroup>, text: &[u8]) -> Result<i32, Fault> {
         let process = &self.script.process;
-        user::enter_job(process, self.script.cpus.as_deref(), cgroup, user::Leads::Session)?;
+        user::enter_job(process, self.script.cpus.as_deref(), cgroup, self.stage, user::Leads::Session)?;
         // Before the files, whose missing folders are made: a missing work folder is not.
-        let moved = user::change_folder(&process.work_dir);
-        self.open_files()?;
+        let moved = program::enter_folder(self.stage, process);
+        open_outputs(self.script, self.append, self.voice)?;
+        user::connect([Some(user::open_input(Path::new(&self.script.input))?.as_fd()), None, None])?;
         self.script.notice.iter().for_each(|notice| user::complain(io::stderr(), notice));
         if let Err(why) = moved {
             user::complain(io::stderr(), &why);
         }
-        let env = match program::prepare(process, self.plan.environment.clone())? {
+        let mut env = match program::prepare(process, self.plan.environment.clone())? {
             Ok(env) => env,
             Err(code) => return Ok(code),
         };
-        let unusable = |why: &str| Fault::Node(format!("users cannot run {}: {why}", self.path.display()));
+        let unusable = |why: &str| {
+            // The job's own mounts may have hidden it.
+            let fault = if self.stage.is_some() { Fault::Job } else { Fault::Node };
+            fault(format!("users cannot run {}: {why}", self.path.display()))
+        };
         unistd::access(&self.path, unistd::AccessFlags::X_OK).map_err(|error| unusable(error.desc()))?;
         let path = CString::new(self.path.as_os_str().as_bytes()).map_err(|_| unusable("bad path"))?;
-        let arguments: Vec<_> = [&path].into_iter().chain(&self.script.arguments).collect();
+        let entrypoint = match program::enter_stage(self.stage, process, &mut env) {
+            Ok(entrypoint) => entrypoint,
+            Err(code) => return Ok(code),
+        };
+        let arguments: Vec<_> = entrypoint.iter().chain([&path]).chain(&self.script.arguments).collect();
+        let found =
+            program::find_program(Path::new(OsStr::from_bytes(arguments[0].as_bytes())), env.get("PATH"));
+        let program = CString::new(found.as_os_str().as_bytes()).unwrap_or_default();
         let block = env.block();
         let entries = entries_in(&block);
         user::apply_limits(process);
-        let Err(error) = unistd::execve(&path, &arguments, &entries);
+        let Err(error) = unistd::execve(&program, &arguments, &entries);
         let first_line = text.split(|byte| *byte == b'\n').next().unwrap_or_default();
         let interpreter = String::from_utf8_lossy(first_line.strip_prefix(b"#!").unwrap_or_default());
         let subject = match error {
-            nix::Error::ENOENT | nix::Error::EACCES => format!("bad interpreter({})", interpreter.trim()),
-            _ => self.path.display().to_string(),
+            nix::Error::ENOENT | nix::Error::EACCES if entrypoint.is_empty() => {
+                format!("bad interpreter({})", interpreter.trim())
+            }
+            _ => found.display().to_string(),
         };
         user::complain(io::stderr(), &format!("execve(): {subject}: {}", error.desc()));
         Ok(error as i32)
-    }
-
-    fn open_files(&self) -> Result<(), Fault> {
-        let ScriptPlan { input, output, error, process, .. } = self.script;
-        let stdout = user::open_output(Path::new(output), process.append)?;
-        let separate =
-            (error != output).then(|| user::open_output(Path::new(error), process.append)).transpose()?;
-        let stderr = separate.as_ref().unwrap_or(&stdout);
-        user::connect([None, Some(stdout.as_fd()), Some(stderr.as_fd())])?;
-        self.voice.prepared(0, &[stderr.as_fd()])?;
-        user::connect([Some(user::open_input(Path::new(input))?.as_fd()), None, None])
     }
 }

@@ -19,6 +19,7 @@ use super::channel::Fault;
 use super::{after, describe};
 use crate::cgroup::StepCgroup;
 use crate::launch::plan::{Account, ProcessPlan};
+use crate::stage::Stage;
 use crate::{descriptors, processes};
 
 const FALLBACK_FOLDER: &str = "/tmp";
@@ -38,7 +39,13 @@ pub fn complain(mut file: impl Write, text: &str) {
 /// For the supervisor. A child writes the line, as the user: with root's rights a write could pass a
 /// quota, and it may hang.
 pub fn complain_as(account: &Account, file: &File, text: &str) {
-    do_as(account, &[file.as_fd()], COMPLAINT_LIMIT, || complain(file, text));
+    write_as(account, file, &complaint(text));
+}
+
+pub fn write_as(account: &Account, mut file: &File, line: &str) {
+    do_as(account, &[file.as_fd()], COMPLAINT_LIMIT, move || {
+        drop(file.write_all(format!("{line}\n").as_bytes()))
+    });
 }
 
 /// Has a child that is the user, and has only the descriptors `kept`, do `work`. Returns that child if it
@@ -93,6 +100,7 @@ pub fn enter_job(
     process: &ProcessPlan,
     cpus: Option<&[u32]>,
     cgroup: Option<&StepCgroup>,
+    stage: Option<&Stage>,
     leads: Leads,
 ) -> anyhow::Result<()> {
     processes::expose_to_oom_killer();
@@ -104,6 +112,7 @@ pub fn enter_job(
     if let Some(cpus) = cpus {
         bind_to(cpus).context("cannot bind the job to its CPUs")?;
     }
+    stage.map_or(Ok(()), Stage::enter_as_root).context("cannot enter the job's mounts")?;
     assume(&process.account).with_context(|| format!("cannot become user {}", process.account.name))?;
     nix::sys::stat::umask(Mode::from_bits_truncate(process.umask));
     Ok(())
@@ -120,7 +129,7 @@ pub fn bind_to(cpus: &[u32]) -> io::Result<()> {
 }
 
 /// Makes the folders that the path lacks. Writes always append, so that no writer overwrites another.
-pub fn open_output(path: &Path, append: bool) -> Result<File, Fault> {
+pub(super) fn open_output(path: &Path, append: bool) -> Result<File, Fault> {
     let flags = libc::O_NOCTTY | if append { 0 } else { libc::O_TRUNC };
     let open = || OpenOptions::new().append(true).create(true).custom_flags(flags).open(path);
     match (open(), path.parent()) {
@@ -132,7 +141,7 @@ pub fn open_output(path: &Path, append: bool) -> Result<File, Fault> {
     .map_err(|cause| cannot_open(path, &cause))
 }
 
-pub fn open_input(path: &Path) -> Result<File, Fault> {
+pub(super) fn open_input(path: &Path) -> Result<File, Fault> {
     OpenOptions::new()
         .read(true)
         .custom_flags(libc::O_NOCTTY)
@@ -145,7 +154,7 @@ fn cannot_open(path: &Path, cause: &io::Error) -> Fault {
 }
 
 /// Replaces those of standard input, output and error that are given.
-pub fn connect([input, output, error]: [Option<BorrowedFd<'_>>; 3]) -> Result<(), Fault> {
+pub(super) fn connect([input, output, error]: [Option<BorrowedFd<'_>>; 3]) -> Result<(), Fault> {
     let connected = input.map_or(Ok(()), unistd::dup2_stdin);
     let connected = connected
         .and(output.map_or(Ok(()), unistd::dup2_stdout))

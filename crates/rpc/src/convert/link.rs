@@ -6,10 +6,10 @@ use crate::{pb, wire_enum, wire_message, wire_oneof};
 
 wire_message!(link::Greeting <=> pb::Greeting { credential, peer, signature });
 wire_oneof!(link::ToNode <=> pb::ToNode, pb::to_node::Kind {
-    Launch, Attach, Input, OutputTaken, Signal, Resize, Gathered, Letter, File, FileData,
+    Launch, Resolved, Attach, Input, OutputTaken, Signal, Resize, Gathered, Letter, File, FileData,
 } bare { ReservePort, EndOfInput, Terminate, Measure, FileEnd });
 wire_oneof!(link::FromNode <=> pb::FromNode, pb::from_node::Kind {
-    Port, Started, Output, InputTaken, TaskEnded, Notice, Gather, Letter, Abort, Measured, Failed,
+    Port, Resolved, Started, Output, InputTaken, TaskEnded, Notice, Gather, Letter, Abort, Measured, Failed,
 } bare { FileWritten, Done });
 wire_oneof!(link::Route <=> pb::Route, pb::route::Kind { Rank, File } bare { Client, Nowhere });
 wire_message!(link::WindowSize <=> pb::WindowSize { rows, columns, width_pixels, height_pixels });
@@ -18,7 +18,7 @@ wire_message!(link::TerminalModes <=> pb::TerminalModes { input, output, local, 
 wire_message!(link::RankCommand <=> pb::RankCommand { rank, arguments });
 wire_message!(link::TaskLaunch <=> pb::TaskLaunch {
     context, commands, work_dir, input, output, error, open_mode, label, unbuffered, terminal, cpu_bind,
-    gpu_bind, memory_bind, task_prolog, task_epilog, mpi, torch, wait_for_children,
+    gpu_bind, memory_bind, task_prolog, task_epilog, mpi, torch, wait_for_children, awaits_digest,
 });
 wire_message!(link::Attachment <=> pb::Attachment { input_rank });
 wire_message!(link::Started <=> pb::Started { pids });

@@ -1,5 +1,6 @@
 //! Which field of the model goes in which field of the protocol. The compiler checks that none is missed.
 
+mod dataset;
 mod diagnostics;
 mod explanation;
 mod gpu;
@@ -47,7 +48,7 @@ wire_enum!(rejection::RejectionKind <=> pb::RejectionKind {
     BatchOnly, NoScript, InvalidTaskCount, TooManyThreads, InsufficientGres, TooManyPorts, InvalidReservation,
     ReservationDenied, ReservationInUse, ReservationOverlap, ReservationExists, ReservationEmpty,
     ReservationStarted, NotSkippable, CoreReservation, NodesBusy, InvalidTime, InvalidGroup, NotSupported,
-    InvalidAccount, PartitionAssociation, InvalidWcKey, InvalidLicenses, AccountingPolicy,
+    InvalidAccount, PartitionAssociation, InvalidWcKey, InvalidLicenses, AccountingPolicy, InvalidDataset,
 });
 wire_message!(rejection::Rejection <=> pb::Rejection { kind, detail });
 
@@ -68,7 +69,7 @@ wire_message!(resources::Resources <=> pb::Resources {
     gres_per_node, gres_per_job, gres_per_task, sharing, overcommit, contiguous, spread, use_min_nodes,
     constraint, prefer, required_nodes, excluded_nodes, tasks_per_socket, gres_per_socket, gres_flags,
     required_tasks, switches, segment_size, spread_segments, consolidate_segments, reservations, reservation_is_optional, yields_after_seconds, licenses, waives_min_nodes, waives_max_nodes, declines_gpus,
-    is_immediate,
+    is_immediate, datasets, is_elastic,
 });
 
 wire_enum!(spec::MailEvent <=> pb::MailEvent {
@@ -81,14 +82,14 @@ wire_message!(spec::WarningSignal <=> pb::WarningSignal { signal, seconds_before
 wire_message!(spec::JobSpec <=> pb::JobSpec {
     name, partitions, account, qos, wckey, comment, admin_comment, resources, time_limit, time_min,
     deadline, nice, priority, requeue, no_kill, kill_on_invalid_dependency, warning, mail_events, mail_user,
-    work_dir, stdin, stdout, stderr, open_mode, command, submit_line, submit_host, submit_session, holder, reservation, site_factor,
+    work_dir, stdin, stdout, stderr, open_mode, command, submit_line, submit_host, submit_session, holder, reservation, site_factor, image,
 });
 wire_enum!(spec::LimitKind <=> pb::LimitKind {
     AddressSpace, Core, Cpu, Data, FileSize, LockedMemory, OpenFiles, Processes, ResidentSet, Stack,
 });
 wire_message!(spec::SoftLimit <=> pb::SoftLimit { kind, value });
 wire_message!(spec::ProcessContext <=> pb::ProcessContext {
-    environment, arguments, umask, limits, propagate, login_environment,
+    environment, arguments, umask, limits, propagate, login_environment, container,
 });
 wire_message!(spec::LimitChoice <=> pb::LimitChoice { kinds });
 wire_message!(spec::ArraySpec <=> pb::ArraySpec { indexes, throttle });
@@ -214,7 +215,7 @@ wire_message!(command::PartitionEdit <=> pb::PartitionEdit { kind, name, setting
 wire_message!(command::Reconfigured <=> pb::Reconfigured { warnings });
 
 wire_oneof!(agent::Report <=> pb::Report, pb::report::Kind {
-    Register, Heartbeat, PrologEnded, StepEnded, Released, Drain, GpuFault, Readings,
+    Register, Heartbeat, PrologEnded, StepEnded, Released, Drain, GpuFault, Readings, Cached,
 });
 wire_message!(agent::Registration <=> pb::Registration {
     node, incarnation, store, held, hardware, gpus, problem, agent, configuration, address, port, faults,

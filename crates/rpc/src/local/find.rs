@@ -38,7 +38,8 @@ fn roots() -> impl Iterator<Item = PathBuf> {
     iter::once(private_root()).filter(|root| is_private(root)).chain([SHARED_ROOT.into()])
 }
 
-fn serving(conf_file: &Path) -> Option<Folder> {
+/// The folder of the daemons that run from this very file.
+pub fn serving(conf_file: &Path) -> Option<Folder> {
     let name = folder_name(&real_path(conf_file));
     roots().map(|root| root.join(&name)).find(|path| path.is_dir()).map(|path| Folder { path })
 }

@@ -21,6 +21,7 @@ mod find;
 mod readiness;
 
 pub(crate) use find::find;
+pub use find::serving;
 pub use readiness::announce_ready;
 
 const SHARED_ROOT: &str = "/run/sluice";
@@ -181,7 +182,7 @@ fn folder_name(real_conf_file: &Path) -> String {
 
 pub(crate) fn short_hash(bytes: &[u8]) -> String {
     let digest = ring::digest::digest(&ring::digest::SHA256, bytes);
-    digest.as_ref()[..8].iter().map(|byte| format!("{byte:02x}")).collect()
+    sluice_model::hex(&digest.as_ref()[..8])
 }
 
 fn private_root() -> PathBuf {

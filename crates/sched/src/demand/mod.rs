@@ -8,6 +8,7 @@ mod wants;
 use std::collections::BTreeMap;
 
 use sluice_model::constraint::Constraint;
+use sluice_model::dataset::VersionId;
 use sluice_model::gres::Gres;
 use sluice_model::hostlist;
 use sluice_model::rejection::RejectionKind;
@@ -60,6 +61,8 @@ pub struct Demand {
     /// How close together its nodes must be, unless the network is flat.
     pub rule: Option<Rule>,
     pub waiver: Option<Box<Waiver>>,
+    /// Each with its size.
+    pub datasets: Vec<(VersionId, u64)>,
 }
 
 impl Demand {
@@ -104,6 +107,7 @@ impl Demand {
             barrier: None,
             rule: None,
             waiver: None,
+            datasets: resources.datasets.iter().map(|wanted| (wanted.id(), wanted.bytes.max(1))).collect(),
         };
         let fewest_nodes = demand.find_nodes(resources, partition, cluster);
         let fewest_nodes = fewest_nodes.and_then(|nodes| demand.confine(resources, nodes, cluster));

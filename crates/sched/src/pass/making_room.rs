@@ -32,6 +32,8 @@ pub struct RoomMaking {
     pub utmost: HashMap<Party, Vec<Amount>>,
     /// When an exempt time that stood in the way ends.
     pub recheck_at: Option<Timestamp>,
+    /// A job that has an earmark is left to wait for it, whatever else is free.
+    pub keeps_to_earmarks: bool,
     /// Until the caller takes it.
     pub found: Option<Preemption>,
 }
@@ -60,7 +62,8 @@ impl Pass {
     /// A start on what is free. A job that has victims in one partition does not leave them for another.
     fn start_in(&mut self, job: JobId, class: ClassId, world: World<'_>) -> Option<Decision> {
         let partition = || &world.cluster.partitions[world.queue.classes[&class].partition].name;
-        if world.earmarks.kept.get(&job).is_some_and(|(earmark, _)| earmark.partition != *partition()) {
+        let earmark = world.earmarks.kept.get(&job);
+        if earmark.is_some_and(|(own, _)| self.room.keeps_to_earmarks || own.partition != *partition()) {
             return None;
         }
         self.try_start(job, class, world).and_then(|decision| self.within_limits(decision, world))

@@ -6,6 +6,7 @@
 
 mod aside;
 mod expecting;
+mod growing;
 mod limited;
 mod making_room;
 mod planning;

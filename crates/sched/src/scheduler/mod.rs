@@ -20,6 +20,7 @@ macro_rules! world {
     };
 }
 
+mod elastic;
 mod limits;
 mod network;
 mod passes;
@@ -36,6 +37,7 @@ use std::sync::Arc;
 
 use sluice_model::accounts::Accounts;
 use sluice_model::allocation::Allocation;
+use sluice_model::dataset::VersionId;
 use sluice_model::ids::{AttemptId, JobId};
 use sluice_model::job::HetPart;
 use sluice_model::licenses::License;
@@ -44,6 +46,7 @@ use sluice_model::reservation::Reservation;
 use sluice_model::resources::Resources;
 use sluice_model::time::{TimeLimit, Timestamp};
 
+pub use self::elastic::Loan;
 use self::passes::{SLICE, describe};
 pub use self::questions::Assessment;
 pub use self::survey::{NodeVerdict, Survey};
@@ -114,6 +117,7 @@ pub struct Scheduler {
     /// The part of their priority that these accounts' jobs lose.
     priority_cuts: HashMap<String, f64>,
     gpu_jobs_may_start: bool,
+    generation: u64,
 }
 
 impl Scheduler {
@@ -148,11 +152,13 @@ impl Scheduler {
             factors_are_stale: false,
             priority_cuts: HashMap::new(),
             gpu_jobs_may_start: true,
+            generation: 0,
         }
     }
 
     fn spoil_pass(&mut self) {
         self.earmarks.are_stirred = true;
+        self.generation += 1;
         if let Some(pass) = self.pass.take() {
             self.plans = pass.plans;
         }
@@ -179,12 +185,19 @@ impl Scheduler {
         self.demands_are_stale |= is_changed;
         self.has_opened_or_closed |= is_closed(node.availability) != is_closed(availability);
         self.cluster.flexible.set(index, setup.gpus.iter().any(|gpu| gpu.is_flexible));
-        self.cluster
-            .change(index, |node| *node = Node::new(setup, availability, std::mem::take(&mut node.holdings)));
+        self.cluster.change(index, |node| {
+            let holdings = std::mem::take(&mut node.holdings);
+            *node = Node { cached: node.cached.clone(), ..Node::new(setup, availability, holdings) };
+        });
         self.spoil_pass();
         if is_changed {
             self.plans.clear();
         }
+    }
+
+    /// It changes no start, only which nodes the next ones prefer.
+    pub fn set_cached(&mut self, index: NodeIndex, versions: Arc<[VersionId]>) {
+        self.cluster.nodes[index].cached = versions;
     }
 
     /// Records what an attempt holds on a node, in place of what it held there before.
@@ -280,6 +293,7 @@ impl Scheduler {
             return;
         }
         self.dequeue(standing.job);
+        self.generation += 1;
         if let Some(het) = het {
             self.queue.heterogeneous.insert(standing.job, het);
             // The pass may have gone by the component whose turn it is.
@@ -296,6 +310,7 @@ impl Scheduler {
 
     pub fn dequeue(&mut self, job: JobId) {
         for (rank, class) in self.queue.remove(job, &self.priorities) {
+            self.generation += 1;
             if self.pass.as_mut().is_some_and(|pass| !pass.dismiss(rank, class, &self.queue)) {
                 self.spoil_pass();
             }

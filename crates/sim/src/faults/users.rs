@@ -140,6 +140,10 @@ impl World {
             1 => (parts, job.spec.resources) = (2, resources(1, 2).into()),
             2 | 3 => job.spec.holder = Some(Holder::Salloc),
             4 => job.hold = true,
+            6 => {
+                let asked = std::sync::Arc::make_mut(&mut job.spec.resources);
+                (asked.is_elastic, asked.max_nodes) = (true, Some(3));
+            }
             5 => {
                 let kind = ["after", "afterany", "afterok", "afternotok"][rng.usize(..4)];
                 let on =

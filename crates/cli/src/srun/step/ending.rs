@@ -116,6 +116,7 @@ impl Step<'_> {
             self.ending.first_failure.get_or_insert((Instant::now(), line));
         }
         if self.policy.no_kill {
+            self.pass_on_digest(peer, String::new());
             self.leave_exchange(peer);
         } else {
             self.ending.verdict = Some(Fate::FAILURE);

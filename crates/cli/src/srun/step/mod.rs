@@ -4,7 +4,7 @@ mod ending;
 mod interrupts;
 mod nodes;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
@@ -67,6 +67,8 @@ pub struct Step<'a> {
     exchange: Exchange,
     /// Empty once they are sent.
     launches: Vec<TaskLaunch>,
+    /// For each peer that resolves an image's tag, those that wait to hear of it.
+    followers: BTreeMap<u32, Vec<u32>>,
     /// Until rank 0 has started, so that Ctrl-C still reaches srun.
     waiting_terminal: Option<UserTerminal>,
     /// The peers that were given up.
@@ -97,6 +99,7 @@ impl<'a> Step<'a> {
             links,
             console,
             launches: prepared.launches,
+            followers: BTreeMap::new(),
             waiting_terminal: prepared.terminal,
             lost: BTreeSet::new(),
             last_interrupt: None,
@@ -114,7 +117,14 @@ impl<'a> Step<'a> {
     }
 
     fn launch(&mut self) {
-        for (launch, peer) in std::mem::take(&mut self.launches).into_iter().zip(0..) {
+        let mut resolvers = BTreeMap::new();
+        for (mut launch, peer) in std::mem::take(&mut self.launches).into_iter().zip(0..) {
+            let tag = launch.context.container.as_ref().and_then(|container| container.unresolved());
+            let resolver = tag.map(|tag| *resolvers.entry(tag.name()).or_insert(peer));
+            if let Some(resolver) = resolver.filter(|resolver| *resolver != peer) {
+                self.followers.entry(resolver).or_default().push(peer);
+                launch.awaits_digest = true;
+            }
             if self.policy.verbose {
                 let ranks = self.tasks.ranks(peer);
                 let (title, node, count) = (&self.title, self.links.node(peer), ranks.len());

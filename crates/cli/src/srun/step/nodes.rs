@@ -20,10 +20,12 @@ impl Step<'_> {
         };
         match message {
             FromNode::Port(port) => self.launch_with(port),
+            FromNode::Resolved(digest) => self.pass_on_digest(peer, digest),
             FromNode::Started(_) => self.on_started(peer),
             FromNode::Output(output) => self.console.show(peer, output),
             FromNode::InputTaken(count) => self.console.input_taken(peer, count),
             FromNode::TaskEnded(ended) => self.on_task_ended(peer, &ended),
+            FromNode::Notice(line) if self.policy.quiet && line.starts_with("sluice: ") => {}
             FromNode::Notice(line) => self.console.say(line.trim_end()),
             FromNode::Gather(gather) => {
                 let deliveries = self.exchange.gather(peer, gather);
@@ -48,6 +50,10 @@ impl Step<'_> {
         let entry = bytes::Bytes::from(format!("{PORT_VARIABLE}={port}"));
         self.launches.iter_mut().for_each(|launch| launch.context.environment.push(entry.clone()));
         self.launch();
+    }
+
+    pub(super) fn pass_on_digest(&mut self, peer: u32, digest: String) {
+        self.links.send_to_each(self.followers.remove(&peer).unwrap_or_default(), &ToNode::Resolved(digest));
     }
 
     fn on_started(&mut self, peer: u32) {

@@ -2,6 +2,7 @@
 
 mod allocations;
 mod components;
+mod elastic;
 mod gang;
 mod jobs;
 mod limits;

@@ -1,6 +1,7 @@
 //! Carries out what the node's machine decides.
 
 use sluice_model::agent::{Report, TerminationCause};
+use sluice_model::dataset::CachedVersions;
 use tracing::{error, info};
 
 use super::{Agent, now};
@@ -30,11 +31,25 @@ impl Agent {
         }
     }
 
+    pub(super) fn tell_of_cache(&mut self) {
+        let versions = crate::stage::cached_versions(&self.node.cache());
+        if self.machine.is_welcomed() && versions != self.told_cached {
+            self.told_cached.clone_from(&versions);
+            self.send(&Report::Cached(CachedVersions { versions }));
+        }
+    }
+
     /// An error is the spool's.
     fn apply(&mut self, effect: Effect) -> anyhow::Result<()> {
         let spool = self.runner.spool();
         match effect {
-            Effect::SaveGrant(grant) => spool.folder(grant.attempt).append(&Record::Granted(grant))?,
+            Effect::SaveGrant(grant) => {
+                let folder = spool.folder(grant.attempt);
+                if grant.spec.resources.is_elastic {
+                    folder.write_hosts(&grant.node_list)?;
+                }
+                folder.append(&Record::Granted(grant))?
+            }
             Effect::SaveTermination(order) => {
                 if order.cause == TerminationCause::Superseded {
                     info!(

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use sluice_config::Config;
 use sluice_model::agent::{Order, Registration, Report};
+use sluice_model::dataset::VersionId;
 use sluice_model::node::NodeSpec;
 use sluice_model::time::Timestamp;
 use sluice_rpc::wire::release::Unreadable;
@@ -62,6 +63,8 @@ pub struct Agent {
     /// Logged once, however often a retry meets it.
     link_error: Option<String>,
     is_retiring: bool,
+    /// What the controller knows of the datasets in the cache.
+    told_cached: Vec<VersionId>,
 }
 
 fn now() -> Timestamp {
@@ -110,6 +113,7 @@ impl Agent {
             heartbeat: tokio::time::interval(LONGEST_RETRY),
             link_error: None,
             is_retiring: false,
+            told_cached: Vec::new(),
         };
         agent.send_courier(contacts)?;
         agent.carry_out(effects);
@@ -213,7 +217,13 @@ impl Agent {
         let patience = self.machine.next_deadline().map(|deadline| deadline.since(now()));
         tokio::select! {
             news = self.runner.next(&self.node) => match news? {
-                News::Ended(ended) => self.take_end(ended),
+                News::Ended(ended) => {
+                    // First, so that the job which follows this one can be placed by it.
+                    if self.machine.grants().any(|grant| grant.attempt == ended.0 && !grant.spec.resources.datasets.is_empty()) {
+                        self.tell_of_cache();
+                    }
+                    self.take_end(ended)
+                }
                 News::Unserved(caller, why) => self.door.refuse(*caller, why),
             },
             Some(ended) = self.suspect_ends.join_next() => {
@@ -236,6 +246,7 @@ impl Agent {
             },
             _ = self.heartbeat.tick(), if beats => {
                 self.send(&Report::Heartbeat(host::load()));
+                self.tell_of_cache();
                 if self.monitor.is_stuck() {
                     self.send(&Report::Drain("The GPU driver does not answer".into()));
                 }
@@ -329,6 +340,8 @@ impl Agent {
             self.heartbeat = tokio::time::interval_at(tokio::time::Instant::now() + period, period);
             self.heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
             self.link_error = None;
+            self.told_cached.clear();
+            self.tell_of_cache();
         }
     }
 

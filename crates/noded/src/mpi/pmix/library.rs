@@ -73,11 +73,12 @@ impl Pmix {
     }
 
     /// Admits a task of this process's own user, and returns the variables that lead it here.
-    pub fn register_task(&self, task: &Process) -> anyhow::Result<Variables> {
+    pub fn register_task(&self, task: &Process, is_root: bool) -> anyhow::Result<Variables> {
+        let (uid, gid) =
+            if is_root { (0, 0) } else { (unistd::geteuid().as_raw(), unistd::getegid().as_raw()) };
         call!(
-            self, "PMIx_server_register_client", task => &Process, unistd::geteuid().as_raw() => libc::uid_t,
-            unistd::getegid().as_raw() => libc::gid_t, ptr::null() => *const c_void,
-            BLOCKING => Option<OpCallback>, ptr::null() => *const c_void
+            self, "PMIx_server_register_client", task => &Process, uid => libc::uid_t, gid => libc::gid_t,
+            ptr::null() => *const c_void, BLOCKING => Option<OpCallback>, ptr::null() => *const c_void
         )?;
         let mut entries: *mut *mut c_char = ptr::null_mut();
         call!(self, "PMIx_server_setup_fork", task => &Process, &raw mut entries => *mut *mut *mut c_char)?;

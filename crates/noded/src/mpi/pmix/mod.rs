@@ -53,9 +53,15 @@ struct Host<'a> {
     reports: Vec<FromNode>,
 }
 
-pub fn serve(world: &World, folder: &str, tasks: Vec<UnixStream>, uplink: &mut Uplink) -> anyhow::Result<()> {
+pub fn serve(
+    world: &World,
+    folder: &str,
+    tasks_are_root: bool,
+    tasks: Vec<UnixStream>,
+    uplink: &mut Uplink,
+) -> anyhow::Result<()> {
     let events = Events::open()?;
-    let (pmix, variables) = match start(world, folder) {
+    let (pmix, variables) = match start(world, folder, tasks_are_root) {
         Ok(started) => started,
         Err(error) => {
             channel::refuse_tasks(&tasks, &error);
@@ -80,7 +86,7 @@ pub fn serve(world: &World, folder: &str, tasks: Vec<UnixStream>, uplink: &mut U
 }
 
 /// Returns each local task's variables.
-fn start(world: &World, folder: &str) -> anyhow::Result<(Pmix, Vec<Variables>)> {
+fn start(world: &World, folder: &str, tasks_are_root: bool) -> anyhow::Result<(Pmix, Vec<Variables>)> {
     let pmix = Pmix::load()?;
     let session = format!("{folder}/session");
     std::fs::create_dir(&session).with_context(|| format!("cannot make {session}"))?;
@@ -89,7 +95,7 @@ fn start(world: &World, folder: &str) -> anyhow::Result<(Pmix, Vec<Variables>)> 
     // Open MPI 4 names its files in /dev/shm by host and local rank, so two peers would use the same ones.
     let own_files = world.shares_host().then(|| ("OMPI_MCA_btl_vader_backing_directory".to_owned(), session));
     let register = |rank| {
-        let variables = pmix.register_task(&Process::new(&world.namespace, rank))?;
+        let variables = pmix.register_task(&Process::new(&world.namespace, rank), tasks_are_root)?;
         Ok(variables.into_iter().chain(own_files.clone()).collect())
     };
     let variables = world.local_ranks().map(register).collect::<anyhow::Result<_>>()?;

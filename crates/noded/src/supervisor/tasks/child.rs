@@ -4,13 +4,13 @@ use std::ffi::{CString, OsStr};
 use std::io::{self, PipeReader, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::Context;
 use bytes::Bytes;
 use nix::errno::Errno;
 use nix::sys::signal::SigSet;
-use nix::unistd::{self, AccessFlags, Pid};
+use nix::unistd::{self, Pid};
 use sluice_model::signal::{ExitStatus, Signal};
 
 use super::streams::Wiring;
@@ -20,6 +20,7 @@ use crate::launch::plan::{Environment, ProcessPlan, arguments, entries_in};
 use crate::launch::tasks::TaskSetup;
 use crate::mpi::TaskPort;
 use crate::processes::Reaped;
+use crate::stage::Stage;
 use crate::supervisor::channel::{Fault, Voice};
 use crate::supervisor::user::{self, Leads};
 use crate::supervisor::{describe, program};
@@ -36,6 +37,7 @@ pub struct Child<'a> {
     pub wiring: &'a Wiring,
     pub mpi: Option<TaskPort>,
     pub cgroup: Option<&'a StepCgroup>,
+    pub stage: Option<&'a Stage>,
     pub voice: &'a Voice,
     /// Ends once every task has opened its files, so that none truncates what another has written.
     pub start_line: &'a PipeReader,
@@ -45,7 +47,9 @@ impl Child<'_> {
     pub fn start(self, waits_for_children: bool) -> io::Result<Pid> {
         processes::fork(|| {
             let ends = self.wiring.wires.iter().flat_map(|wire| &wire.end).map(AsFd::as_fd);
-            let others = [self.voice.as_fd(), self.start_line.as_fd()];
+            let others = [self.voice.as_fd(), self.start_line.as_fd()]
+                .into_iter()
+                .chain(self.stage.into_iter().flat_map(Stage::descriptors));
             let kept: Vec<_> = ends.chain(others).chain(self.mpi.as_ref().map(AsFd::as_fd)).collect();
             // SAFETY: the child never returns to the owners of the others.
             unsafe { descriptors::close_all_but(&kept) };
@@ -67,9 +71,9 @@ impl Child<'_> {
     /// Returns only if the program does not start, with the exit code that Slurm gives that.
     fn run(&self, mut env: Environment) -> Result<i32, Fault> {
         let leads = if self.wiring.has_terminal { Leads::Session } else { Leads::Group };
-        user::enter_job(self.process, None, self.cgroup, leads)?;
+        user::enter_job(self.process, None, self.cgroup, self.stage, leads)?;
         self.bind().map_err(|why| Fault::Job(format!("cannot bind task {} to {why}", self.setup.rank)))?;
-        let moved = user::change_folder(&self.process.work_dir);
+        let moved = program::enter_folder(self.stage, self.process);
         self.connect_streams()?;
         // Nothing is ever written to it.
         let _ = (&mut &*self.start_line).read_exact(&mut [0]);
@@ -85,7 +89,7 @@ impl Child<'_> {
                 return Ok(1);
             }
         }
-        Ok(program::prepare(self.process, env)?.map_or_else(|code| code, |env| self.execute(&env)))
+        Ok(program::prepare(self.process, env)?.map_or_else(|code| code, |env| self.execute(env)))
     }
 
     /// The user chose these, so a failure is not the node's.
@@ -115,10 +119,13 @@ impl Child<'_> {
         self.voice.prepared(self.index, &files[1..].iter().flatten().map(AsFd::as_fd).collect::<Vec<_>>())
     }
 
-    fn execute(&self, env: &Environment) -> i32 {
-        let mut arguments = arguments(self.command);
+    fn execute(&self, mut env: Environment) -> i32 {
+        let mut arguments = match program::enter_stage(self.stage, self.process, &mut env) {
+            Ok(entrypoint) => [entrypoint, arguments(self.command)].concat(),
+            Err(code) => return code,
+        };
         let name = arguments.first().map_or(&[][..], |name| name.as_bytes());
-        let path = find_program(Path::new(OsStr::from_bytes(name)), env.get("PATH"));
+        let path = program::find_program(Path::new(OsStr::from_bytes(name)), env.get("PATH"));
         let program = CString::new(path.as_os_str().as_bytes()).unwrap_or_default();
         arguments.iter_mut().take(1).for_each(|first| first.clone_from(&program));
         let block = env.block();
@@ -159,17 +166,4 @@ fn interpreter(script: &Path) -> Option<String> {
     let text = String::from_utf8_lossy(start.strip_prefix(b"#!")?);
     let name = text.split('\n').next()?.split([' ', '\t']).find(|word| !word.is_empty())?;
     Some(name.replace('\r', "^M"))
-}
-
-/// A bare name that is not in `PATH` is left to be tried in the work folder, as in Slurm.
-fn find_program(name: &Path, search_path: Option<&OsStr>) -> PathBuf {
-    if name.as_os_str().as_bytes().contains(&b'/') {
-        return std::env::current_dir().unwrap_or_default().join(name);
-    }
-    let candidates = search_path.into_iter().flat_map(std::env::split_paths).map(|folder| folder.join(name));
-    let mut files = candidates.filter(|path| path.is_file()).peekable();
-    let first = files.peek().cloned();
-    let can_run = |path: &PathBuf| unistd::access(path, AccessFlags::X_OK).is_ok();
-    // One that may not be run makes a better error than none.
-    files.chain([name.to_owned()]).find(can_run).or(first).unwrap_or_else(|| name.to_owned())
 }

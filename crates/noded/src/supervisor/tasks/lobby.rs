@@ -39,29 +39,22 @@ impl Lobby {
         let handshake_deadline = after(HANDSHAKE_LIMIT);
         loop {
             self.orders.extend(inbox.take());
-            if self.orders.iter().any(is_fatal) {
-                return Err((StepOutcome::NeverStarted, "the step was cancelled before it started".into()));
-            }
             let mut messages = srun.receive().map_err(gone)?.into_iter();
             while let Some(message) = messages.next() {
                 match message {
                     ToNode::Launch(launch) => {
+                        self.check()?;
                         self.messages.extend(messages);
                         return Ok(launch);
                     }
                     ToNode::ReservePort if self.port.is_none() => self.reserve_port(srun)?,
-                    ToNode::Terminate | ToNode::Signal(Signal::KILL) => {
-                        return Err((
-                            StepOutcome::NeverStarted,
-                            "the step was ended before it started".into(),
-                        ));
-                    }
                     other => self.messages.push(other),
                 }
             }
+            self.check()?;
             let deadline = (!srun.is_established()).then_some(handshake_deadline);
             let is_late = deadline.is_some_and(|deadline| deadline <= Instant::now());
-            if is_late || self.orders.len() + self.messages.len() > MAX_EARLY {
+            if is_late {
                 return Err(gone(io::Error::other("no launch came")));
             }
             srun.flush().map_err(gone)?;
@@ -69,6 +62,25 @@ impl Lobby {
             interests.add(inbox.as_fd(), true, false);
             srun.watch(&mut interests);
             interests.wait(deadline.into_iter().chain(srun.deadline()).min());
+        }
+    }
+
+    /// Whether what has come is reason not to start.
+    pub fn check(&self) -> Result<(), (StepOutcome, String)> {
+        let is_end = |message: &ToNode| matches!(message, ToNode::Terminate | ToNode::Signal(Signal::KILL));
+        // Input has a window of its own.
+        let others = self
+            .messages
+            .iter()
+            .filter(|message| !matches!(message, ToNode::Input(data) if !data.is_empty()));
+        if self.orders.iter().any(is_fatal) {
+            Err((StepOutcome::NeverStarted, "the step was cancelled before it started".into()))
+        } else if others.clone().any(is_end) {
+            Err((StepOutcome::NeverStarted, "the step was ended before it started".into()))
+        } else if self.orders.len() + others.count() > MAX_EARLY {
+            Err((StepOutcome::Abandoned, "too many messages came before the step had started".into()))
+        } else {
+            Ok(())
         }
     }
 

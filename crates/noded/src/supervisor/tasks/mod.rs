@@ -9,6 +9,7 @@ mod scribe;
 mod streams;
 mod team;
 mod terminal;
+mod waiting;
 mod watch;
 
 use std::net::TcpStream;
@@ -23,10 +24,12 @@ use sluice_rpc::link::Admitted;
 use self::audience::Audience;
 use self::lobby::Lobby;
 use self::team::Team;
+use self::waiting::Waiting;
 use self::watch::{Mood, Watch};
 use super::channel::Fault;
 use super::client::{self, Client};
 use super::crew::Crew;
+use super::staging::{Halt, Staging};
 use super::visitors::Visitors;
 use super::{Ears, after};
 use crate::descriptors::Interests;
@@ -45,11 +48,12 @@ struct Ending {
     last: FromNode,
     /// The node is wanted back, whether or not srun takes the rest of the output.
     is_urgent: bool,
+    staging: Option<Staging>,
 }
 
 impl Ending {
     fn unlaunched(outcome: StepOutcome, why: String) -> Self {
-        Self { end: TaskEnd::now(outcome), last: FromNode::Failed(why), is_urgent: true }
+        Self { end: TaskEnd::now(outcome), last: FromNode::Failed(why), is_urgent: true, staging: None }
     }
 }
 
@@ -81,6 +85,7 @@ pub fn run(
     };
     audience.finish(ending.last);
     session.see_off(audience, ending.is_urgent);
+    ending.staging.into_iter().for_each(Staging::strike);
     Ok(ending.end)
 }
 
@@ -94,6 +99,13 @@ impl Session<'_> {
             }
         };
         let mut team = Team::new(tasks, admitted, launch);
+        let mut waiting = Waiting { position: admitted.position(), inbox, audience, lobby };
+        if let Err(Halt { outcome, why }) = team.set_stage((plan, step, tasks), launch, &crew, &mut waiting) {
+            let end = crew.conclude(outcome, admitted.position(), |text| {
+                audience.tell(FromNode::Notice(super::user::complaint(text)))
+            });
+            return Ending { end, last: FromNode::Failed(why), is_urgent: true, staging: team.staging };
+        }
         team.fault = team.start(plan, tasks, admitted, launch, &mut crew).err();
         let mood = Mood::new(launch.context.environment.iter().any(|entry| entry == OOM_KILL_STEP));
         Watch { plan, position: admitted.position(), inbox, audience, crew, team, mood }.run(lobby)

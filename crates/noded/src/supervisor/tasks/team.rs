@@ -15,12 +15,16 @@ use super::cannot_start;
 use super::child::Child;
 use super::scribe::{Scribe, Transcript};
 use super::streams::Streams;
-use crate::launch::plan::{Account, Plan, ProcessPlan, TasksPlan};
+use super::waiting::Waiting;
+use crate::launch::plan::{Account, Environment, Plan, ProcessPlan, StepPlan, TasksPlan};
 use crate::launch::tasks::TaskSetup;
 use crate::mpi;
+use crate::stage::Stage;
 use crate::supervisor::channel::{Channel, Fault};
 use crate::supervisor::crew::Crew;
+use crate::supervisor::staging::{Halt, Staging};
 use crate::supervisor::{killed_by, program, user};
+use sluice_model::launch_settings::Mpi;
 
 struct Member {
     setup: TaskSetup,
@@ -52,6 +56,9 @@ pub struct Team {
     pub streams: Streams,
     pub scribe: Option<Scribe>,
     pub mpi: Option<mpi::Server>,
+    /// Until the server has it.
+    mpi_folder: Option<mpi::Folder>,
+    pub staging: Option<Staging>,
 }
 
 impl Team {
@@ -70,7 +77,42 @@ impl Team {
             streams: Streams::default(),
             scribe: None,
             mpi: None,
+            mpi_folder: None,
+            staging: None,
         }
+    }
+
+    /// Does what must be done before any process of the step exists.
+    pub fn set_stage(
+        &mut self,
+        (plan, step, tasks): (&Plan, &StepPlan, &TasksPlan),
+        launch: &TaskLaunch,
+        crew: &Crew<'_>,
+        waiting: &mut Waiting<'_>,
+    ) -> Result<(), Halt> {
+        let account = &self.process.account;
+        self.mpi_folder =
+            (launch.mpi == Mpi::Pmix).then(|| mpi::Folder::make(&tasks.temporary, account)).transpose()?;
+        let mut container = launch.context.container.as_deref().cloned();
+        if let Some(container) = container.as_mut().filter(|_| launch.awaits_digest) {
+            waiting.await_digest()?.parse().into_iter().for_each(|digest| container.resolve(digest));
+        }
+        let environment = || {
+            let mut environment = Environment::default();
+            launch.context.environment.iter().for_each(|entry| environment.put(entry));
+            environment
+        };
+        self.staging = Staging::new(
+            (plan, step),
+            &self.process,
+            container.as_ref(),
+            environment,
+            tasks.cpus.as_deref(),
+            crew.cgroup.as_ref(),
+        );
+        let Some(staging) = &mut self.staging else { return Ok(()) };
+        staging.plan().folders.extend(self.mpi_folder.as_ref().map(|folder| folder.path().to_owned()));
+        staging.set(waiting)
     }
 
     /// After an error some tasks may have been forked. They have run nothing, provided that they are
@@ -102,6 +144,7 @@ impl Team {
                 wiring: &wiring,
                 mpi: self.mpi.as_mut().map(|server| server.take_port(index)).transpose()?,
                 cgroup: crew.cgroup.as_ref(),
+                stage: self.stage(),
                 voice: &voice,
                 start_line: &start_line,
             };
@@ -134,15 +177,25 @@ impl Team {
             permit: admitted.permit(),
             peer: admitted.peer(),
             environment: &launch.context.environment,
-            temporary: &tasks.temporary,
-            gid: self.process.account.gid,
+            tasks_are_root: self.stage().is_some_and(Stage::maps_to_root),
         };
         let enter = || {
-            user::enter_job(&self.process, tasks.cpus.as_deref(), crew.cgroup.as_ref(), user::Leads::Session)
+            user::enter_job(
+                &self.process,
+                tasks.cpus.as_deref(),
+                crew.cgroup.as_ref(),
+                None,
+                user::Leads::Session,
+            )
         };
-        self.mpi = mpi::Server::start(&setup, enter).map_err(|error| Fault::Job(format!("{error:#}")))?;
+        self.mpi = mpi::Server::start(&setup, self.mpi_folder.take(), enter)
+            .map_err(|error| Fault::Job(format!("{error:#}")))?;
         self.mpi.iter().for_each(|server| crew.add_helper(server.pid()));
         Ok(())
+    }
+
+    fn stage(&self) -> Option<&Stage> {
+        self.staging.as_ref()?.stage.as_ref()
     }
 
     pub fn account(&self) -> &Account {

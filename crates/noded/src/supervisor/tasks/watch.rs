@@ -12,11 +12,14 @@ use super::audience::Audience;
 use super::lobby::Lobby;
 use super::scribe::Scribe;
 use super::team::Team;
+use super::waiting::Waiting;
 use super::{Ending, is_fatal};
 use crate::descriptors::{Interests, Ready};
 use crate::launch::plan::Plan;
 use crate::spool::Inbox;
+use crate::supervisor::channel::Fault;
 use crate::supervisor::crew::{Crew, cancellation};
+use crate::supervisor::staging::Halt;
 use crate::supervisor::visitors::Wish;
 use crate::supervisor::{after, user};
 use crate::{mpi, processes};
@@ -72,6 +75,7 @@ impl Watch<'_> {
         }
         self.await_mpi();
         self.await_output();
+        self.save_container(lobby);
         let outcome = match self.team.fault.clone() {
             Some(fault) => fault.outcome(),
             None if self.mood.is_abandoned => StepOutcome::Abandoned,
@@ -85,7 +89,20 @@ impl Watch<'_> {
         self.remove_mpi_folder();
         let last =
             self.team.fault.take().map_or(FromNode::Done, |fault| FromNode::Failed(fault.text().into()));
-        Ending { end, last, is_urgent: self.mood.is_cancelled }
+        Ending { end, last, is_urgent: self.mood.is_cancelled, staging: self.team.staging.take() }
+    }
+
+    /// On the step's first node, unless the step was cut short.
+    fn save_container(&mut self, lobby: &mut Lobby) {
+        let is_due = self.position == 0 && self.crew.is_running() && self.team.fault.is_none();
+        let Some(staging) = self.team.staging.as_mut().filter(|_| is_due) else { return };
+        let mut waiting =
+            Waiting { position: self.position, inbox: self.inbox, audience: self.audience, lobby };
+        self.team.fault = match staging.save(&mut waiting) {
+            Ok(()) => None,
+            Err(Halt { outcome: StepOutcome::JobFault(why), .. }) => Some(Fault::Job(why)),
+            Err(_) => Some(Fault::Job("the step was ended before its container was saved".into())),
+        };
     }
 
     fn await_mpi(&mut self) {

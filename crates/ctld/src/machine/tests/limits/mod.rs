@@ -73,6 +73,7 @@ fn submission(options: &str) -> Submission {
             "L" => resources.licenses = Some(Box::new(value.parse().unwrap())),
             "exclusive" => resources.sharing = Sharing::Exclusive,
             "array" => job.array = Some(ArraySpec { indexes: value.parse().unwrap(), throttle: None }),
+            "elastic" => resources.is_elastic = true,
             "hold" => job.hold = true,
             _ => panic!("no such option: {word}"),
         }

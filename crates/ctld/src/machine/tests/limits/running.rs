@@ -217,3 +217,15 @@ fn a_usage_threshold_holds_those_who_have_had_their_share() {
     site.submit("cy", "");
     assert_eq!(site.reasons(), ["R", "QOSUsageThreshold", "R"]);
 }
+
+#[test]
+fn an_elastic_job_grows_only_as_far_as_its_limits_allow() {
+    let mut site = Site::new("");
+    site.limit("ann", "GrpTRES:gres/gpu=8");
+    site.submit("ann", "N=1-4 gpus=4 elastic");
+    site.rig.pass(70);
+    assert_eq!(site.rig.queue(), ["1 R a[1-2]"]);
+    site.limit("ann", "GrpTRES:gres/gpu=16 MaxTRESPerJob:node=3");
+    site.rig.pass(1);
+    assert_eq!(site.rig.queue(), ["1 R a[1-2],h1"]);
+}
