@@ -11,10 +11,14 @@ mod allocations;
 mod check;
 mod cloud;
 mod conformance;
+mod containers;
+mod containers_images;
 mod controller;
+mod datasets;
 mod deployment;
 mod diagnostics;
 mod durability;
+mod elastic;
 mod fair_share;
 mod faults;
 mod fuzz;
@@ -57,7 +61,11 @@ fn main() -> std::process::ExitCode {
         allocations::tests(),
         check::tests(),
         conformance::tests(),
+        containers::tests(),
+        containers_images::tests(),
         controller::tests(),
+        datasets::tests(),
+        elastic::tests(),
         deployment::tests(),
         diagnostics::tests(),
         durability::tests(),

@@ -44,6 +44,7 @@ pub fn tests() -> Vec<Test> {
         the_server_is_the_users_and_outlasts_a_signal,
         a_killed_step_leaves_no_pmix_folder,
         an_unusable_libpmix_is_named,
+        both_libraries_run_in_a_container,
     ]
 }
 
@@ -186,4 +187,19 @@ fn an_unusable_libpmix_is_named() {
     let cluster = setup().env("LD_LIBRARY_PATH", folder.path().to_str().unwrap()).start();
     cluster.refused("srun --mpi=pmix true", "--mpi=pmix needs libpmix on the node");
     assert_eq!(cluster.run("srun --mpi=pmi2 printenv PMI_RANK"), "0");
+}
+
+fn both_libraries_run_in_a_container() {
+    for (compiler, mpi) in [("mpicc.mpich", "pmi2"), ("mpicc.openmpi", "pmix")] {
+        let cluster = with_ranks(compiler);
+        // The two nodes' containers share this host, and cannot reach each other's descriptors.
+        let alice = crate::containers::with_archive(&cluster).with("UCX_POSIX_USE_PROC_LINK", "n");
+        let mounts =
+            "--container-mounts=/usr:/usr:ro,/lib,/lib64,/etc/alternatives,/etc/openmpi,./program:/program";
+        for user in ["--no-container-remap-root", "--container-remap-root"] {
+            let srun =
+                format!("srun -Q --mpi={mpi} {TWO_BY_TWO} --container-image=./base.tar {mounts} {user}");
+            assert_eq!(alice.run(&format!("{srun} /program | sort")), BLOCK, "{mpi} {user}");
+        }
+    }
 }

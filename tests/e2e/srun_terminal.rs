@@ -15,6 +15,7 @@ pub fn tests() -> Vec<Test> {
     sluice_tests::tests![
         the_terminal_is_restored_however_the_step_ends,
         keys_control_the_remote_shells_jobs,
+        a_shell_in_a_container_has_the_terminal,
         srun_in_the_background_runs_on_and_reads_once_it_is_brought_back,
     ]
 }
@@ -121,4 +122,17 @@ fn srun_in_the_background_runs_on_and_reads_once_it_is_brought_back() {
     cluster.await_state(1, "COMPLETED");
     terminal.type_in("exit\r");
     assert_eq!(terminal.await_status(), Some(0));
+}
+
+fn a_shell_in_a_container_has_the_terminal() {
+    let cluster = Cluster::start();
+    crate::containers::with_archive(&cluster);
+    let mut terminal = Terminal::run(&cluster, "srun --pty --container-image=./base.tar sh");
+    terminal.await_text("# ");
+    terminal.type_in("echo $(cat /version) on $(tty); sleep 1000\n");
+    terminal.await_text("base on /dev/pts/");
+    terminal.type_in("\x03");
+    terminal.await_text("# ");
+    terminal.type_in("exit 7\n");
+    assert_eq!(terminal.child.wait().unwrap().code(), Some(7));
 }

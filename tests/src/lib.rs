@@ -9,6 +9,7 @@ pub mod hosts;
 mod load;
 pub mod network;
 pub mod postgres;
+mod registry;
 mod shell;
 
 pub use cluster::{Cluster, Setup};
@@ -18,6 +19,7 @@ pub use fuzz::Fuzzer;
 pub use harness::{Test, need_program, need_root, need_torch, program, skip};
 pub use hosts::Hosts;
 pub use load::Load;
+pub use registry::Registry;
 pub use shell::{
     ALICE, BOB, Outcome, Shell, eventually, is_alive, open_folder, programs_for_anyone, send_signal,
 };
