@@ -87,6 +87,9 @@ fn the_script_hears_of_each_change_and_its_steps_follow() {
     cluster.await_output("tail -1 log", "n1 n3 / n1 n3");
     cluster.run(&format!("scancel {taker}; scontrol update NodeName=n2 State=RESUME"));
     cluster.await_output("tail -1 log", "n1 n2 n3 n4 / n1 n2 n3 n4");
+    cluster.run("scontrol update NodeName=n3 State=DRAIN Reason=wanted");
+    cluster.await_output("tail -1 log", "n1 n2 n4 / n1 n2 n4");
+    assert_eq!(cluster.run("grep -o 'gives back n3' log | tail -1"), "gives back n3");
     assert_eq!(cluster.run(&format!("squeue -h -j {job} -O RestartCnt | xargs")), "0");
 }
 

@@ -76,6 +76,8 @@ async fn serve(config: &Config, listener: TcpListener) -> Result<()> {
     let store = Arc::new(Store::open(store_location(config)?, &SCHEMA).await?);
     store.check_moved(&SCHEMA, &settings.daemon.state_dir).await?;
 
+    catalogue::remove_unlisted_pages(&store).await?;
+
     let private = config.private_in_accounting()?;
     let keeper = Arc::new(keeper::Keeper::open(Arc::clone(&store), config.slurm_user, private).await?);
     let service = service::Service::new(Arc::clone(&store), keeper, config.slurm_user);

@@ -108,12 +108,14 @@ pub enum Action<'a> {
     OverrideJob,
     /// Manage every account, and reservations.
     Operate,
-    /// Read a dataset, with whether it is granted to the caller. A node's root may, to fill its cache.
+    /// Read a dataset, with whether it is granted to the caller.
     ReadDataset {
         owner: Uid,
         account: Option<&'a str>,
         is_granted: bool,
     },
+    /// Read the files of a version whose id is known, as a node does for a job.
+    FillCache,
     ManageDataset {
         owner: Uid,
         account: Option<&'a str>,
@@ -157,8 +159,9 @@ impl Caller {
             Action::ControlJobOf(owner) => is_operator || (is_vouched_for && owner == self.uid),
             Action::ControlLocalJobOf(owner) => is_operator || owner == self.uid,
             Action::ReadDataset { owner, account, is_granted } => {
-                is_privileged || coordinates(account) || (is_vouched_for && (is_granted || owner == self.uid))
+                coordinates(account) || (is_vouched_for && (is_granted || owner == self.uid))
             }
+            Action::FillCache => is_privileged,
             Action::ManageDataset { owner, account } => {
                 coordinates(account) || (is_vouched_for && owner == self.uid)
             }

@@ -145,7 +145,7 @@ impl FromStr for Reference {
             || !repository.split('/').all(is_part)
             || repository.contains(char::is_uppercase)
         {
-            return Err(invalid("an image's name has small letters, digits and . _ - /"));
+            return Err(invalid("an image's name has lower-case letters, digits and . _ - /"));
         } else if tag.is_some_and(|tag| !is_made_of(tag, 128, "._-") || tag.starts_with(['.', '-'])) {
             return Err(invalid("a tag has up to 128 letters, digits and . _ -"));
         }

@@ -18,7 +18,8 @@ pub fn words(line: &str) -> Result<Vec<String>, OpenQuote> {
                 quote = Some(character);
                 word.get_or_insert_default();
             }
-            ('#', None) => break,
+            // An image's `REGISTRY#NAME` would otherwise be cut to the name of another.
+            ('#', None) if !word.as_ref().is_some_and(|word| word.starts_with("--container-image=")) => break,
             (_, None) if character.is_whitespace() => words.extend(word.take()),
             _ => word.get_or_insert_default().push(character),
         }
@@ -35,6 +36,7 @@ mod tests {
     fn quotes_group_and_comments_end_the_line() {
         let line = r#" -J "it's"	--comment='a # b' '' $HOME\#1 -t 30#half an hour, isn't it"#;
         assert_eq!(words(line).unwrap(), ["-J", "it's", "--comment=a # b", "", "$HOME#1", "-t", "30"]);
+        assert_eq!(words("--container-image=nvcr.io#a #b").unwrap(), ["--container-image=nvcr.io#a"]);
         assert_eq!(words("-J \"open"), Err(OpenQuote('"')));
     }
 }

@@ -1,18 +1,20 @@
 //! Elastic jobs. The nodes beyond a job's minimum are lent: idle ones are added, and any waiting job that
 //! could start on them gets them back.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use sluice_model::agent::TerminationCause;
+use sluice_model::agent::{Notice, Order, TerminationCause};
 use sluice_model::allocation::NodeShare;
+use sluice_model::hostlist;
 use sluice_model::ids::JobId;
 use sluice_model::index_set::IndexSet;
+use sluice_model::node::InitialState;
 use sluice_model::rejection::{Rejection, RejectionKind};
 use sluice_model::spec::JobSpec;
 use sluice_model::time::Timestamp;
-use sluice_sched::{Loan, Preemption};
+use sluice_sched::{Loan, NodeIndex, Preemption};
 
 use super::Machine;
 use crate::record::{JobRecord, Power, Run};
@@ -23,6 +25,8 @@ const MAX_SIZES: usize = 2000;
 /// A review may cost a pass, so there is a pause between two, which grows by a millisecond for so many nodes.
 const LEAST_PAUSE: Duration = Duration::from_millis(50);
 const NODES_PER_MS: u64 = 10;
+/// Long enough for the reports that a node repeats when it registers.
+const SETTLING: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(super) struct Elastic {
@@ -71,10 +75,13 @@ fn can_spare(job: &JobRecord, (position, share): (u32, &NodeShare)) -> bool {
 }
 
 /// The positions of its loans: the last that it can spare.
-fn lent(job: &JobRecord) -> IndexSet {
+pub(super) fn lent(job: &JobRecord) -> IndexSet {
+    if supple(job).is_none() {
+        return IndexSet::default();
+    }
     let spare: Vec<_> =
         job.shares().filter(|held| can_spare(job, *held)).map(|(position, _)| position).collect();
-    spare.into_iter().rev().take(supple(job).map_or(0, |_| job.nodes_above_minimum()) as usize).collect()
+    spare.into_iter().rev().take(job.nodes_above_minimum() as usize).collect()
 }
 
 impl Machine {
@@ -112,17 +119,37 @@ impl Machine {
         if self.next_elastic_review().is_none_or(|due| due > self.now) || self.scheduler.may_find_a_start() {
             return false;
         }
-        let has_changed = match self.without_loans() {
-            Some(found) => {
-                self.carry_out(found);
-                true
-            }
-            None => self.grow_elastic_jobs(),
-        };
+        let has_left_nodes = self.leave_closing_nodes();
+        let has_changed = has_left_nodes
+            || match self.without_loans() {
+                Some(found) => {
+                    self.carry_out(found);
+                    true
+                }
+                None => self.grow_elastic_jobs(),
+            };
         // After a change the generation differs from this, so another review follows.
         let seen = self.scheduler.generation().wrapping_sub(has_changed.into());
         self.elastic.reviewed = Some((seen, self.now));
         has_changed
+    }
+
+    /// Gives back the loans that an administrator waits for.
+    fn leave_closing_nodes(&mut self) -> bool {
+        let mut has_left = false;
+        for job in self.elastic_jobs() {
+            let is_closing = |name| {
+                self.state
+                    .node_named(name)
+                    .is_some_and(|node| node.record.drain || node.record.power_request.is_some())
+            };
+            let closing = job.shares().filter(|held| can_spare(&job, *held) && is_closing(&held.1.node));
+            let closing: IndexSet =
+                closing.map(|(position, _)| position).take(job.nodes_above_minimum() as usize).collect();
+            has_left |= !closing.is_empty();
+            self.give_back(&job, &closing);
+        }
+        has_left
     }
 
     /// What would start, or preempt, if the elastic jobs were at their minimum. Its loans are called in.
@@ -164,7 +191,16 @@ impl Machine {
     }
 
     fn give_back(&mut self, job: &JobRecord, positions: &IndexSet) {
-        if let Some(run) = job.running() {
+        if let Some(run) = job.running().filter(|_| !positions.is_empty()) {
+            let leaving = job.shares().filter(|(position, _)| positions.contains(*position));
+            let text = format!(
+                "the job gives back {}",
+                hostlist::fold_sorted(leaving.map(|(_, share)| &share.node))
+            );
+            self.order(
+                &run.allocation.shares[0].node,
+                Order::Notify(Notice { attempt: job.attempt(), text }),
+            );
             self.shrink(job, run.nodes.difference(positions), TerminationCause::Preempted);
         }
     }
@@ -175,8 +211,9 @@ impl Machine {
             let has_room = |run: &&Run| {
                 Some(run.nodes.len()) < job.spec.resources.max_nodes && run.earlier_sizes.len() < MAX_SIZES
             };
-            let run = job.running().filter(has_room)?;
-            Some(run.earlier_sizes.last().map_or(run.start, |size| size.until) + pause)
+            let is_open = |run: &&Run| self.state.partition_gate(job, &run.partition).is_none();
+            let run = job.running().filter(has_room).filter(is_open)?;
+            Some(run.earlier_sizes.last().map_or(run.start, |size| size.until + pause))
         };
         let mut jobs = self.elastic_jobs();
         self.elastic.next_growth = jobs.iter().filter_map(|job| due(job)).filter(|due| *due > self.now).min();
@@ -185,15 +222,21 @@ impl Machine {
             return false;
         }
         jobs.sort_by_key(|job| (job.run.as_ref().map(|run| std::cmp::Reverse(run.priority)), job.id));
-        // No node is powered up, and paid for, to be lent.
+        // No node is kept powered up, and paid for, to be lent.
         let nodes = &self.state.nodes;
         let is_ready = |index: usize| {
-            nodes[index].record.power == Power::Up && nodes[index].record.power_request.is_none()
+            let (node, record) = (&nodes[index].spec, &nodes[index].record);
+            node.state != InitialState::Cloud && record.power == Power::Up && record.power_request.is_none()
         };
         let (unwanted, mut has_grown) = (self.scheduler.unwanted_nodes(self.now, is_ready), false);
         for job in jobs {
             let reservation = job.spec.reservation.as_ref().map(|reservation| &*reservation.name);
-            if let Some(added) = self.scheduler.growth(job.id, reservation, &unwanted, self.now) {
+            let barred = self.not_yet_left(&job);
+            if !barred.is_empty() {
+                self.elastic.next_growth =
+                    self.elastic.next_growth.into_iter().chain([self.now + SETTLING]).min();
+            }
+            if let Some(added) = self.scheduler.growth(job.id, reservation, (&unwanted, &barred), self.now) {
                 self.grow(&job, added);
                 has_grown = true;
             }
@@ -201,13 +244,30 @@ impl Machine {
         has_grown
     }
 
+    /// Its former nodes on which a step still has a share, or which may still repeat that they have left it.
+    fn not_yet_left(&self, job: &JobRecord) -> Vec<NodeIndex> {
+        let Some(run) = job.running() else { return Vec::new() };
+        let in_steps = self.state.steps_of(job.id).flat_map(|step| &step.layout.shares);
+        let in_steps: HashSet<_> = in_steps.map(|held| &held.share.node).collect();
+        let former = (0..).zip(&run.allocation.shares).filter(|(position, _)| !run.nodes.contains(*position));
+        let former =
+            former.filter_map(|(_, share)| Some((&share.node, *self.state.node_indexes.get(&share.node)?)));
+        former
+            .filter(|(name, index)| {
+                in_steps.contains(name) || self.state.nodes[*index].registered + SETTLING > self.now
+            })
+            .map(|(_, index)| index)
+            .collect()
+    }
+
     fn grow(&mut self, job: &JobRecord, added: Vec<NodeShare>) {
         let Some(old) = job.running() else { return };
         let (mut allocation, mut positions) = (old.allocation.clone(), IndexSet::default());
         let shares = &mut Arc::make_mut(&mut allocation).shares;
+        let known: HashMap<_, _> = old.allocation.shares.iter().map(|share| &share.node).zip(0..).collect();
         for share in added {
             // A node that comes back has its old position, so the allocation is never longer than the cluster.
-            let position = shares.iter().position(|old| old.node == share.node).unwrap_or(shares.len());
+            let position = known.get(&share.node).copied().unwrap_or(shares.len());
             shares.splice(position..shares.len().min(position + 1), [share]);
             positions = positions.union(&(position as u32).into());
         }

@@ -218,17 +218,18 @@ impl Machine {
                 node.jobs.remove(&new.id);
                 node.last_busy = self.now;
             }
-            if terms(old) == terms(new) {
-                unchanged = kept.intersection(nodes);
+            if terms(old) == terms(new) && !new.spec.resources.is_elastic {
+                unchanged = kept;
             }
         }
         let Some((attempt, allocation, nodes)) = new.occupation() else { return };
         let (until, suspended) = terms(new).unwrap_or((self.now, false));
-        for share in nodes
-            .difference(&unchanged)
-            .iter()
-            .filter_map(|position| allocation.shares.get(position as usize))
-        {
+        // Plans count on a loan as if it were about to end, so that a wide job can gather its other nodes.
+        let (lent, lent_until) =
+            (super::elastic::lent(new), new.run.as_ref().map_or(self.now, |run| run.start));
+        for position in nodes.difference(&unchanged).iter() {
+            let Some(share) = allocation.shares.get(position as usize) else { continue };
+            let until = if lent.contains(position) { lent_until } else { until };
             let Some(&index) = self.state.node_indexes.get(&share.node) else { continue };
             let holding = Holding {
                 attempt,

@@ -9,7 +9,7 @@ mod upload;
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use sluice_model::access::{Caller, Witness};
+use sluice_model::access::{Action, Caller, Witness};
 use sluice_model::dataset::{Dataset, DatasetChange, DatasetEdit, MAX_PER_JOB, Pinning, Version, VersionId};
 use sluice_model::ids::{Gid, Uid};
 use sluice_model::rejection::RejectionKind;
@@ -19,6 +19,7 @@ use tokio::sync::mpsc;
 use tonic::Status;
 
 use self::member::Member;
+pub use self::tables::remove_unlisted_pages;
 use crate::keeper::{Error, Keeper};
 
 /// Each may hold a version's fingerprints in memory.
@@ -29,14 +30,14 @@ pub struct Catalogue {
     store: Arc<Store>,
     keeper: Arc<Keeper>,
     slurm_user: Uid,
-    /// The datasets that are being changed, and by whom.
-    busy: Mutex<HashSet<(String, Uid)>>,
+    /// The datasets that are being changed, with who uploads if anyone does.
+    busy: Mutex<HashSet<(String, Option<Uid>)>>,
     /// Held from testing a quota until the commit that counts against it.
     charging: tokio::sync::Mutex<()>,
 }
 
 /// The sole right to change one dataset.
-struct Turn<'a>(&'a Catalogue, (String, Uid));
+struct Turn<'a>(&'a Catalogue, (String, Option<Uid>));
 
 impl Drop for Turn<'_> {
     fn drop(&mut self) {
@@ -73,12 +74,14 @@ impl Catalogue {
         tables::named(&self.store, &name).await?.ok_or_else(|| invalid(format!("no dataset is named {name}")))
     }
 
-    fn take_turn(&self, name: &str, user: Uid) -> Result<Turn<'_>, Error> {
+    fn take_turn(&self, name: &str, user: Option<Uid>) -> Result<Turn<'_>, Error> {
         let mut busy = self.busy.lock().unwrap_or_else(PoisonError::into_inner);
         let own = busy.iter().filter(|(_, by)| *by == user).count();
         let why = match busy.iter().any(|(other, _)| other == name) {
             true => format!("another command is changing dataset {name}; try again when it has ended"),
-            false if busy.len() >= MAX_CHANGES_AT_ONCE || own >= MAX_CHANGES_OF_A_USER => {
+            false
+                if (user.is_some() && busy.len() >= MAX_CHANGES_AT_ONCE) || own >= MAX_CHANGES_OF_A_USER =>
+            {
                 "too many datasets are being changed at once; try again".into()
             }
             false => {
@@ -123,7 +126,8 @@ impl Catalogue {
     ) -> Result<mpsc::Receiver<Result<pb::ManifestPage, Status>>, Error> {
         let removed = || invalid("it has been removed from the catalogue");
         let dataset = tables::with_id(&self.store, id.dataset).await?.ok_or_else(removed)?;
-        self.member(caller).await?.check_reads(&dataset)?;
+        let member = self.member(caller).await?;
+        member.check(Action::FillCache).or_else(|_| member.check_reads(&dataset))?;
         let mut version = Some(dataset.version(Some(id.number)).ok_or_else(removed)?.to_wire());
         let (store, (sender, receiver)) = (self.store.clone(), mpsc::channel(1));
         tokio::spawn(async move {
@@ -147,7 +151,7 @@ impl Catalogue {
     ) -> Result<(), Error> {
         let (member, known) = (self.member(caller).await?, self.named(&name).await?);
         member.check_manages(&known)?;
-        let _turn = self.take_turn(&known.name, member.caller.uid)?;
+        let _turn = self.take_turn(&known.name, None)?;
         let before = self.named(&name).await?;
         member.check_manages(&before)?;
         let mut dataset = before.clone();

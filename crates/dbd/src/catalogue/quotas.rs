@@ -52,6 +52,11 @@ impl Catalogue {
         before: Option<&Dataset>,
         member: &Member,
     ) -> Result<(), Error> {
+        if before.is_some_and(|before| {
+            before.account == dataset.account && before.distinct_bytes >= dataset.distinct_bytes
+        }) {
+            return tables::save(&self.store, dataset).await;
+        }
         let _charging = self.charging.lock().await;
         let mut quotas = self.all_quotas(member).await?;
         for account in member.charged(dataset.account.as_deref()) {

@@ -74,9 +74,10 @@ pub async fn with_id(store: &Store, id: u64) -> Result<Option<Dataset>, Error> {
         .pop())
 }
 
-pub async fn count(store: &Store) -> Result<i64, Error> {
-    let counted = rows(store, "SELECT count(*) FROM datasets", Vec::new()).await?;
-    counted.first().map_or(Ok(0), |row| row.try_get(0).map_err(damaged))
+/// Call it only while nothing is being uploaded.
+pub async fn remove_unlisted_pages(store: &Store) -> Result<(), Error> {
+    execute(store, &["DELETE FROM dataset_pages WHERE dataset NOT IN (SELECT id FROM datasets)"], Vec::new())
+        .await
 }
 
 pub async fn save(store: &Store, dataset: &Dataset) -> Result<(), Error> {

@@ -14,7 +14,10 @@ use super::member::Member;
 use super::{Catalogue, edit, invalid, tables};
 use crate::keeper::Error;
 
-const MAX_DATASETS: i64 = 100_000;
+const MAX_DATASETS: usize = 100_000;
+const MAX_DATASETS_OF_A_USER: usize = 5000;
+/// Of one version's paths together. A node holds them in memory while it copies.
+const MAX_PATH_BYTES: usize = 1 << 30;
 const MAX_VERSIONS: usize = 1000;
 /// The command has hashed every file before it calls.
 const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
@@ -39,7 +42,7 @@ impl Catalogue {
         }
         // Nodes will read the folder as this user, so it must be sure who they are.
         member.check(Action::ManageDataset { owner: member.caller.uid, account: None })?;
-        let _turn = self.take_turn(&name, member.caller.uid)?;
+        let _turn = self.take_turn(&name, Some(member.caller.uid))?;
         let dataset = self.open(&name, &header, &member).await?;
         let id = VersionId { dataset: dataset.id, number: dataset.last_number + 1 };
         tables::remove_pages(&self.store, id).await?;
@@ -64,10 +67,15 @@ impl Catalogue {
             }
             (Some(known), _) => member.check_manages(&known).map(|()| known),
             (None, None) => Err(invalid(format!("no dataset is named {name}"))),
-            (None, Some(_)) if tables::count(&self.store).await? >= MAX_DATASETS => {
-                Err(invalid(format!("the catalogue may have {MAX_DATASETS} datasets")))
-            }
             (None, Some(description)) => {
+                let all = tables::all(&self.store).await?;
+                if all.len() >= MAX_DATASETS
+                    || all.iter().filter(|own| own.owner == owner).count() >= MAX_DATASETS_OF_A_USER
+                {
+                    return Err(invalid(format!(
+                        "the catalogue may have {MAX_DATASETS} datasets, and {MAX_DATASETS_OF_A_USER} of one user"
+                    )));
+                }
                 let id = getrandom::u64().map_err(|error| invalid(format!("cannot draw an id: {error}")))?;
                 let mut dataset = Dataset {
                     id,
@@ -89,7 +97,7 @@ impl Catalogue {
         upload: &mut Upload,
     ) -> Result<Version, Error> {
         let (mut digest, mut last_path) = (Context::new(&SHA256), Default::default());
-        let (mut files, mut bytes, mut pages) = (0, 0_u64, 0);
+        let (mut files, mut bytes, mut pages, mut path_bytes) = (0, 0_u64, 0, 0);
         while let Some(page) = next(upload).await? {
             let is_full_or_last =
                 page.files.len() as u64 == (header.files - files).min(FILES_PER_PAGE as u64);
@@ -101,6 +109,13 @@ impl Catalogue {
                 if !file.is_well_formed() || file.path <= last_path {
                     let path = String::from_utf8_lossy(&file.path[..file.path.len().min(200)]);
                     return Err(invalid(format!("the path {path:?} is too long, malformed or out of order")));
+                }
+                path_bytes += file.path.len();
+                if path_bytes > MAX_PATH_BYTES {
+                    return Err(invalid(format!(
+                        "a version's paths may have {} MiB together",
+                        MAX_PATH_BYTES >> 20
+                    )));
                 }
                 [&file.path[..], &[0], &file.size.to_be_bytes(), &file.sha256]
                     .into_iter()

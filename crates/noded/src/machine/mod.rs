@@ -197,11 +197,13 @@ impl Machine {
             let is_resized = history.grant.as_ref().is_some_and(|held| held.node_list != grant.node_list);
             self.effects.push(Effect::SaveGrant(history.grant.insert(Arc::new(grant)).clone()));
             if is_elastic && is_resized {
-                let order =
-                    SignalOrder { attempt, signal: Signal::WINCH, scope: SignalScope::Steps, step: None };
-                self.tell(attempt, &Order::Signal(order), |task| {
-                    task != Task::EXTERN && !task.is_broadcast()
-                });
+                let order = SignalOrder {
+                    attempt,
+                    signal: Signal::WINCH,
+                    scope: SignalScope::BatchShell,
+                    step: None,
+                };
+                self.tell(attempt, &Order::Signal(order), |task| task == Task::BATCH);
             }
         }
     }

@@ -48,10 +48,8 @@ pub struct Interior {
 
 impl Scenery {
     pub(super) fn of(datasets: &[Cached]) -> Self {
-        let mut scenery = Self {
-            bars_privileges: datasets.iter().any(|cached| cached.wanted.path.is_some()),
-            ..Self::default()
-        };
+        let mut scenery =
+            Self { bars_privileges: datasets.iter().any(|cached| cached.is_chosen), ..Self::default() };
         for Cached { wanted, target, .. } in datasets {
             scenery.variables.set(&wanted.variable(), target.display());
         }

@@ -16,6 +16,7 @@ mod entrance;
 mod image;
 mod mounts;
 mod progress;
+mod removal;
 mod request;
 mod root;
 mod shelf;
@@ -83,6 +84,8 @@ pub fn serve() -> anyhow::Result<()> {
 
 fn set(request: &Request) -> anyhow::Result<()> {
     request.cpus.as_deref().map_or(Ok(()), crate::supervisor::user::bind_to)?;
+    // Without it nothing would keep the step's entries from being evicted.
+    request.step_link.symlink_metadata().context("cannot write in the node's spool")?;
     request
         .plan
         .make_cache()

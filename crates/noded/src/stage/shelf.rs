@@ -16,7 +16,6 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
@@ -24,6 +23,7 @@ use serde::{Deserialize, Serialize};
 use sluice_model::size_text;
 
 use super::progress::say;
+use super::removal::remove;
 use crate::launch::plan::Account;
 
 const TRASH: &str = ".trash-";
@@ -151,6 +151,11 @@ impl Shelf {
         Ok((limit, disk.blocks_available() * disk.fragment_size()))
     }
 
+    /// For an entry whose size is not known beforehand. It leaves some of the disk to the spool.
+    pub fn most_to_write(&self) -> Result<u64> {
+        self.room().map(|(limit, free)| limit.min(free / 10 * 9))
+    }
+
     /// Holds an entry for as long as `holder` exists. If another stager is filling it, this waits for that,
     /// and tells the user that it is for `what`. A missing one has an empty `data`, which is `owner`'s if given.
     pub fn claim(&self, key: &str, holder: &Path, owner: Option<&Account>, what: &str) -> Result<Claim<'_>> {
@@ -252,7 +257,7 @@ impl Shelf {
             [used, limit, free, unwritten].map(size_text);
         ensure!(
             used <= limit,
-            "with what running jobs hold, the node's cache would have {used_text}, and {} allows {limit_text}",
+            "with it and whatever running jobs hold, the node's cache would have {used_text}, and {} allows {limit_text}",
             self.setting
         );
         ensure!(free >= unwritten, "it needs {unwritten_text}, and the node's disk has {free_text} free");
@@ -292,7 +297,7 @@ impl Draft<'_> {
         Ok(self.entry.clone())
     }
 
-    /// For an entry that is of no use after a crash.
+    /// For an entry that is synced already, or of no use after a crash.
     pub fn finish_unsynced(self) -> Result<Entry> {
         File::create(self.entry.file("ready"))?;
         Ok(self.entry.clone())
@@ -304,21 +309,6 @@ impl Drop for Draft<'_> {
         if !self.entry.is_ready() {
             self.shelf.empty(&self.entry);
         }
-    }
-}
-
-/// The trees may be users', who choose how deep they are and may change them meanwhile. `rm` withstands both.
-fn remove(trees: impl IntoIterator<Item = PathBuf>) {
-    let trees = Vec::from_iter(trees);
-    // What is left is tried again the next time.
-    let run = |program: &str, options: [&str; 2]| {
-        drop(Command::new(program).args(options).args(&trees).stderr(Stdio::null()).status())
-    };
-    if !trees.is_empty() {
-        if !nix::unistd::geteuid().is_root() {
-            run("chmod", ["-R", "u+rwX"]);
-        }
-        run("rm", ["-rf", "--one-file-system"]);
     }
 }
 

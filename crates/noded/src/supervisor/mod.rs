@@ -52,7 +52,7 @@ pub fn run(commission: OwnedFd, control: BorrowedFd<'_>, sockets: Vec<OwnedFd>) 
     let end = match &plan.work {
         Work::Hook(hook) => hook::run(plan, hook),
         Work::Step(step) => {
-            // A link takes one call and no block of the disk. Without it the step is only missing from the profile.
+            // A link takes one call and no block of the disk. Without it the step is missing from the profile, and can have no container.
             let _ = std::os::unix::fs::symlink(std::process::id().to_string(), plan.folder.pid_link(task));
             let ears =
                 Ears { inbox: Inbox::new(control.try_clone_to_owned()?), hatch: Hatch::new(next_socket()?) };

@@ -199,7 +199,7 @@ impl Counts {
         let required = if self.chooses_among_listed { 0 } else { listed };
         let mut min = resources.min_nodes.unwrap_or(1).max(required).max(1);
         let mut max = resources.max_nodes.filter(|max| *max > 0).unwrap_or(u32::MAX);
-        let range_given = resources.max_nodes.is_some() && !resources.use_min_nodes;
+        let range_given = resources.max_nodes.is_some() && !resources.use_min_nodes && !resources.is_elastic;
         if let Some(tasks) = self.tasks {
             // As in Slurm, nodes that would have no task are left out.
             (min, max) = (min.min(tasks.max(required)), max.min(tasks.max(required)));

@@ -63,7 +63,7 @@ impl Scheduler {
         &mut self,
         id: JobId,
         reservation: Option<&str>,
-        among: &Unwanted,
+        (among, barred): (&Unwanted, &[NodeIndex]),
         now: Timestamp,
     ) -> Option<Vec<NodeShare>> {
         let job = self.running.get(&id).filter(|_| !among.0.is_clear())?.clone();
@@ -85,6 +85,7 @@ impl Scheduler {
             .shares
             .iter()
             .filter_map(|share| self.node_named(&share.node))
+            .chain(barred.iter().copied())
             .for_each(|own| others.remove(own));
         let minutes_left =
             TimeLimit(job.until.since(now).as_secs().div_ceil(60).try_into().unwrap_or(u32::MAX));
@@ -152,11 +153,12 @@ impl Scheduler {
                 node.holdings.retain(|holding| holding.attempt != loan.attempt);
             });
         }
-        let is_lent = |node: NodeIndex| loans.iter().any(|loan| loan.node == node);
+        let mut lent = self.cluster.no_nodes();
+        lent.extend(loans.iter().map(|loan| loan.node));
         let mut pass = Pass::new(&self.queue, &self.policy, plans);
         pass.room.keeps_to_earmarks = true;
         let found = match pass.next_start(world!(self, now), PROBE_WORK) {
-            Some(decisions) => self.as_preemption(decisions, is_lent, now),
+            Some(decisions) => self.as_preemption(decisions, now),
             None => pass.room.found,
         };
         for (index, holdings, reluctance) in lifted.into_iter().rev() {
@@ -165,27 +167,14 @@ impl Scheduler {
         }
         found.filter(|found| {
             let mut shares = found.earmarks.iter().flat_map(|(_, earmark)| &earmark.allocation.shares);
-            shares.any(|share| self.node_named(&share.node).is_some_and(is_lent))
+            shares.any(|share| self.node_named(&share.node).is_some_and(|node| lent.contains(node)))
         })
     }
 
-    fn as_preemption(
-        &self,
-        decisions: Vec<Decision>,
-        is_lent: impl Fn(NodeIndex) -> bool,
-        now: Timestamp,
-    ) -> Option<Preemption> {
-        let earmark = |mut decision: Decision| {
+    fn as_preemption(&self, decisions: Vec<Decision>, now: Timestamp) -> Option<Preemption> {
+        let earmark = |decision: Decision| {
             let class = &self.queue.classes[&decision.class];
-            let demand = class.demand.as_ref().ok().filter(|_| !class.resources.is_immediate)?;
-            if class.resources.is_elastic {
-                // One job's loan is not called in to be lent to another.
-                decision
-                    .parts
-                    .sort_by_key(|part| (!demand.required.contains(&part.node), is_lent(part.node)));
-                decision.parts.truncate(demand.counts.min_nodes as usize);
-                decision.parts.sort_by_key(|part| part.node);
-            }
+            class.demand.as_ref().ok().filter(|_| !class.resources.is_immediate)?;
             let shares =
                 decision.parts.iter().map(|part| part.pick(&self.cluster.nodes[part.node])).collect();
             let earmark = Earmark {

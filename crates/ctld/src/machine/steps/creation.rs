@@ -186,7 +186,7 @@ impl Machine {
         }
         run.in_prolog = run.in_prolog.union(&starting);
         run.prolog_due = Some(due.difference(&starting)).filter(|due| !due.is_empty());
-        let node_list = if starting.is_empty() { String::new() } else { run.allocation.node_list() };
+        let node_list = if starting.is_empty() { String::new() } else { run.granted().node_list() };
         starting.iter().for_each(|position| self.grant(&job, position, &node_list));
         // Not through `put_job`: neither accounting nor the job's other steps need to hear of it.
         if layout.step == StepId::Interactive || !starting.is_empty() {

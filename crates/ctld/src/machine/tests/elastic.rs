@@ -6,6 +6,7 @@ use sluice_model::agent::Report;
 use sluice_model::command::{JobAction, JobChanges};
 use sluice_model::dataset::{CachedVersions, DatasetUse};
 use sluice_model::ids::JobId;
+use sluice_model::time::TimeLimit;
 
 use super::preemption::{ask, noticed, submit};
 use super::rig::{ALICE, Rig, attempt};
@@ -34,15 +35,14 @@ fn sizes(rig: &Rig, job: u32) -> Vec<u64> {
 }
 
 #[test]
-fn it_grows_after_its_pause_and_gives_back_what_a_waiting_job_needs() {
+fn it_grows_and_gives_back_what_a_waiting_job_needs() {
     let mut rig = Rig::new(NODES);
     submit_range(&mut rig, "main", (2, 2));
     submit_range(&mut rig, "main", (2, 4));
-    rig.finish("1", 0);
-    rig.pass(59);
-    assert_eq!(rig.queue()[1], "2 R n[3-4]");
-    rig.outgoing();
     rig.pass(1);
+    rig.outgoing();
+    rig.finish("1", 0);
+    rig.pass(2);
     assert_eq!(rig.outgoing().iter().filter(|order| order.contains("allocate 2-0")).count(), 4);
 
     submit(&mut rig, "main", 8, "");
@@ -57,7 +57,9 @@ fn it_grows_after_its_pause_and_gives_back_what_a_waiting_job_needs() {
     rig.release("n1", attempt(2, 0));
     assert_eq!(rig.queue()[2], "3 R n1");
     rig.finish("3", 0);
-    rig.pass(60);
+    rig.pass(45);
+    assert_eq!(sizes(&rig, 2), [2, 4, 3]);
+    rig.pass(15);
     assert_eq!(sizes(&rig, 2), [2, 4, 3, 4]);
     assert_eq!(rig.machine.state().jobs[&JobId(2)].run.as_ref().unwrap().allocation.shares.len(), 4);
 }
@@ -70,10 +72,10 @@ fn it_neither_grows_nor_shrinks_for_a_job_that_would_wait_all_the_same() {
     submit_range(&mut rig, "main", (4, 4));
     rig.finish("1", 0);
     rig.pass(70);
-    assert_eq!(sizes(&rig, 2), [3]);
+    assert_eq!(sizes(&rig, 2), [2, 3]);
     rig.command(ALICE, "3", JobAction::Cancel).unwrap();
     rig.pass(1);
-    assert_eq!(sizes(&rig, 2), [3, 4]);
+    assert_eq!(sizes(&rig, 2), [2, 3, 4]);
 }
 
 #[test]
@@ -104,7 +106,32 @@ fn a_second_elastic_job_takes_back_only_its_minimum() {
     submit_range(&mut rig, "main", (1, 4));
     submit_range(&mut rig, "main", (1, 4));
     rig.pass(1);
-    assert_eq!(sizes(&rig, 1), [4, 3]);
+    assert_eq!(sizes(&rig, 1), [1, 4, 3]);
+}
+
+#[test]
+fn a_wide_job_gathers_nodes_beside_the_loans_that_it_will_get() {
+    let mut rig = Rig::new(NODES);
+    let submit_for = |rig: &mut Rig, minutes, nodes| {
+        rig.submit(|job| {
+            ask(job, "main", 8, "");
+            (job.spec.time_limit, Arc::make_mut(&mut job.spec.resources).min_nodes) =
+                (Some(TimeLimit(minutes)), Some(nodes));
+        })
+    };
+    submit_for(&mut rig, 10, 1);
+    submit_for(&mut rig, 20, 1);
+    submit_range(&mut rig, "main", (1, 2));
+    rig.pass(1);
+    submit_for(&mut rig, 60, 3);
+    submit_for(&mut rig, 60, 1);
+    rig.finish("1", 0);
+    rig.pass(1);
+    assert!(rig.queue()[4].starts_with("5 PD"), "{:?}", rig.queue());
+    rig.finish("2", 0);
+    rig.pass(1);
+    rig.release("n4", attempt(3, 0));
+    assert_eq!(rig.queue()[3], "4 R n[1-2,4]");
 }
 
 #[test]
@@ -131,7 +158,7 @@ fn shrinking_it_by_hand_lowers_its_maximum() {
     .unwrap();
     rig.release("n4", attempt(1, 0));
     rig.pass(70);
-    assert_eq!(sizes(&rig, 1), [4, 3]);
+    assert_eq!(sizes(&rig, 1), [2, 4, 3]);
 }
 
 #[test]

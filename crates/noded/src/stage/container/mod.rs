@@ -44,6 +44,12 @@ pub struct Layers {
 
 /// Returns its namespaces too.
 pub fn build(request: &Request, image: &Unpacked, datasets: &[Cached]) -> Result<(Interior, Vec<OwnedFd>)> {
+    if let Some(file) = &image.container.save {
+        // Better heard before the work than after it.
+        request
+            .as_user(|| draft_for(file.as_ref()).map(drop))
+            .with_context(|| format!("cannot save the container to {file}"))?;
+    }
     let (shelf, key) = (request.plan.scratch(), format!("{:016x}", getrandom::u64()?));
     let scratch = match shelf.claim(&key, &request.step_link, Some(&request.account), "")? {
         Claim::Ready(entry) => entry,
@@ -132,7 +138,7 @@ impl Builder<'_> {
             Vec::from_iter(driver.library_path.map(|folder| ("LD_LIBRARY_PATH".to_owned(), folder)));
         search_paths.extend(host_files.add_commands(root)?.map(|folder| ("PATH".into(), folder)));
         if container.mount_home.unwrap_or(plan.mount_home) {
-            bind(root, &account.home, home, AS_IT_IS)?;
+            bind(root, &account.home, home, AS_IT_IS).context("your home folder")?;
         }
         container.mounts.iter().try_for_each(|mount| self.add(mount))?;
         datasets.iter().try_for_each(|cached| cached.mount(|tree, target| tree.attach_in(root, target)))?;
@@ -199,6 +205,13 @@ impl Builder<'_> {
     }
 }
 
+fn draft_for(file: &Path) -> Result<tempfile::NamedTempFile> {
+    ensure!(!file.is_dir(), "it is a folder");
+    let draft = tempfile::Builder::new().prefix(".saving-").tempfile_in(file.parent().unwrap_or(file));
+    // Without the draft's name.
+    Ok(draft.map_err(|error| std::io::Error::from(error.kind()))?)
+}
+
 /// The file appears only once it is whole.
 pub fn save(request: &Request, layers: &Layers) -> Result<()> {
     let file =
@@ -210,9 +223,7 @@ pub fn save(request: &Request, layers: &Layers) -> Result<()> {
             overlay("root", c"lowerdir=upper:image,userxattr")?;
         }
         let root = Path::new(if layers.is_named { "image" } else { "root" }).canonicalize()?;
-        ensure!(!file.is_dir(), "it is a folder");
-        let draft =
-            tempfile::Builder::new().prefix(".saving-").tempfile_in(file.parent().unwrap_or(&file))?;
+        let draft = draft_for(&file)?;
         let left_out: Vec<_> = layers
             .additions
             .iter()

@@ -25,6 +25,10 @@ use crate::stage::shelf::{Draft, Entry, Shelf};
 /// Shared file systems answer many readers far faster than one.
 const COPIERS: usize = 16;
 const BUFFER_BYTES: usize = 1 << 20;
+/// What a file or folder is counted as, beside its bytes.
+const ENTRY_BYTES: u64 = 4096;
+/// A file can have only so many names: 65,000 on ext4.
+const NAMES_OF_A_COPY: usize = 30_000;
 /// In an entry: each content's hash, and a path that has it.
 const INDEX: &str = "index";
 
@@ -40,29 +44,32 @@ pub fn fill(request: &Request, shelf: &Shelf, draft: Draft<'_>, wanted: &Dataset
     let (version, files) = manifest(request, wanted)?;
     let mut twins = Twins::new();
     files.iter().for_each(|file| twins.entry((&file.sha256, file.size)).or_default().push(file));
-    for folder in BTreeSet::from_iter(files.iter().filter_map(|file| path_of(file).parent())) {
+    let folders = BTreeSet::from_iter(files.iter().filter_map(|file| path_of(file).parent()));
+    let further_copies =
+        |same: &Vec<&DataFile>| same[0].size.saturating_mul(((same.len() - 1) / NAMES_OF_A_COPY) as u64);
+    let own_bytes = (files.len() + folders.len()) as u64 * ENTRY_BYTES;
+    let own = (getrandom::u64()?, twins.values().map(further_copies).fold(own_bytes, u64::saturating_add));
+    draft.reserve(&[own], own.1)?;
+    for folder in folders {
         fs::create_dir_all(data.join(folder)).context("cannot make its folders")?;
     }
     let missing = link_from_other_versions(shelf, wanted, &twins, &data);
     let bytes = missing.iter().map(|file| file.size).fold(0, u64::saturating_add);
     // Knowing a hash must not be enough to get another dataset's file, so nothing is shared between datasets.
-    let contents: Vec<_> =
-        twins.values().map(|same| (same[0].fingerprint() ^ wanted.dataset, same[0].size)).collect();
-    draft.reserve(&contents, bytes)?;
+    let contents: Vec<_> = twins
+        .values()
+        .map(|same| (same[0].fingerprint() ^ wanted.dataset, same[0].size))
+        .chain([own])
+        .collect();
+    draft.reserve(&contents, bytes.saturating_add(own.1))?;
     let (title, count) = (wanted.title(), counted(missing.len() as u64, "file"));
     let shared = Some(twins.len() - missing.len())
         .filter(|count| *count > 0)
-        .map(|count| format!("; {count} more are here already"));
+        .map(|count| format!("; {count} more here already"));
     say(format_args!("copying dataset {title}: {count}, {}{}", size_text(bytes), shared.unwrap_or_default()));
     copy_all(&version, missing, &data, &Progress::new("copied", bytes))?;
-    for (first, others) in twins.values().filter_map(|same| same.split_first()) {
-        for other in others {
-            let (from, to) = (data.join(path_of(first)), data.join(path_of(other)));
-            // A file can have only so many names.
-            fs::hard_link(&from, &to)
-                .or_else(|_| fs::copy(&from, &to).map(drop))
-                .context("cannot write in the node's cache")?;
-        }
+    for same in twins.values() {
+        name_twins(same, &data).context("cannot write in the node's cache")?;
     }
     let index: Vec<_> = twins.iter().map(|((hash, size), same)| (*hash, *size, &same[0].path[..])).collect();
     fs::write(draft.entry.file(INDEX), postcard::to_extend(&index, Vec::new())?)
@@ -70,6 +77,20 @@ pub fn fill(request: &Request, shelf: &Shelf, draft: Draft<'_>, wanted: &Dataset
     let entry = draft.finish()?;
     say(format_args!("dataset {title} is ready after {:.1} s", began.elapsed().as_secs_f64()));
     Ok(entry)
+}
+
+/// The first is in place.
+fn name_twins(same: &[&DataFile], data: &Path) -> std::io::Result<()> {
+    let mut latest = data.join(path_of(same[0]));
+    for (at, twin) in same.iter().enumerate().skip(1) {
+        let to = data.join(path_of(twin));
+        // Other versions may have used up its names.
+        if at % NAMES_OF_A_COPY == 0 || fs::hard_link(&latest, &to).is_err() {
+            fs::copy(&latest, &to)?;
+            latest = to;
+        }
+    }
+    Ok(())
 }
 
 /// It waits for dbd as long as the job lasts.

@@ -5,6 +5,7 @@ mod copy;
 use std::fs;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -20,6 +21,8 @@ use crate::launch::plan::Account;
 pub struct Cached {
     pub wanted: DatasetUse,
     pub target: PathBuf,
+    /// Whether a user has a say in where `target` leads.
+    pub is_chosen: bool,
     data: PathBuf,
     /// Made by root, since users cannot reach the cache.
     tree: Option<Tree>,
@@ -51,6 +54,19 @@ fn is_root() -> bool {
     nix::unistd::geteuid().is_root()
 }
 
+/// Whether no user can put a link in this folder, or in its place.
+fn is_closed_to_users(folder: &Path) -> bool {
+    let mut has_child = false;
+    folder.ancestors().all(|path| {
+        let (Ok(own), Ok(found)) = (path.symlink_metadata(), path.metadata()) else {
+            return !path.is_symlink();
+        };
+        let is_shut = found.mode() & 0o022 == 0 || (has_child && found.mode() & libc::S_ISVTX != 0);
+        has_child = true;
+        !is_root() || (own.uid() == 0 && found.uid() == 0 && is_shut)
+    })
+}
+
 pub fn obtain_all(request: &Request) -> Result<Vec<Cached>> {
     let shelf = request.plan.datasets();
     let obtain = |wanted: DatasetUse| {
@@ -62,7 +78,8 @@ pub fn obtain_all(request: &Request) -> Result<Vec<Cached>> {
         };
         let target =
             wanted.path.as_ref().map_or_else(|| request.plan.dataset_root.join(&wanted.name), PathBuf::from);
-        let mut cached = Cached { wanted, target, data: entry.data(), tree: None };
+        let is_chosen = wanted.path.is_some() || !is_closed_to_users(&request.plan.dataset_root);
+        let mut cached = Cached { wanted, target, is_chosen, data: entry.data(), tree: None };
         cached.tree = is_root()
             .then(|| cached.new_tree())
             .transpose()
@@ -104,8 +121,8 @@ pub fn mount_on_host(request: &Request, datasets: &[Cached]) -> Result<Vec<Owned
             format!("outside a container, dataset {title} needs a folder {target} that exists or can be made")
         })
     };
-    datasets.iter().filter(|cached| cached.wanted.path.is_none()).try_for_each(make)?;
-    let mut chosen = datasets.iter().filter(|cached| cached.wanted.path.is_some()).peekable();
+    datasets.iter().filter(|cached| !cached.is_chosen).try_for_each(make)?;
+    let mut chosen = datasets.iter().filter(|cached| cached.is_chosen).peekable();
     if chosen.peek().is_some() {
         request.as_user(|| chosen.try_for_each(make))?;
     }

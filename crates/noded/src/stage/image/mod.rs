@@ -199,21 +199,28 @@ fn fill(request: &Request, shelf: &Shelf, draft: Draft<'_>, image: &Image) -> Re
         .reserve_bytes(size, 0)
         .with_context(|| format!("cannot keep {title}, which has {}", size_text(size)))?;
     let entry = draft.finish()?;
-    say(format_args!("{title} is ready after {:.1} s", began.elapsed().as_secs_f64()));
+    say(format_args!("{image} is ready after {:.1} s", began.elapsed().as_secs_f64()));
     Ok(entry)
 }
 
 /// Returns its size.
 fn unpack_file(request: &Request, shelf: &Shelf, draft: &Draft<'_>, path: &str) -> Result<u64> {
-    let (packed, folder, limit) =
-        (request.as_user(|| Ok(open(path)?.metadata()?.len()))?, draft.entry.data(), shelf.room()?.0);
-    say(format_args!("unpacking {path}: {}", size_text(packed)));
-    draft.reserve_bytes(packed.min(limit), packed)?;
-    request.as_user(|| {
+    let measure = || {
         let (file, mut magic) = (open(path)?, [0; 4]);
-        let settings = match file.read_exact_at(&mut magic, 0).is_ok() && magic == squashfs::MAGIC {
-            true => squashfs::unpack(path, &folder.join("root"))?,
-            false => archive::unpack(&file, Unpacker::new(&folder.join("root"), limit)?)?,
+        let is_squashfs = file.read_exact_at(&mut magic, 0).is_ok() && magic == squashfs::MAGIC;
+        Ok((file.metadata()?.len(), is_squashfs.then(|| squashfs::unpacked_size(path)).transpose()?))
+    };
+    let ((packed, unpacked), folder) = (request.as_user(measure)?, draft.entry.data());
+    say(format_args!("unpacking {path}: {}", size_text(packed)));
+    match unpacked {
+        Some(size) => draft.reserve_bytes(size, size)?,
+        None => draft.reserve_bytes(packed.min(shelf.room()?.0), packed)?,
+    }
+    let limit = shelf.most_to_write()?;
+    request.as_user(|| {
+        let settings = match unpacked {
+            Some(_) => squashfs::unpack(path, &folder.join("root"))?,
+            None => archive::unpack(&open(path)?, Unpacker::new(&folder.join("root"), limit)?)?,
         };
         settings.save(&folder)?;
         layer::tame(&folder.join("root"))
@@ -241,9 +248,8 @@ fn pull(request: &Request, shelf: &Shelf, draft: &Draft<'_>, reference: &Referen
     }
     let blob = |entry: &Entry| entry.data().join("blob");
     let bytes = missing.iter().map(|(_, size, _)| *size).fold(0, u64::saturating_add);
-    let cached = Some(entries.len())
-        .filter(|count| *count > 0)
-        .map(|count| format!("; {count} more are here already"));
+    let cached =
+        Some(entries.len()).filter(|count| *count > 0).map(|count| format!("; {count} more here already"));
     say(format_args!(
         "pulling {}: {}, {}{}",
         reference.name(),
@@ -257,20 +263,19 @@ fn pull(request: &Request, shelf: &Shelf, draft: &Draft<'_>, reference: &Referen
             .map(|(digest, size, layer)| (digest.to_string(), *size, blob(&layer.entry)))
             .collect();
         request.as_user(|| {
-            Registry::new(request, reference)?.download(&wanted, &Progress::new("pulled", bytes))
+            Registry::new(request, reference)?.download(&wanted, &Progress::new("pulled", bytes))?;
+            wanted.iter().try_for_each(|(_, _, file)| Ok(File::open(file)?.sync_all()?))
         })?;
     }
     for (digest, _, layer) in missing {
-        entries.insert(digest, layer.finish()?);
+        entries.insert(digest, layer.finish_unsynced()?);
     }
-    let (packed, folder, limit) = (
-        layers.iter().map(|(_, size)| *size).fold(0, u64::saturating_add),
-        draft.entry.data(),
-        shelf.room()?.0,
-    );
+    let (packed, folder) =
+        (layers.iter().map(|(_, size)| *size).fold(0, u64::saturating_add), draft.entry.data());
     // It is only a guess, and the image may fit all the same.
     let _ =
         draft.reserve_bytes(packed.saturating_mul(USUAL_EXPANSION), packed.saturating_mul(USUAL_EXPANSION));
+    let limit = shelf.most_to_write()?;
     let size = request.as_user(|| {
         let (mut unpacker, progress) =
             (Unpacker::new(&folder.join("root"), limit)?, Progress::new("unpacked", packed));

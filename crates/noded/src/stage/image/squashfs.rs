@@ -13,7 +13,11 @@ pub const MAGIC: [u8; 4] = *b"hsqs";
 /// Of unsquashfs, when it could not make some files: devices, which are not wanted.
 const PARTLY_DONE: i32 = 2;
 
-fn run(program: &str, command: impl FnOnce(&mut Command) -> &mut Command, allowed: &[i32]) -> Result<()> {
+fn run(
+    program: &str,
+    command: impl FnOnce(&mut Command) -> &mut Command,
+    allowed: &[i32],
+) -> Result<Vec<u8>> {
     let mut tool = Command::new(program);
     tool.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
     let output = command(&mut tool).output().map_err(|error| match error.kind() {
@@ -26,12 +30,19 @@ fn run(program: &str, command: impl FnOnce(&mut Command) -> &mut Command, allowe
         .rfind(|line| !line.trim().is_empty())
         .map_or_else(|| output.status.to_string(), Into::into);
     ensure!(output.status.code().is_some_and(|code| allowed.contains(&code)), "{program}: {last}");
-    Ok(())
+    Ok(output.stdout)
 }
 
 /// Left to themselves, the tools take all of the node's processors, and more memory than a job may have.
 fn processors() -> String {
     std::thread::available_parallelism().map_or(1, usize::from).min(16).to_string()
+}
+
+/// By its listing, whose lines begin `MODE OWNER SIZE`.
+pub fn unpacked_size(file: &str) -> Result<u64> {
+    let listing = run("unsquashfs", |tool| tool.arg("-lln").arg(file), &[0])?;
+    let size = |line: &str| line.split_whitespace().nth(2)?.parse::<u64>().ok();
+    Ok(String::from_utf8_lossy(&listing).lines().filter_map(size).fold(0, u64::saturating_add))
 }
 
 pub fn unpack(file: &str, root: &Path) -> Result<Settings> {
@@ -73,4 +84,5 @@ pub fn pack(root: &Path, file: &Path, left_out: &[PathBuf]) -> Result<()> {
         },
         &[0],
     )
+    .map(drop)
 }
