@@ -16,11 +16,10 @@ use sluice_model::step::{StepPage, StepView};
 use sluice_model::topology::Topology;
 use sluice_model::view::{ClusterView, ConfigView, JobFilter, JobPage, JobQuery, JobView, Pong};
 use sluice_model::without_error_numbers;
-use sluice_rpc::client::{CallError, Client, Controller, Patience};
+use sluice_rpc::client::{Accounting, CallError, Client, Controller, Patience};
 use sluice_rpc::{FromWire, ToWire, pb};
 use tonic::{Response, Status};
 
-use crate::input;
 use crate::options::{Options, Syntax};
 
 /// The status that a shell reports for a command ended by SIGPIPE.
@@ -66,15 +65,6 @@ pub fn error(command: &str, message: impl Display) {
     note(format_args!("{command}: error: {}", without_error_numbers(&message.to_string())));
 }
 
-/// Checks the value of `--clusters`, which may name only this cluster, or `all`.
-pub fn check_clusters(asked: &str, cluster_name: &str) -> Result<()> {
-    for name in input::items(asked) {
-        let is_ours = name.eq_ignore_ascii_case(cluster_name) || name.eq_ignore_ascii_case("all");
-        ensure!(is_ours, "No cluster '{name}' known: this cluster is '{cluster_name}'");
-    }
-    Ok(())
-}
-
 /// The daemons outlast a mistake in the configuration, so history can be read in spite of one.
 pub fn read_config() -> Option<Config> {
     Config::load(&Source { file: sluice_config::conf_file(), ..Source::default() })
@@ -95,15 +85,17 @@ pub struct Cluster {
 impl Cluster {
     /// Nothing is connected until the first call.
     pub fn new(command: &str) -> Result<Self> {
-        Ok(Self { client: Client::new(command, &sluice_config::conf_file()).context("cannot start")? })
+        let mut client = Client::new(command, &sluice_config::conf_file()).context("cannot start")?;
+        client.choose_cluster(crate::clusters::chosen().as_deref());
+        Ok(Self { client })
     }
 
-    /// Checks `--clusters` against the controller's name for the cluster, and gives that if it was asked.
-    pub fn select(&mut self, asked: Option<&str>) -> Result<Option<String>> {
-        let Some(asked) = asked else { return Ok(None) };
-        let name = self.ping(Patience::Restart)?.cluster;
-        check_clusters(asked, &name)?;
-        Ok(Some(name))
+    /// One call to dbd, which is repeated if the connection fails.
+    pub fn call_dbd<W>(
+        &mut self,
+        call: impl AsyncFnMut(Accounting) -> Result<Response<W>, Status>,
+    ) -> Result<W> {
+        Ok(self.client.accounting(Patience::Restart, call).map_err(call_failure)?.into_inner())
     }
 
     /// One call to the controller, which is repeated if the connection fails.

@@ -38,7 +38,7 @@ impl Inputs<'_> {
     }
 
     /// A path in sluice.toml starts from that file's folder.
-    fn toml_path(&self, key: &str) -> Option<PathBuf> {
+    pub fn toml_path(&self, key: &str) -> Option<PathBuf> {
         Some(self.source.file.parent()?.join(self.toml.text(key)?))
     }
 
@@ -48,7 +48,7 @@ impl Inputs<'_> {
     }
 
     /// Moves a daemon's files beneath `--state`, if that is given.
-    fn relocate(&self, daemon: DaemonSettings, folder: &str, name: &str) -> DaemonSettings {
+    pub fn relocate(&self, daemon: DaemonSettings, folder: &str, name: &str) -> DaemonSettings {
         let Some(state) = &self.source.state else { return daemon };
         DaemonSettings {
             state_dir: state.join(folder),

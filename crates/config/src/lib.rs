@@ -17,6 +17,7 @@ mod gpus;
 mod gres;
 mod gres_check;
 mod gres_rules;
+pub mod integrations;
 pub mod keys;
 mod limits;
 mod load;
@@ -41,6 +42,7 @@ mod text_file;
 mod topology;
 mod values;
 mod waste;
+pub mod web;
 
 pub use binding::DefaultBinding;
 pub use gpus::{GpuSettings, HealthCheck};

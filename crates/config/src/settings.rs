@@ -59,6 +59,11 @@ pub struct Config {
     pub staging: crate::staging::StagingSettings,
     /// How long an elastic job keeps a size before it grows.
     pub elastic_pause: Duration,
+    pub web: crate::web::WebSettings,
+    pub submit_rules: Option<crate::integrations::SubmitRules>,
+    pub metrics: Option<crate::integrations::Metrics>,
+    /// Where Elasticsearch takes finished jobs in bulk.
+    pub completion_sink: Option<url::Url>,
     pub rates: crate::rates::Rates,
     pub power: Option<crate::power::PowerSaving>,
     pub binding: crate::DefaultBinding,

@@ -5,6 +5,7 @@
 //! those last for one `term` as leader, and the `station` for as long as the process.
 
 mod blobs;
+mod completions;
 mod counters;
 mod directory;
 mod engine;
@@ -17,6 +18,7 @@ mod programs;
 pub mod record;
 mod registry;
 mod restore;
+pub mod rules;
 mod service;
 mod standby;
 pub mod state;

@@ -52,7 +52,8 @@ pub async fn prepare_restore(config: Arc<Config>, copy: Location, replaced: Loca
 
     let mut batch = Machine::restore(config, records, now());
     let held = batch.snapshot.state.jobs.values().filter(|job| job.is_pending()).count();
-    for LedgerEntry { attempts, steps, .. } in undelivered {
+    for LedgerEntry { attempts, steps, audit, .. } in undelivered {
+        batch.changes.audit.extend(audit);
         batch.changes.attempts.extend(attempts.into_iter().filter(|attempt| attempt.end.is_some()));
         batch.changes.steps.extend(steps.into_iter().filter(|step| step.end.is_some()));
     }

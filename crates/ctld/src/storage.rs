@@ -27,6 +27,7 @@ pub const SCHEMA: Schema = Schema {
         include_str!("../../../migrations/ctld/0005_usage.sql"),
         include_str!("../../../migrations/ctld/0006_lease.sql"),
         include_str!("../../../migrations/ctld/0007_members.sql"),
+        include_str!("../../../migrations/ctld/0008_completions.sql"),
     ],
 };
 
@@ -191,6 +192,19 @@ impl Storage {
         let query = sqlx::query("SELECT body FROM ctld_blobs WHERE hash = $1").bind(id.0.to_vec());
         let row = query.fetch_optional(&mut *self.store.read().await?).await?;
         Ok(row.map(|row| row.try_get::<Vec<u8>, _>(0)).transpose()?.map(Bytes::from))
+    }
+
+    /// The next documents for Elasticsearch, with their ids.
+    pub async fn completions_after(&self, id: &str, count: u32) -> Result<Vec<(String, Vec<u8>)>> {
+        let query =
+            sqlx::query_as("SELECT name, body FROM ctld_completions WHERE name > $1 ORDER BY name LIMIT $2");
+        Ok(query.bind(id).bind(i64::from(count)).fetch_all(&mut *self.store.read().await?).await?)
+    }
+
+    pub async fn forget_completions(&self, ids: Vec<String>) -> Result<()> {
+        let mut transaction = self.store.write().await?;
+        transaction.delete_keys(&rows::COMPLETIONS, ids.into_iter().map(Value::from).collect()).await?;
+        Ok(transaction.commit().await?)
     }
 
     /// The next entries of the outbox, as many as make one delivery.

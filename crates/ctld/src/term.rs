@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use sluice_model::access::Role;
 use sluice_rpc::link::Notary;
 use sluice_rpc::services;
+use sluice_rpc::watched::Watched;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tonic::service::Routes;
@@ -19,7 +20,7 @@ use crate::service::steps::StepService;
 use crate::standby::Tenure;
 use crate::station::{Duty, Office, Station};
 use crate::storage::Storage;
-use crate::{outbox, registry, waste};
+use crate::{completions, outbox, registry, waste};
 
 /// Why a controller should leave the lead to another, or to its own next try.
 #[derive(Debug, thiserror::Error)]
@@ -71,11 +72,14 @@ impl Term {
         tasks.spawn(outbox::deliver(handle.clone(), storage.clone(), to_dbd()?, delivered));
         tasks.spawn(registry::follow(handle.clone(), station.own.clone(), to_dbd()?));
         tasks.spawn(waste::follow(handle.clone(), to_dbd()?));
+        tasks.spawn(completions::deliver(handle.clone(), storage.clone()));
+        tasks.spawn(handle.clone().keep_trend());
         let clients = Arc::new(ClientService {
             handle: handle.clone(),
             storage: storage.clone(),
             station: station.clone(),
             directory: Default::default(),
+            rules: crate::rules::Rules::new(handle.clone()),
             dbd: to_dbd()?,
             call_turns: Default::default(),
             page_turns: Default::default(),
@@ -83,10 +87,14 @@ impl Term {
         });
         let controller = services::controller_server::<ClientService>(clients.clone());
         let steps = services::steps_server(StepService::new(clients.clone(), Notary::new(credentials)));
-        let routes = Routes::new(Counted::new(controller, &handle.counters))
-            .add_service(Counted::new(steps, &handle.counters))
+        let auditor = || {
+            let clients = clients.clone();
+            move |call| clients.clone().note_denial(call)
+        };
+        let routes = Routes::new(Watched::new(Counted::new(controller, &handle.counters), auditor()))
+            .add_service(Watched::new(Counted::new(steps, &handle.counters), auditor()))
             .add_service(services::agents_server(AgentService::new(handle)))
-            .add_service(services::membership_server(membership.into()));
+            .add_service(Watched::new(services::membership_server(membership.into()), auditor()));
         let office = Office { epoch, routes: routes.prepare(), clients, tenure: tenure.clone() };
         station.duty.send_replace(Duty::Leading(office.into()));
         Ok(Self { engine, station: station.clone(), tenure, _tasks: tasks })

@@ -63,6 +63,7 @@ pub async fn deliver(store: &Store, delivery: pb::Delivery) -> Result<u64, Error
         }
         apply(&mut transaction, &origin.cluster, &plan, last_id).await?;
         capacity::store(&mut transaction, &origin.cluster, &plan.capacities).await?;
+        crate::audit::append(&mut transaction, plan.audit).await?;
         transaction.upsert(&UNREAD, reader.unread.into_values().collect()).await?;
         let row = vec![origin.cluster.into(), origin.store.into(), plan.cursor.cast_signed().into()];
         transaction.upsert(&CURSORS, vec![row]).await?;
@@ -160,6 +161,7 @@ impl Reader<'_> {
     fn entry(&mut self, entry: pb::LedgerEntry) -> LedgerEntry {
         LedgerEntry {
             sequence: entry.sequence,
+            audit: self.records(entry.sequence, "AuditEntry", entry.audit),
             attempts: self.records(entry.sequence, "AttemptRecord", entry.attempts),
             steps: self.records(entry.sequence, "StepRecord", entry.steps),
             capacities: self.records(entry.sequence, "CapacityRecord", entry.capacities),

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use sluice_model::accounting::{AttemptRecord, LedgerEntry, StepRecord};
+use sluice_model::identity::AuditEntry;
 use sluice_model::ids::{AttemptId, JobId, StepId, Uid};
 use sluice_model::report::CapacityRecord;
 use sluice_model::time::Timestamp;
@@ -32,6 +33,7 @@ pub struct Plan {
     pub attempts: BTreeMap<AttemptKey, AttemptRecord>,
     pub steps: BTreeMap<(AttemptKey, StepId), StepRecord>,
     pub capacities: BTreeMap<Timestamp, CapacityRecord>,
+    pub audit: Vec<AuditEntry>,
 }
 
 /// Applies the entries above `cursor`. A gap is counted and not refused: the controller has forgotten
@@ -47,6 +49,7 @@ pub fn plan(cursor: u64, entries: Vec<LedgerEntry>) -> Plan {
         for record in entry.attempts {
             plan.attempts.insert(AttemptKey::new(record.attempt, record.created), record);
         }
+        plan.audit.extend(entry.audit);
         plan.capacities.extend(entry.capacities.into_iter().map(|record| (record.at, record)));
         for record in entry.steps {
             plan.steps.insert((AttemptKey::new(record.attempt, record.created), record.step), record);

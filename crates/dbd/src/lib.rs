@@ -1,11 +1,13 @@
 //! The Sluice accounting daemon: it stores the controllers' ledgers, answers sacct, and keeps the registry.
 
+mod audit;
 mod catalogue;
 mod history;
 mod import;
 mod ingest;
 mod keeper;
 pub mod ledger;
+mod metrics;
 mod orphans;
 mod profiles;
 mod purge;
@@ -21,10 +23,11 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use sluice_config::{Config, Endpoint, Source};
-use sluice_model::access::Role;
+use sluice_model::access::{Private, Role};
 use sluice_rpc::keys::Credentials;
 use sluice_rpc::leader::Controllers;
 use sluice_rpc::local::Daemon;
+use sluice_rpc::watched::Watched;
 use sluice_rpc::{Server, membership, services};
 use sluice_store::{Location, Schema, Store};
 use tokio::signal::unix::{SignalKind, signal};
@@ -42,6 +45,7 @@ pub const SCHEMA: Schema = Schema {
         include_str!("../../../migrations/dbd/0004_capacities.sql"),
         include_str!("../../../migrations/dbd/0005_profiles.sql"),
         include_str!("../../../migrations/dbd/0006_datasets.sql"),
+        include_str!("../../../migrations/dbd/0007_identity.sql"),
     ],
 };
 const MAX_THREADS: usize = 4;
@@ -79,9 +83,20 @@ async fn serve(config: &Config, listener: TcpListener) -> Result<()> {
     catalogue::remove_unlisted_pages(&store).await?;
 
     let private = config.private_in_accounting()?;
+    if let Some(settings) = &config.metrics {
+        let is_private = private.iter().any(|kind| matches!(kind, Private::Jobs | Private::Usage));
+        let meter = metrics::Meter::new(store.clone(), !is_private);
+        sluice_rpc::metrics::serve(settings.endpoint("dbd"), "dbd", move || meter.clone().figures());
+    }
     let keeper = Arc::new(keeper::Keeper::open(Arc::clone(&store), config.slurm_user, private).await?);
-    let service = service::Service::new(Arc::clone(&store), keeper, config.slurm_user);
-    let server = Server::new(Routes::new(services::accounting_server(service)));
+    let tokens = keeper::TokenPolicy {
+        users_make_them: config.web.users_make_tokens,
+        longest: config.web.longest_token,
+    };
+    let service = service::Service::new(Arc::clone(&store), keeper.clone(), config.slurm_user, tokens);
+    let service =
+        Watched::new(services::accounting_server(service), move |call| keeper.clone().note_denial(call));
+    let server = Server::new(Routes::new(service));
     server.listen_tls(listener, &credentials).context("cannot serve other hosts")?;
     server.listen_local(&config.file, Daemon::Accounting).context("cannot serve this host")?;
     let controllers = Controllers::new(&credentials, config.controller.all().map(Endpoint::parts));

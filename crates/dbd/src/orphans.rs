@@ -33,7 +33,7 @@ pub async fn ended(
     for step in &mut steps {
         (step.state, step.end) = (JobState::Cancelled, Some(now.max(step.start)));
     }
-    Ok(LedgerEntry { sequence: 1, attempts, steps, capacities: Vec::new() })
+    Ok(LedgerEntry { sequence: 1, attempts, steps, ..LedgerEntry::default() })
 }
 
 /// One that cannot be read stays as it is.

@@ -1,6 +1,7 @@
 //! Who may do what. Every service asks [`Caller::may`], and nothing else decides.
 
 use crate::accounts::{Accounts, AdminLevel};
+use crate::identity::{Mandate, Rank};
 use crate::ids::{Gid, Uid};
 use crate::rejection::{Rejection, RejectionKind};
 
@@ -79,6 +80,8 @@ pub struct Caller {
     pub witness: Witness,
     /// Empty until the daemon has looked the user up, which it does only if something could depend on it.
     pub clearance: Clearance,
+    /// `None` unless they come through the console or the REST API.
+    pub mandate: Option<Mandate>,
 }
 
 /// Whom a record concerns.
@@ -93,6 +96,14 @@ pub struct Concerned<'a> {
 pub enum Action<'a> {
     /// See what every user sees: the queue, nodes, partitions and history.
     ReadPublic,
+    /// Change anything at all, which a viewer may not.
+    Act,
+    /// Have a token, which serves from any host.
+    HoldToken,
+    /// Make a token for another user, or act as them with one's own.
+    Impersonate,
+    /// Have the console read a job's output, with its owner's rights.
+    ReadOutputOf(Uid),
     SubmitAs(Uid),
     /// Give a job a group other than the one that the caller runs with.
     ChooseGroup,
@@ -127,7 +138,19 @@ pub enum Action<'a> {
 
 impl Caller {
     pub fn new(uid: Uid, gid: Gid, witness: Witness) -> Self {
-        Self { uid, gid, witness, clearance: Clearance::default() }
+        Self { uid, gid, witness, clearance: Clearance::default(), mandate: None }
+    }
+
+    /// Where the request came from, for the audit log.
+    pub fn via(&self) -> String {
+        match &self.witness {
+            Witness::ComputeNode { node, .. } => format!("command on {node}"),
+            Witness::Trusted => if self.mandate.is_some() { "web" } else { "command" }.into(),
+        }
+    }
+
+    fn is_viewer(&self) -> bool {
+        self.mandate.as_ref().is_some_and(|mandate| mandate.rank == Rank::Viewer)
     }
 
     /// `slurm_user` administers the cluster, as root does.
@@ -135,17 +158,30 @@ impl Caller {
         let is_privileged = [Uid::ROOT, slurm_user].contains(&self.uid);
         // Root on a compute node could pose as any user who has a job there, so a clearance does not count.
         let is_trusted = self.witness == Witness::Trusted;
-        let is_administrator =
-            is_trusted && (is_privileged || self.clearance.level == AdminLevel::Administrator);
-        let is_operator = is_administrator || (is_trusted && self.clearance.level == AdminLevel::Operator);
-        let coordinates = |account| is_operator || (is_trusted && self.clearance.coordinates(account));
+        if self.is_viewer()
+            && !matches!(action, Action::ReadPublic | Action::SeePrivate(_) | Action::ReadDataset { .. })
+        {
+            return false;
+        }
+        let level = self.clearance.level.max(self.mandate.as_ref().map(Mandate::level).unwrap_or_default());
+        let is_administrator = is_trusted && (is_privileged || level == AdminLevel::Administrator);
+        let is_operator = is_administrator || (is_trusted && level == AdminLevel::Operator);
+        let is_mandated = |account| {
+            self.mandate.iter().flat_map(|own| &own.accounts).any(|own| Some(own.as_str()) == account)
+        };
+        let coordinates = |account| {
+            is_operator || (is_trusted && (self.clearance.coordinates(account) || is_mandated(account)))
+        };
         // Not for root even if root has a job there: the next job, submitted as root, could go to any node.
         let is_vouched_for = match self.witness {
             Witness::Trusted => true,
             Witness::ComputeNode { has_job, .. } => has_job && !is_privileged,
         };
         match action {
-            Action::ReadPublic => true,
+            Action::ReadPublic | Action::Act => true,
+            Action::HoldToken => is_trusted,
+            Action::Impersonate => is_trusted && is_privileged,
+            Action::ReadOutputOf(owner) => is_trusted && [owner, Uid::ROOT].contains(&self.uid),
             // SlurmUser may not become root, or anyone else, by submitting as them.
             Action::SubmitAs(owner) => {
                 (is_vouched_for && owner == self.uid) || (is_administrator && self.uid == Uid::ROOT)
@@ -185,6 +221,10 @@ impl Caller {
             return Ok(());
         }
         Err(RejectionKind::AccessDenied.because(match (&self.witness, action) {
+            _ if self.is_viewer() => "a viewer may only look".into(),
+            (Witness::ComputeNode { .. }, Action::HoldToken) => "tokens are made on a login host".into(),
+            (_, Action::Impersonate) => "only root and SlurmUser may act for another user".into(),
+            (_, Action::ReadOutputOf(_)) => "only a job's owner may read its output".into(),
             (Witness::ComputeNode { node, .. }, _) if [Uid::ROOT, slurm_user].contains(&self.uid) => {
                 format!(
                     "compute node {node} speaks for administrators only about itself and their jobs on it; \
@@ -270,6 +310,28 @@ mod tests {
             for (at, action) in actions.into_iter().enumerate() {
                 assert_eq!(caller.may(action, SLURM), at < allowed, "{caller:?} {action:?}");
             }
+        }
+    }
+
+    #[test]
+    fn a_sign_in_raises_a_user_to_its_role_and_holds_a_viewer_to_looking() {
+        let actions = [
+            Action::ReadPublic,
+            Action::ControlJobOf(Uid(1000)),
+            Action::Coordinate(Some("vision")),
+            Action::Operate,
+            Action::Administer,
+            Action::ReadOutputOf(Uid(1001)),
+        ];
+        for (mandate, allowed) in
+            ["viewer", "user", "coordinator,vision", "operator", "admin"].into_iter().zip(1..)
+        {
+            let caller = Caller { mandate: mandate.parse().ok(), ..caller(1000, Witness::Trusted) };
+            assert_eq!(
+                actions.map(|action| caller.may(action, SLURM)),
+                [0, 1, 2, 3, 4, 5].map(|at| at < allowed),
+                "{mandate}"
+            );
         }
     }
 

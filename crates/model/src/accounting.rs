@@ -179,6 +179,7 @@ impl StepRecord {
 /// The records of one of the controller's commits.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct LedgerEntry {
+    pub audit: Vec<crate::identity::AuditEntry>,
     /// From 1, without gaps, within a store.
     pub sequence: u64,
     pub attempts: Vec<AttemptRecord>,

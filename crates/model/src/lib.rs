@@ -25,6 +25,7 @@ pub mod file_pattern;
 pub mod gpu;
 pub mod gres;
 pub mod hostlist;
+pub mod identity;
 pub mod ids;
 pub mod index_set;
 pub mod interactive;

@@ -67,7 +67,32 @@ word_enum!(
     InvalidTime = "Invalid time specified",
     InvalidGroup = "Invalid group id",
     NotSupported = "Requested operation not supported on this system",
+    Other = "Unspecified error",
+    MissingTimeLimit = "Time limit specification required, but not provided",
+    MissingSize = "Job size specification needs to be provided",
 });
+
+/// The refusals whose number and constant in Slurm are known to REST clients and submit rules.
+pub const SLURM_ERRORS: [(RejectionKind, i32, &str); 18] = [
+    (RejectionKind::Other, -1, "ERROR"),
+    (RejectionKind::InvalidPartition, 2000, "ESLURM_INVALID_PARTITION_NAME"),
+    (RejectionKind::AccessDenied, 2002, "ESLURM_ACCESS_DENIED"),
+    (RejectionKind::InvalidNodeCount, 2006, "ESLURM_INVALID_NODE_COUNT"),
+    (RejectionKind::MissingSize, 2008, "ESLURM_JOB_MISSING_SIZE_SPECIFICATION"),
+    (RejectionKind::InvalidUser, 2010, "ESLURM_USER_ID_MISSING"),
+    (RejectionKind::NodeConfigUnavailable, 2014, "ESLURM_REQUESTED_NODE_CONFIG_UNAVAILABLE"),
+    (RejectionKind::InvalidJobId, 2017, "ESLURM_INVALID_JOB_ID"),
+    (RejectionKind::InvalidNodeName, 2018, "ESLURM_INVALID_NODE_NAME"),
+    (RejectionKind::AlreadyDone, 2021, "ESLURM_ALREADY_DONE"),
+    (RejectionKind::InvalidFeature, 2029, "ESLURM_INVALID_FEATURE"),
+    (RejectionKind::InvalidAccount, 2045, "ESLURM_INVALID_ACCOUNT"),
+    (RejectionKind::InvalidLicenses, 2048, "ESLURM_INVALID_LICENSES"),
+    (RejectionKind::AccountingPolicy, 2050, "ESLURM_ACCOUNTING_POLICY"),
+    (RejectionKind::InvalidTimeLimit, 2051, "ESLURM_INVALID_TIME_LIMIT"),
+    (RejectionKind::InvalidQos, 2066, "ESLURM_INVALID_QOS"),
+    (RejectionKind::InvalidGres, 2072, "ESLURM_INVALID_GRES"),
+    (RejectionKind::MissingTimeLimit, 8000, "ESLURM_MISSING_TIME_LIMIT"),
+];
 
 /// Slurm's words for a refusal, and ours for its cause.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -78,6 +103,10 @@ pub struct Rejection {
 }
 
 impl RejectionKind {
+    pub fn slurm_number(self) -> i32 {
+        SLURM_ERRORS.iter().find(|(kind, ..)| *kind == self).map_or(-1, |(_, number, _)| *number)
+    }
+
     pub fn because(self, detail: impl Into<String>) -> Rejection {
         Rejection { kind: self, detail: detail.into() }
     }

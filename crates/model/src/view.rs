@@ -129,6 +129,62 @@ pub struct JobDetail {
     pub billing_millionths: u64,
 }
 
+/// One screenful of the jobs that match, newest first.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct JobSearch {
+    pub filter: JobFilter,
+    /// Each of its words must be the job's id, or part of its name, user, account or partition.
+    pub text: String,
+    pub skip: u32,
+    pub count: u32,
+}
+
+impl JobSearch {
+    pub const MAX_COUNT: u32 = 500;
+    const MAX_WORDS: usize = 8;
+
+    /// Whether the text fits a job. `ids` are its own and its array's.
+    pub fn mentions<'a>(
+        &self,
+        ids: [JobId; 2],
+        spec: &JobSpec,
+        user: &str,
+        partitions: impl IntoIterator<Item = &'a String> + Copy,
+    ) -> bool {
+        self.text.split_whitespace().take(Self::MAX_WORDS).all(|word| {
+            let has = |text: &str| {
+                text.as_bytes().windows(word.len()).any(|part| part.eq_ignore_ascii_case(word.as_bytes()))
+            };
+            word.parse().is_ok_and(|id| ids.contains(&JobId(id)))
+                || has(&spec.name)
+                || has(user)
+                || spec.account.as_deref().is_some_and(has)
+                || partitions.into_iter().any(|name| has(name))
+        })
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct JobMatches {
+    /// With their detail.
+    pub jobs: Vec<JobView>,
+    pub total: u64,
+    /// Of those that match but for the filter's states.
+    pub by_state: Vec<NamedCount>,
+}
+
+/// The cluster at one moment. Each task of an array counts.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Pulse {
+    pub at: Timestamp,
+    pub running_jobs: u64,
+    pub pending_jobs: u64,
+    pub gpus: u64,
+    pub held_gpus: u64,
+    /// The sum of how busy each GPU is.
+    pub busy_percent: u64,
+}
+
 /// Part of the answer to a [`JobQuery`]. Jobs come in id order.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct JobPage {

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use http::{Request, Response, Uri};
+use http::{HeaderValue, Request, Response, Uri};
 use hyper::body::Incoming;
 use hyper::client::conn::http2::{Builder, SendRequest};
 use hyper_util::rt::{TokioExecutor, TokioIo};
@@ -81,6 +81,7 @@ struct Link {
     target: Target,
     /// Starts the line that tells the user of a wait; without it, nothing is said.
     program: Option<String>,
+    cluster: Option<HeaderValue>,
     held: Option<(Daemon<'static>, Connection)>,
     /// Whether a reply has begun in the current try.
     has_reply: Arc<AtomicBool>,
@@ -103,7 +104,18 @@ impl Client {
 
     fn to(target: Target, program: Option<String>) -> io::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_io().enable_time().build()?;
-        Ok(Self { runtime, link: Link { target, program, held: None, has_reply: Arc::default() } })
+        Ok(Self {
+            runtime,
+            link: Link { target, program, cluster: None, held: None, has_reply: Arc::default() },
+        })
+    }
+
+    /// Sends the controller's calls to this cluster, or with `None` to the host's own.
+    pub fn choose_cluster(&mut self, name: Option<&str>) {
+        // What fits in no header is no cluster's name.
+        let value =
+            |name: &str| HeaderValue::from_bytes(name.as_bytes()).unwrap_or(HeaderValue::from_static("?"));
+        (self.link.cluster, self.link.held) = (name.map(value), None);
     }
 
     /// Runs `call`, from its start again whenever the connection fails. So it must repeat its request
@@ -300,7 +312,7 @@ impl Link {
             .await
             .map_err(|error| Failure::Passing(causes(&error)))?;
         tokio::spawn(driver);
-        Ok(Connection { sender, has_reply: Arc::clone(&self.has_reply) })
+        Ok(Connection { sender, cluster: self.cluster.clone(), has_reply: Arc::clone(&self.has_reply) })
     }
 }
 
@@ -369,6 +381,7 @@ fn plain(error: &(dyn Error + 'static)) -> Option<String> {
 #[derive(Clone)]
 pub struct Connection {
     sender: SendRequest<Body>,
+    cluster: Option<HeaderValue>,
     has_reply: Arc<AtomicBool>,
 }
 
@@ -381,7 +394,10 @@ impl tower::Service<Request<Body>> for Connection {
         self.sender.poll_ready(context)
     }
 
-    fn call(&mut self, request: Request<Body>) -> Self::Future {
+    fn call(&mut self, mut request: Request<Body>) -> Self::Future {
+        request
+            .headers_mut()
+            .extend(self.cluster.clone().map(|name| (crate::clusters::CLUSTER_HEADER, name)));
         let (reply, has_reply) = (self.sender.send_request(request), Arc::clone(&self.has_reply));
         Box::pin(async move { reply.await.inspect(|_| has_reply.store(true, Ordering::Relaxed)) })
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 use sluice_model::access::{Caller, Peer, Role, Witness};
+use sluice_model::identity::Mandate;
 use sluice_model::ids::{Gid, Uid};
 use sluice_model::rejection::RejectionKind;
 use tonic::metadata::MetadataMap;
@@ -14,6 +15,8 @@ use crate::status::rejected;
 
 const UID_HEADER: HeaderName = HeaderName::from_static("sluice-uid");
 const GID_HEADER: HeaderName = HeaderName::from_static("sluice-gid");
+/// What the console found its user to be. No other host's word for that counts.
+const MANDATE_HEADER: HeaderName = HeaderName::from_static("sluice-mandate");
 const JOIN_PATH: &str = "/sluice.v1.Membership/Join";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -79,13 +82,24 @@ pub fn on_behalf_of<T>(uid: Uid, gid: Gid, message: T) -> Request<T> {
     Request::from_parts(MetadataMap::from_headers(headers), Default::default(), message)
 }
 
+/// A mandate that does not fit in a header is a viewer's.
+pub fn write_mandate(mandate: &Mandate, headers: &mut HeaderMap) {
+    let value = HeaderValue::from_bytes(mandate.to_string().as_bytes());
+    headers.insert(MANDATE_HEADER, value.unwrap_or(HeaderValue::from_static("viewer")));
+}
+
 pub(crate) fn denied(why: &str) -> Status {
     rejected(RejectionKind::AccessDenied.because(why))
 }
 
 /// The user who makes a request, and on whose word.
 pub fn caller<T>(request: &Request<T>) -> Result<Caller, Status> {
-    let (user, witness) = match request.extensions().get() {
+    caller_in(request.extensions(), request.metadata().as_ref())
+}
+
+/// As [`caller`], for a request that no service has decoded yet.
+pub fn caller_in(extensions: &http::Extensions, headers: &HeaderMap) -> Result<Caller, Status> {
+    let (user, witness) = match extensions.get() {
         Some(Origin::Local(user)) => (user, Witness::Trusted),
         Some(Origin::Relayed(peer, Some(user))) => match peer.role {
             Role::Controller | Role::Login | Role::Web => (user, Witness::Trusted),
@@ -94,7 +108,13 @@ pub fn caller<T>(request: &Request<T>) -> Result<Caller, Status> {
         },
         _ => return Err(denied("the request comes from no user")),
     };
-    Ok(Caller::new(user.uid, user.gid, witness))
+    let mut caller = Caller::new(user.uid, user.gid, witness);
+    if let Some(Origin::Relayed(Peer { role: Role::Web, .. }, _)) = extensions.get() {
+        let mandate =
+            headers.get(MANDATE_HEADER).and_then(|value| str::from_utf8(value.as_bytes()).ok()?.parse().ok());
+        caller.mandate = Some(mandate.ok_or_else(|| denied("the console names no role"))?);
+    }
+    Ok(caller)
 }
 
 /// The role of the host that a user's request came from; `None` if that is this host.

@@ -1,6 +1,7 @@
 //! Sluice's gRPC protocol, transport security and caller identity.
 
 pub mod client;
+pub mod clusters;
 mod convert;
 mod identity;
 pub mod keys;
@@ -9,6 +10,7 @@ mod line;
 pub mod link;
 pub mod local;
 pub mod membership;
+pub mod metrics;
 mod quota;
 mod refusals;
 pub mod relay;
@@ -16,6 +18,7 @@ mod server;
 pub mod services;
 pub mod status;
 mod tls;
+pub mod watched;
 pub mod wire;
 
 /// The code generated from `proto/`.
@@ -24,10 +27,10 @@ pub mod pb {
     include!(concat!(env!("OUT_DIR"), "/sluice.v1.rs"));
 }
 
-pub use identity::{caller, certificate, on_behalf_of, peer, relayed_by};
+pub use identity::{caller, caller_in, certificate, on_behalf_of, peer, relayed_by, write_mandate};
 pub use line::Line;
 pub use server::Server;
-pub use tls::{channel, provider as tls_provider, socket_address};
+pub use tls::{channel, install_provider as install_tls_provider, provider as tls_provider, socket_address};
 pub use wire::{FromWire, ToWire, WireError};
 
 /// The largest message that a daemon or command reads: above the largest script with its environment.

@@ -11,12 +11,14 @@ use bytes::Bytes;
 use http::header::{CONTENT_TYPE, TE};
 use http::{HeaderValue, Request, Response};
 use hyper::body::{Body as _, Frame};
+use sluice_model::identity::Mandate;
 use tonic::Status;
 use tonic::body::Body;
 use tonic::server::NamedService;
 use tower::{Service, ServiceExt};
 
 use crate::client::causes;
+use crate::clusters::CLUSTER_HEADER;
 use crate::identity::{Origin, denied};
 use crate::leader::Upstream;
 use crate::line::Line;
@@ -34,28 +36,36 @@ const HANDOVER_TIME: Duration = Duration::from_secs(60);
 /// node's word into a trusted one, nor lend a user the rights of this daemon's certificate.
 pub struct Relay<S> {
     upstream: Upstream,
+    mandate: Option<Mandate>,
     service: PhantomData<fn() -> S>,
 }
 
 pub fn controller(upstream: impl Into<Upstream>) -> Relay<ControllerServer<()>> {
-    Relay { upstream: upstream.into(), service: PhantomData }
+    Relay { upstream: upstream.into(), mandate: None, service: PhantomData }
 }
 
 pub fn steps(upstream: impl Into<Upstream>) -> Relay<StepsServer<()>> {
-    Relay { upstream: upstream.into(), service: PhantomData }
+    Relay { upstream: upstream.into(), mandate: None, service: PhantomData }
 }
 
 pub fn membership(upstream: impl Into<Upstream>) -> Relay<MembershipServer<()>> {
-    Relay { upstream: upstream.into(), service: PhantomData }
+    Relay { upstream: upstream.into(), mandate: None, service: PhantomData }
 }
 
 pub fn accounting(upstream: impl Into<Upstream>) -> Relay<AccountingServer<()>> {
-    Relay { upstream: upstream.into(), service: PhantomData }
+    Relay { upstream: upstream.into(), mandate: None, service: PhantomData }
+}
+
+impl<S> Relay<S> {
+    /// For the console, whose commands have the role that their user signed in with.
+    pub fn with_mandate(self, mandate: Mandate) -> Self {
+        Self { mandate: Some(mandate), ..self }
+    }
 }
 
 impl<S> Clone for Relay<S> {
     fn clone(&self) -> Self {
-        Self { upstream: self.upstream.clone(), service: PhantomData }
+        Self { upstream: self.upstream.clone(), mandate: self.mandate.clone(), service: PhantomData }
     }
 }
 
@@ -73,19 +83,28 @@ impl<S> Service<Request<Body>> for Relay<S> {
     }
 
     fn call(&mut self, request: Request<Body>) -> Self::Future {
-        let upstream = self.upstream.clone();
-        Box::pin(async move { Ok(forward(upstream, request).await.unwrap_or_else(Status::into_http)) })
+        let Self { upstream, mandate, .. } = self.clone();
+        Box::pin(
+            async move { Ok(forward(upstream, mandate, request).await.unwrap_or_else(Status::into_http)) },
+        )
     }
 }
 
-async fn forward(upstream: Upstream, mut request: Request<Body>) -> Result<Response<Body>, Status> {
+async fn forward(
+    upstream: Upstream,
+    mandate: Option<Mandate>,
+    mut request: Request<Body>,
+) -> Result<Response<Body>, Status> {
     let Some(Origin::Local(user)) = request.extensions_mut().remove() else {
         return Err(denied("this daemon relays only for its own host's commands"));
     };
     let line = request.extensions_mut().remove();
     request.extensions_mut().clear();
     let headers = request.headers_mut();
+    let cluster = headers.remove(CLUSTER_HEADER);
     headers.clear();
+    headers.extend(cluster.map(|name| (CLUSTER_HEADER, name)));
+    mandate.inspect(|mandate| crate::write_mandate(mandate, headers));
     headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
     headers.insert(TE, HeaderValue::from_static("trailers"));
     user.write_to(headers);

@@ -79,6 +79,11 @@ impl Server {
         Ok(())
     }
 
+    /// Serves one user's processes on a socket of the caller's.
+    pub fn listen_for(&self, user: Uid, listener: UnixListener) {
+        self.until_stopped(self.serving().accept_local(listener, Some(user)));
+    }
+
     /// Serves other daemons, which must show a certificate of this cluster that is not revoked.
     pub fn listen_tls(&self, listener: std::net::TcpListener, credentials: &Credentials) -> io::Result<()> {
         let acceptor = tls::acceptor(credentials).map_err(io::Error::other)?;
@@ -238,7 +243,7 @@ impl Serving {
     }
 }
 
-async fn accepted<T>(result: io::Result<T>) -> Option<T> {
+pub(crate) async fn accepted<T>(result: io::Result<T>) -> Option<T> {
     if let Err(error) = &result {
         warn!("cannot accept a connection: {error}");
         sleep(ACCEPT_PAUSE).await;

@@ -143,6 +143,12 @@ pub fn provider() -> Arc<crypto::CryptoProvider> {
     Arc::new(provider)
 }
 
+/// For the libraries that use the process's default.
+pub fn install_provider() {
+    // It fails only if there is one.
+    let _ = Arc::unwrap_or_clone(provider()).install_default();
+}
+
 fn roots(credentials: &Credentials) -> Result<Arc<RootCertStore>, BoxError> {
     let mut roots = RootCertStore::empty();
     for authority in CertificateDer::pem_slice_iter(credentials.authority_pem().as_bytes()) {

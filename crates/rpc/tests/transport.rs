@@ -41,6 +41,38 @@ impl Accounting for Recorder {
     type ListDatasetsStream = ReceiverStream<Result<pb::Dataset, Status>>;
     type ReadManifestStream = ReceiverStream<Result<pb::ManifestPage, Status>>;
 
+    async fn list_clusters(&self, _: Request<pb::Empty>) -> Result<Response<pb::ClusterList>, Status> {
+        Err(Status::unimplemented(""))
+    }
+
+    async fn issue_token(&self, _: Request<pb::TokenRequest>) -> Result<Response<pb::IssuedToken>, Status> {
+        Err(Status::unimplemented(""))
+    }
+
+    async fn verify_token(&self, _: Request<pb::ShownToken>) -> Result<Response<pb::TokenBearer>, Status> {
+        Err(Status::unimplemented(""))
+    }
+
+    async fn list_tokens(&self, _: Request<pb::TokenQuery>) -> Result<Response<pb::TokenList>, Status> {
+        Err(Status::unimplemented(""))
+    }
+
+    async fn revoke_tokens(&self, _: Request<pb::TokenQuery>) -> Result<Response<pb::TokenList>, Status> {
+        Err(Status::unimplemented(""))
+    }
+
+    async fn offboard(&self, _: Request<pb::Offboarding>) -> Result<Response<pb::Offboarded>, Status> {
+        Err(Status::unimplemented(""))
+    }
+
+    async fn record_audit(&self, _: Request<pb::AuditEntry>) -> Result<Response<pb::Empty>, Status> {
+        Err(Status::unimplemented(""))
+    }
+
+    async fn read_audit(&self, _: Request<pb::AuditQuery>) -> Result<Response<pb::AuditPage>, Status> {
+        Err(Status::unimplemented(""))
+    }
+
     async fn list_datasets(
         &self,
         _: Request<pb::DatasetQuery>,

@@ -27,6 +27,16 @@ pub fn warnings(config: &Config) -> Vec<Problem> {
             }
         }
     }
+    if let Some(Err(why)) = config.submit_rules.as_ref().map(|rules| sluice_ctld::rules::check(&rules.script))
+    {
+        warnings.push(warning(
+            "JobSubmitPlugins",
+            "lua",
+            format!(
+                "JobSubmitPlugins: every job would be refused, since job_submit.lua cannot be loaded: {why}"
+            ),
+        ));
+    }
     let groups: BTreeSet<_> =
         config.partitions.iter().flat_map(|partition| &partition.allow_groups).collect();
     for group in groups.into_iter().filter(|group| group.parse::<u32>().is_err()) {

@@ -13,6 +13,7 @@ mod pam;
 pub mod program;
 mod store;
 mod up;
+mod web;
 
 /// Writes a line to standard error. A closed one is no reason to stop.
 fn tell(line: impl std::fmt::Display) {

@@ -9,7 +9,7 @@ use clap::{CommandFactory, Parser};
 use sluice_cli::{COMMANDS, Command, hosts};
 
 use crate::hosts::{init, join};
-use crate::{check, compatibility, completions, link, load, manual, pam, store, tell, up};
+use crate::{check, compatibility, completions, link, load, manual, pam, store, tell, up, web};
 
 /// A Slurm-compatible scheduler for GPU clusters
 #[derive(Parser)]
@@ -29,6 +29,14 @@ enum Subcommand {
     Report(sluice_cli::report::Options),
     /// Register folders as datasets, and manage their versions, readers and quotas
     Dataset(sluice_cli::dataset::Options),
+    /// Serve the console and the REST API, or print a link that signs you in
+    Web(web::Options),
+    /// Give accounts the members of the directory's groups, or offboard a user
+    Users(sluice_web::users::Options),
+    /// List or revoke tokens and console sessions
+    Tokens(sluice_cli::identity::Tokens),
+    /// Show administrative acts and refused requests
+    Audit(sluice_cli::identity::Audit),
     /// Report everything in the configuration that is wrong or unsupported
     Check(check::Options),
     /// Replay a trace of jobs through the scheduler, to try a policy before applying it
@@ -97,6 +105,10 @@ pub fn main() -> ExitCode {
         Subcommand::Profile(options) => Ok(sluice_cli::profile::run(&options)),
         Subcommand::Report(options) => Ok(sluice_cli::report::run(&options)),
         Subcommand::Dataset(options) => Ok(sluice_cli::dataset::run(&options)),
+        Subcommand::Web(options) => web::run(&options),
+        Subcommand::Users(options) => Ok(sluice_web::users::run(&options)),
+        Subcommand::Tokens(options) => Ok(sluice_cli::identity::tokens(&options)),
+        Subcommand::Audit(options) => Ok(sluice_cli::identity::audit(&options)),
         Subcommand::Check(options) => check::run(&options),
         Subcommand::Simulate(options) => sluice_sim::run(&options),
         Subcommand::Faults(options) => sluice_sim::faults::run(&options),

@@ -21,18 +21,6 @@ pub fn path_text(file: &DataFile) -> String {
     printable(&String::from_utf8_lossy(&file.path))
 }
 
-fn table<const COLUMNS: usize>(
-    headings: [&'static str; COLUMNS],
-    rows: impl Iterator<Item = [Cell; COLUMNS]>,
-) -> String {
-    Sheet {
-        columns: headings.map(|heading| ("", heading)).into(),
-        rows: rows.map(Vec::from).collect(),
-        ..Sheet::default()
-    }
-    .text()
-}
-
 fn size(bytes: u64) -> Cell {
     Cell::Number(size_text(bytes))
 }
@@ -85,7 +73,7 @@ pub fn list(datasets: &[Dataset], json: bool) -> Result<()> {
             Cell::text(&dataset.description),
         ])
     };
-    session::print(table(
+    session::print(Sheet::plain(
         ["Name", "Latest", "Files", "Size", "Owner", "Account", "Description"],
         datasets.iter().filter_map(row),
     ))
@@ -134,7 +122,7 @@ pub fn one(dataset: &Dataset, whereabouts: &[Whereabouts], json: bool) -> Result
             Cell::text(&version.note),
         ]
     };
-    let versions = table(
+    let versions = Sheet::plain(
         ["Version", "Added", "By", "Files", "Size", "Source", "Cached on", "Note"],
         dataset.versions.iter().map(row),
     );
@@ -166,5 +154,5 @@ pub fn quotas(quotas: &[Quota], json: bool) -> Result<()> {
     let row = |quota: &Quota| {
         [Cell::text(&quota.account), size(quota.used_bytes), quota.limit_bytes.map_or(Cell::Blank, size)]
     };
-    session::print(table(["Account", "Used", "Quota"], quotas.iter().map(row)))
+    session::print(Sheet::plain(["Account", "Used", "Quota"], quotas.iter().map(row)))
 }

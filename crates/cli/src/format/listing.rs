@@ -17,11 +17,10 @@ pub const ITERATE: OptionSpec = OptionSpec::value("iterate", "SECONDS", "Repeat 
 pub const NO_HEADER: OptionSpec = OptionSpec::flag("noheader", "Leave out the headings").short('h');
 pub const VERBOSE: OptionSpec =
     OptionSpec::flag("verbose", "Also show the options in force and where each came from").short('v');
-pub const CLUSTERS: OptionSpec =
-    OptionSpec::value("clusters", "NAMES", "The cluster to ask: this one, or \"all\"")
-        .short('M')
-        .aliases(&["cluster"])
-        .env(&["SLURM_CLUSTERS"]);
+pub const CLUSTERS: OptionSpec = OptionSpec::value("clusters", "NAMES", "The clusters to ask, or \"all\"")
+    .short('M')
+    .aliases(&["cluster"])
+    .env(&["SLURM_CLUSTERS"]);
 pub const HELP_LETTERS: OptionSpec =
     OptionSpec::flag("helpformat", "List the letters of --format and --sort");
 pub const HELP_NAMES: OptionSpec = OptionSpec::flag("helpFormat", "List the fields of --Format");

@@ -12,7 +12,6 @@ pub mod node;
 pub mod partition;
 pub mod record;
 pub mod reservation;
-#[cfg(test)]
 pub mod samples;
 pub mod sheet;
 pub mod step;

@@ -1,11 +1,12 @@
-//! Hand-built views for the tests of what is printed.
+//! Made-up records, for the REST API's schemas and the tests of what is printed.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use sluice_model::accounting::AttemptRecord;
 use sluice_model::allocation::{Allocation, NodeShare};
 use sluice_model::gres::Gres;
-use sluice_model::ids::{Gid, JobId, Uid};
+use sluice_model::ids::{AttemptId, Gid, JobId, Uid};
 use sluice_model::index_set::IndexSet;
 use sluice_model::job::{ArrayPart, ArrayTasks, JobState, Owner};
 use sluice_model::node::{Gpu, Hardware, NodeBaseState, NodeFlag, NodeReason, NodeSpec};
@@ -17,17 +18,16 @@ use sluice_model::time::{TimeLimit, Timestamp};
 use sluice_model::tres::Tres;
 use sluice_model::view::{AgentView, ClusterView, JobDetail, JobView, Load, NodeView, PartitionView};
 
-use super::timestamp;
-
 /// Every time in the samples, but for a running job's end.
 const TIME: Timestamp = Timestamp(0);
 const END: Duration = Duration::from_secs(5400);
 
 /// Replaces the samples' times, whose text depends on the environment.
+#[cfg(test)]
 pub fn mask_times(text: &str) -> String {
     [TIME, TIME + END]
         .iter()
-        .fold(text.into(), |text, time| text.replace(&timestamp(*time).to_string(), "<time>"))
+        .fold(text.into(), |text, time| text.replace(&super::timestamp(*time).to_string(), "<time>"))
 }
 
 /// `sbatch --hold -N2 -c4 --mem=1536 --gres=gpu:2 -t90`
@@ -219,4 +219,42 @@ pub fn cluster() -> ClusterView {
         nodes,
         withheld: Vec::new(),
     }
+}
+
+/// [`running`], as the history has it.
+pub fn record(id: u32) -> Option<AttemptRecord> {
+    let job = running(id);
+    let detail = *job.detail?;
+    Some(AttemptRecord {
+        attempt: AttemptId { job: job.id, number: 0 },
+        created: TIME,
+        array: None,
+        owner: detail.owner,
+        spec: detail.spec,
+        partition: job.partition,
+        state: job.state,
+        reason: job.reason,
+        priority: job.priority,
+        exit: detail.exit,
+        cancelled_by: None,
+        failed_node: None,
+        system_comment: None,
+        time_limit: job.time_limit,
+        submitted: TIME,
+        eligible: detail.eligible,
+        start: job.start,
+        end: None,
+        suspended_ms: 0,
+        suspended_at: None,
+        node_list: job.node_list,
+        requested: detail.requested,
+        allocated: detail.allocated,
+        derived_exit: detail.derived_exit,
+        het: None,
+        earlier_sizes: Vec::new(),
+        association: None,
+        qos: None,
+        gpu_worth: Vec::new(),
+        usage_factor_millionths: None,
+    })
 }

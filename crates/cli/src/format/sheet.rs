@@ -82,6 +82,19 @@ impl Sheet {
             .collect()
     }
 
+    /// A table for people alone.
+    pub fn plain<const COLUMNS: usize>(
+        headings: [&'static str; COLUMNS],
+        rows: impl Iterator<Item = [Cell; COLUMNS]>,
+    ) -> String {
+        Self {
+            columns: headings.map(|heading| ("", heading)).into(),
+            rows: rows.map(Vec::from).collect(),
+            ..Self::default()
+        }
+        .text()
+    }
+
     /// Without its title.
     pub fn text(&self) -> String {
         let printable = |cell: &Cell| {

@@ -18,6 +18,7 @@ mod job;
 mod node;
 mod partition;
 mod reservation;
+pub mod samples;
 mod share;
 mod step;
 #[cfg(test)]
@@ -54,6 +55,13 @@ pub struct Meta {
     pub user: String,
     pub group: String,
     pub command: Vec<String>,
+}
+
+impl Meta {
+    /// An answer with nothing else in it.
+    pub fn envelope(&self) -> serde_json::Value {
+        serde_json::to_value(Document::new(serde_json::Map::new()).with(self)).unwrap_or_default()
+    }
 }
 
 pub struct Document<B> {

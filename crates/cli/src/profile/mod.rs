@@ -58,7 +58,7 @@ pub(crate) fn runs_of(command: &str, job: &JobRef) -> Result<Vec<HistoryEntry>> 
     ensure!(job.step.is_none(), "name a job, not a step");
     let query = HistoryQuery {
         filter: JobFilter { jobs: vec![job.clone()], ..JobFilter::default() },
-        clusters: Vec::from_iter(session::read_config().map(|config| config.cluster_name)),
+        clusters: Vec::from_iter(session::read_config().as_ref().map(crate::clusters::name_in_history)),
         from: Some(Timestamp(0)),
         duplicates: true,
         steps: true,

@@ -105,7 +105,8 @@ pub fn run(options: &Options) -> ExitCode {
 
 fn report(options: &Options) -> Result<ExitCode> {
     let source = Source { file: sluice_config::conf_file(), ..Source::default() };
-    let config = Config::load(&source).context("the configuration cannot be read")?.config;
+    let mut config = Config::load(&source).context("the configuration cannot be read")?.config;
+    config.cluster_name = crate::clusters::name_in_history(&config);
     let (now, zone) = (Timestamp::from_seconds(format::now().seconds()), TimeZone::system());
     let scope = Scope {
         period: period::read(options, now, &zone)?,

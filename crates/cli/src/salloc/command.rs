@@ -63,6 +63,7 @@ impl UserCommand {
             .env_clear()
             .envs(inherited.iter().map(|(name, value)| (OsStr::from_bytes(name), OsStr::from_bytes(value))));
         command.envs(environment::launcher_defaults(|name| std::env::var_os(name)));
+        command.envs(crate::clusters::chosen().map(|name| (crate::clusters::VARIABLE, name)));
         command.envs(job_variables(jobs)).envs(self.variables);
         // SAFETY: setting the mask is one system call, which is safe between fork and exec.
         unsafe { command.pre_exec(move || Ok(mask.thread_set_mask()?)) };

@@ -12,8 +12,9 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use sluice_model::command::JobEnding;
 use sluice_model::ids::JobId;
+use sluice_model::spec::Submission;
 use sluice_rpc::client::Patience;
-use sluice_rpc::{FromWire, pb};
+use sluice_rpc::{FromWire, ToWire, pb};
 pub use table::SYNTAX;
 
 use self::script::{Script, Source};
@@ -47,6 +48,9 @@ fn run(typed: Vec<Options>, submit_line: &str) -> Result<ExitCode> {
         components::settle(NAME, with_directives(typed, &script, whole.has("ignore-pbs"), &mut warnings)?)?;
     let options = components::whole(&components)?;
     let submissions = job::submissions(&components, script, submit_line, &mut warnings)?;
+    options
+        .value("clusters")
+        .map_or(Ok(()), |asked| choose_earliest(&mut cluster, asked, &submissions[0]))?;
     let cluster_name = cluster.select(options.value("clusters"))?;
     if options.has("test-only") {
         return allocation::forecast(NAME, &mut cluster, &submissions);
@@ -67,6 +71,23 @@ fn run(typed: Vec<Options>, submit_line: &str) -> Result<ExitCode> {
         session::print(line).with_context(|| format!("job {job} was submitted"))?;
     }
     if options.has("wait") { wait(&mut cluster, submitted.job) } else { Ok(ExitCode::SUCCESS) }
+}
+
+/// If every cluster refuses the job, the first one's refusal is heard at its submission.
+fn choose_earliest(cluster: &mut Cluster, asked: &str, job: &Submission) -> Result<()> {
+    let (mut names, job): (_, pb::Submission) = (cluster.resolve(asked)?, job.to_wire());
+    if names.len() > 1 {
+        // Of those that would start it at once, the first that is named.
+        let soon = crate::format::now().0 + 30_000;
+        names.sort_by_cached_key(|name| {
+            cluster.choose(name);
+            let forecast = cluster
+                .call(Patience::Once, async |mut controller| controller.test_submit(job.clone()).await);
+            forecast.map_or(i64::MAX, |forecast| forecast.start.max(soon))
+        });
+    }
+    cluster.choose(&names[0]);
+    Ok(())
 }
 
 /// Puts each component's directives beneath its part of the command line. As in Slurm, the last part serves

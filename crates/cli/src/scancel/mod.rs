@@ -41,7 +41,7 @@ const OPTIONS: &[OptionSpec] = &[
     O::value("qos", "NAME", "Jobs with this quality of service").short('q').env(&["SCANCEL_QOS"]),
     O::value("wckey", "KEY", "Jobs with this accounting label").env(&["SCANCEL_WCKEY"]),
     O::value("reservation", "NAME", "Jobs in this reservation").short('R'),
-    O::value("clusters", "NAME", "This cluster's name, or all").short('M').aliases(&["cluster"])
+    O::value("clusters", "NAMES", "The clusters to act on, or all").short('M').aliases(&["cluster"])
         .env(&["SLURM_CLUSTERS"]),
 
     O::value("signal", "SIGNAL", "Send this signal to the job's steps instead of cancelling it").short('s')
@@ -63,7 +63,7 @@ const OPTIONS: &[OptionSpec] = &[
 ];
 
 pub fn main(arguments: Vec<OsString>) -> ExitCode {
-    session::run(&SYNTAX, arguments, |options| run(&options))
+    session::run(&SYNTAX, arguments, |options| crate::clusters::in_each(SYNTAX.name, &options, run))
 }
 
 fn run(options: &Options) -> Result<ExitCode> {

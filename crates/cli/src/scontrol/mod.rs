@@ -81,6 +81,7 @@ const COMMANDS: &[(&str, Option<Command>)] = &[
     ("ping", Some(Plain(daemons::ping))),
     ("shutdown", Some(With(0, daemons::shutdown))),
     ("takeover", Some(With(0, daemons::takeover))),
+    ("token", Some(With(0, |control, words| crate::identity::scontrol_token(&mut control.cluster, words)))),
     ("help", Some(Plain(|_| session::print(SYNTAX.help())))),
     ("version", Some(Plain(|_| session::print(format!("slurm {}\n", sluice_model::SLURM_VERSION))))),
     ("all", Some(Setting(|control| control.all_partitions = true))),
@@ -93,7 +94,7 @@ const COMMANDS: &[(&str, Option<Command>)] = &[
     ("abort", None), ("cancel_reboot", None), ("cluster", None), ("errnumstr", None),
     ("fsdampeningfactor", None), ("getaddrs", None),
     ("reboot", None), ("schedloglevel", None),
-    ("setdebug", None), ("setdebugflags", None), ("token", None),
+    ("setdebug", None), ("setdebugflags", None),
 ];
 
 pub fn main(arguments: Vec<OsString>) -> ExitCode {

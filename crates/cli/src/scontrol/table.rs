@@ -36,6 +36,8 @@ Commands, which may be abbreviated and are read from standard input if none is g
   listpids [JOB[.STEP]|*] [NODE]       Their processes; `pidinfo PID` tells the job of one
   completing                           Jobs that have ended but still hold nodes
   reconfigure                          Read the configuration files again
+  token [lifespan=SECONDS] [username=USER]
+                                       Print a token for the REST API
   ping                                 Whether each controller answers
   takeover [INDEX]                     Have this SlurmctldHost lead, counting from 0 [default: 1]
   shutdown [controller]                Stop the node agents and the controllers, or those alone
@@ -51,7 +53,7 @@ pub const OPTIONS: &[OptionSpec] = &[
     O::flag("oneliner", "Print each record on one line").short('o'),
     O::flag("quiet", "Print no warnings or notices").short('Q'),
     O::flag("verbose", "Say how many job records a command acted on").short('v'),
-    O::value("clusters", "NAME", "This cluster's name, or all").short('M').aliases(&["cluster"])
+    O::value("clusters", "NAME", "The cluster to act on").short('M').aliases(&["cluster"])
         .env(&["SLURM_CLUSTERS"]),
     O::flag("local", "Only this cluster").env(&["SCONTROL_LOCAL"]).not_needed("there are no federations"),
     O::flag("federation", "The whole federation").env(&["SCONTROL_FEDERATION"])

@@ -28,7 +28,7 @@ const OPTIONS: &[OptionSpec] = &[
     O::flag("sort-by-id", "List calls by their number, and users by theirs").short('i'),
     O::flag("sort-by-time", "List calls and users by total time").short('t'),
     O::flag("sort-by-time2", "List calls and users by average time").short('T'),
-    O::value("cluster", "NAME", "This cluster's name").short('M').aliases(&["clusters"]).env(&["SLURM_CLUSTERS"]),
+    O::value("cluster", "NAME", "The cluster to ask").short('M').aliases(&["clusters"]).env(&["SLURM_CLUSTERS"]),
     O::flag("no-trunc", "Do not cut long lines").not_needed("no line is cut"),
     JSON,
     O::optional("yaml", "PARSER", "Print YAML").unsupported(),

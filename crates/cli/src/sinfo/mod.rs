@@ -24,7 +24,9 @@ use crate::session::{self, Cluster};
 use crate::{format, json};
 
 pub fn main(arguments: Vec<OsString>) -> ExitCode {
-    session::run(&SYNTAX, arguments, |options| run(&options).map(|()| ExitCode::SUCCESS))
+    session::run(&SYNTAX, arguments, |options| {
+        crate::clusters::in_each(SYNTAX.name, &options, |options| run(options).map(|()| ExitCode::SUCCESS))
+    })
 }
 
 fn run(options: &Options) -> Result<()> {

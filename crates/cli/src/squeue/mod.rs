@@ -28,7 +28,7 @@ use crate::options::Options;
 use crate::session::{self, Cluster};
 
 pub fn main(arguments: Vec<OsString>) -> ExitCode {
-    session::run(&SYNTAX, arguments, |options| run(&options))
+    session::run(&SYNTAX, arguments, |options| crate::clusters::in_each(SYNTAX.name, &options, run))
 }
 
 fn run(options: &Options) -> Result<ExitCode> {

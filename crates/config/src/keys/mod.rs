@@ -4,6 +4,7 @@
 
 mod global;
 mod others;
+mod own;
 mod preemption;
 mod reasons;
 mod words;
@@ -91,7 +92,7 @@ pub(crate) static SWITCH: Section =
 pub(crate) static BLOCK: Section =
     Section { title: "topology.conf for topology/block", keys: others::BLOCK_LINE, is_record: true };
 pub(crate) static SLUICE_TOML: Section =
-    Section { title: "sluice.toml", keys: others::SLUICE_TOML, is_record: false };
+    Section { title: "sluice.toml", keys: own::SLUICE_TOML, is_record: false };
 
 pub static SECTIONS: [&Section; 10] =
     [&GLOBAL, &NODE, &NODE_SET, &DOWN_NODES, &PARTITION, &GRES, &CGROUP, &SWITCH, &BLOCK, &SLUICE_TOML];

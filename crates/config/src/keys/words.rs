@@ -364,3 +364,38 @@ pub const TOPOLOGY_OPTIONS: &[Key] = &[
     not_needed("RouteTree", TRANSPORT),
     unsupported("TopologyTree", TOPOLOGY_TREE),
 ];
+
+pub const TOKEN_TYPES: &[Key] = &[not_needed("auth/jwt", "`scontrol token` always works")];
+
+const OWN_TOKENS: &str = "only tokens from `scontrol token` are taken, since only those can be revoked";
+
+pub const TOKEN_PARAMETERS: &[Key] = &[
+    honoured("disable_token_creation"),
+    honoured("max_token_lifespan").or("31536000"),
+    unsupported("jwks", OWN_TOKENS),
+    unsupported("jwt_key", OWN_TOKENS),
+    unsupported("use_jwt_client_ids", OWN_TOKENS),
+    unsupported("use_jwt_client_ids_only", OWN_TOKENS),
+    unsupported("userclaimfield", OWN_TOKENS),
+];
+
+pub const COMPLETION_TYPES: &[Key] = &[
+    honoured("jobcomp/elasticsearch"),
+    honoured("jobcomp/none"),
+    unsupported("jobcomp/filetxt", COMPLETION_LOG),
+    unsupported("jobcomp/kafka", COMPLETION_LOG),
+    unsupported("jobcomp/lua", COMPLETION_LOG),
+    unsupported("jobcomp/mysql", COMPLETION_LOG),
+    unsupported("jobcomp/script", COMPLETION_LOG),
+];
+
+pub const SUBMIT_PLUGINS: &[Key] = &[
+    honoured("job_submit/lua"),
+    unsupported("job_submit/all_partitions", SITE_CODE),
+    unsupported("job_submit/defaults", SITE_CODE),
+    unsupported("job_submit/logging", SITE_CODE),
+    unsupported("job_submit/partition", SITE_CODE),
+    unsupported("job_submit/pbs", SITE_CODE),
+    unsupported("job_submit/require_timelimit", SITE_CODE),
+    unsupported("job_submit/throttle", SITE_CODE),
+];

@@ -120,10 +120,11 @@ impl<S: Service<Request<B>, Future: Send + 'static>, B> Service<Request<B>> for 
         self.service.poll_ready(context)
     }
 
-    fn call(&mut self, mut request: Request<B>) -> Self::Future {
+    fn call(&mut self, request: Request<B>) -> Self::Future {
         let method = request.uri().path().rsplit('/').next().unwrap_or_default();
         let kind = KINDS.iter().position(|kind| kind.0 == method).unwrap_or(KINDS.len() - 1);
-        let user = user_of(&mut request);
+        let user =
+            sluice_rpc::caller_in(request.extensions(), request.headers()).ok().map(|caller| caller.uid);
         lock(&self.counters.calls).in_progress += 1;
         let call = Call { counters: self.counters.clone(), kind, user, began: Instant::now() };
         let answer = self.service.call(request);
@@ -132,15 +133,6 @@ impl<S: Service<Request<B>, Future: Send + 'static>, B> Service<Request<B>> for 
             answer.await
         })
     }
-}
-
-/// The caller is known from the extensions, which are lent to the kind of request that can be asked.
-fn user_of<B>(request: &mut Request<B>) -> Option<Uid> {
-    let mut borrower = tonic::Request::new(());
-    std::mem::swap(borrower.extensions_mut(), request.extensions_mut());
-    let user = sluice_rpc::caller(&borrower).ok().map(|caller| caller.uid);
-    std::mem::swap(borrower.extensions_mut(), request.extensions_mut());
-    user
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
-//! What the controller counts of its own work, for sdiag. None of it is stored.
+//! What the controller counts of its own work, for sdiag and Prometheus. None of it is stored.
 
 mod calls;
+mod meters;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -12,6 +13,7 @@ use sluice_sched::Wait;
 
 use self::calls::Calls;
 pub use self::calls::Counted;
+use self::meters::Meters;
 use crate::engine::now;
 use crate::handle::Handle;
 use crate::machine::{Batch, STARTS_PER_BATCH};
@@ -23,6 +25,7 @@ const DAY_SECONDS: i64 = 24 * 60 * 60;
 pub struct Counters {
     work: Mutex<Work>,
     calls: Mutex<Calls>,
+    pub meters: Meters,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -51,6 +54,7 @@ impl Counters {
         Self {
             work: Work { since: now(), waiting_records, ..Work::default() }.into(),
             calls: Mutex::default(),
+            meters: Meters::default(),
         }
     }
 
@@ -60,11 +64,12 @@ impl Counters {
             return;
         }
         let (after, now) = (&batch.snapshot, now());
+        self.meters.scheduling.observe(took.as_secs_f64());
         let mut work = self.work(now);
         let started_before = work.jobs.started;
         for id in &batch.changes.jobs {
             let (old, new) = (before.jobs.get(id), after.state.jobs.get(id));
-            work.job(old.map(|job| &**job), new.map(|job| &**job), after);
+            work.job(old.map(|job| &**job), new.map(|job| &**job), after, &self.meters);
         }
         let new_arrays = batch.changes.arrays.iter().filter(|id| !before.arrays.contains_key(*id));
         for array in new_arrays.filter_map(|id| after.state.arrays.get(id)) {
@@ -119,7 +124,7 @@ impl Work {
         *self = Self { since, backfilled_since_boot, waiting_records, ..Self::default() };
     }
 
-    fn job(&mut self, old: Option<&Job>, new: Option<&Job>, after: &Snapshot) {
+    fn job(&mut self, old: Option<&Job>, new: Option<&Job>, after: &Snapshot, meters: &Meters) {
         let waits = |job: Option<&Job>| u64::from(job.is_some_and(|job| job.is_pending()));
         self.waiting_records = (self.waiting_records + waits(new)).saturating_sub(waits(old));
         let Some(job) = new else { return };
@@ -127,6 +132,7 @@ impl Work {
         let old = old.filter(|old| old.restarts == job.restarts);
         if let Some(run) = job.run.as_ref().filter(|_| old.is_none_or(|old| old.run.is_none())) {
             self.jobs.started += 1;
+            meters.waits.observe(run.start.since(job.eligible.unwrap_or(run.start)).as_secs_f64());
             let standing = after.state.standing(job);
             let wait = after.outlook.wait(&standing, &job.spec.resources, &job.size, &run.partition);
             if matches!(wait, Some(Wait::Priority { .. })) {
@@ -136,6 +142,7 @@ impl Work {
             }
         }
         if let Some(ending) = job.ending.as_ref().filter(|_| old.is_none_or(|old| old.ending.is_none())) {
+            meters.endings.with_label_values(&[ending.state.name()]).inc_by(job.task_count().into());
             let count = match ending.state {
                 JobState::Cancelled | JobState::Deadline => &mut self.jobs.cancelled,
                 JobState::NodeFail | JobState::BootFail => &mut self.jobs.failed,

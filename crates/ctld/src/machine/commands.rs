@@ -37,6 +37,7 @@ impl Machine {
         closed: &ClosedPartitions,
         command: &JobCommand,
     ) -> JobOutcomes {
+        self.overridden.clear();
         if let Some(Answer::Commanded(earlier)) = self.receipts.answer_to(caller.uid, command.request) {
             return earlier.clone();
         }
@@ -140,6 +141,10 @@ impl Machine {
     ) -> Result<(), Rejection> {
         let job = self.job(selected.id).ok_or(RejectionKind::InvalidJobId)?;
         self.state.check_command(caller, &job)?;
+        let is_edit = matches!(action, JobAction::Update(_) | JobAction::Suspend | JobAction::Resume);
+        if job.owner.uid != caller.uid || (is_edit && self.may(caller, Action::OverrideJob)) {
+            self.overridden.push((job.id, job.owner.clone()));
+        }
         let changes_waiting_tasks = job.is_pending()
             && matches!(
                 action,
@@ -256,6 +261,7 @@ impl Machine {
     }
 
     fn requeue(&mut self, caller: &Caller, job: &Job, request: RequeueRequest) -> Result<(), Rejection> {
+        self.check_on_board(&job.owner)?;
         let hold =
             request.special_exit.then_some(Hold::SpecialExit).or(request.hold.then_some(Hold::Requeued));
         // An administrator's hold is not the owner's to replace.

@@ -7,6 +7,7 @@
 mod admission;
 mod agents;
 mod arrays;
+mod audit;
 mod capacity;
 mod commands;
 mod components;
@@ -103,6 +104,8 @@ pub struct Machine {
     stirred: BTreeSet<JobId>,
     /// Allocations that have changed, or whose holder has just called.
     news_due: BTreeSet<JobId>,
+    /// For the audit log.
+    overridden: Vec<(JobId, Arc<sluice_model::job::Owner>)>,
     listeners: Listeners,
     gang: gang::Gang,
     elastic: elastic::Elastic,

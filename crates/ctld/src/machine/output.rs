@@ -7,6 +7,7 @@ use bytes::Bytes;
 use sluice_model::accounting::{AttemptRecord, StepRecord};
 use sluice_model::agent::{Order, StepOfAttempt};
 use sluice_model::allocation::Allocation;
+use sluice_model::identity::AuditEntry;
 use sluice_model::ids::{AttemptId, JobId};
 use sluice_model::report::CapacityRecord;
 use sluice_model::usage::{Bearer, UsageRecord};
@@ -44,6 +45,9 @@ pub struct Changes {
     pub attempts: Vec<AttemptRecord>,
     pub steps: Vec<StepRecord>,
     pub capacity: Option<CapacityRecord>,
+    pub audit: Vec<AuditEntry>,
+    /// The attempts that have ended, for `JobCompLoc`.
+    pub completions: Vec<AttemptRecord>,
     /// Jobs whose present attempt joins `attempts` when the batch ends, once however often it changed.
     pub(super) accounted_jobs: BTreeSet<JobId>,
 }
@@ -55,12 +59,18 @@ impl Changes {
         if enforcement.no_steps {
             self.steps.clear();
         }
-        if !state.config.accounting.enabled || enforcement.no_jobs {
-            (self.attempts, self.steps) = Default::default();
-            return;
-        }
-        let jobs = self.accounted_jobs.iter().filter_map(|id| state.jobs.get(id));
+        let (is_accounted, has_sink) =
+            (state.config.accounting.enabled && !enforcement.no_jobs, state.config.completion_sink.is_some());
+        let jobs = self
+            .accounted_jobs
+            .iter()
+            .filter(|_| is_accounted || has_sink)
+            .filter_map(|id| state.jobs.get(id));
         self.attempts.extend(jobs.map(|job| state.attempt_record(job, snapshot.priority(job))));
+        self.completions.extend(self.attempts.iter().filter(|own| has_sink && own.end.is_some()).cloned());
+        if !is_accounted {
+            (self.attempts, self.steps) = Default::default();
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -74,6 +84,7 @@ impl Changes {
             && self.reservations.is_empty()
             && self.usage.is_empty()
             && self.receipts.is_empty()
+            && self.audit.is_empty()
     }
 }
 

@@ -161,6 +161,7 @@ impl Machine {
             unsettled: Default::default(),
             stirred: Default::default(),
             news_due: Default::default(),
+            overridden: Vec::new(),
             listeners: Default::default(),
             elastic: Default::default(),
             gang: Default::default(),
@@ -266,6 +267,7 @@ impl Machine {
         for job in self.state.jobs_affected_since(&old) {
             self.put_job(job.record.clone());
         }
+        self.cancel_jobs_of_offboarded(&old.registry);
     }
 
     /// Goes over to a configuration that has been read and checked.

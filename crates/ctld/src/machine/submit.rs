@@ -23,6 +23,15 @@ pub struct Applicant {
     pub owner: Arc<Owner>,
     /// The partitions that the owner's groups may not use.
     pub closed: Vec<String>,
+    /// What the site's rules have set that only an administrator may.
+    pub preset: Option<Arc<JobSpec>>,
+}
+
+impl Applicant {
+    /// To whom every partition is open.
+    pub fn new(caller: Caller, owner: Arc<Owner>) -> Self {
+        Self { caller, owner, closed: Vec::new(), preset: None }
+    }
 }
 
 impl Machine {
@@ -129,8 +138,9 @@ impl Machine {
         submission: Submission,
         components: u32,
     ) -> Result<(JobRecord, Vec<String>), Rejection> {
-        let Applicant { caller, owner, closed } = applicant;
+        let Applicant { caller, owner, closed, preset } = applicant;
         self.check(caller, Action::SubmitAs(owner.uid))?;
+        self.check_on_board(owner)?;
         let mut spec = submission.spec;
         check_form(&spec)?;
         super::elastic::check_form(&spec)?;
@@ -139,8 +149,11 @@ impl Machine {
         }
         // As in Slurm, priority zero is a hold, which anyone may ask for.
         let is_held = spec.priority.take_if(|priority| *priority == 0).is_some() || submission.hold;
-        let is_refused_priority = spec.priority.take_if(|_| !self.may(caller, Action::OverrideJob)).is_some();
-        self.check_privileges(caller, &spec, &JobSpec::default())?;
+        let (blank, may_override) = (JobSpec::default(), self.may(caller, Action::OverrideJob));
+        let preset = preset.as_deref().unwrap_or(&blank);
+        let is_refused_priority =
+            spec.priority.take_if(|own| !may_override && Some(*own) != preset.priority).is_some();
+        self.check_privileges(caller, &spec, preset)?;
         if latest_start(&spec)
             .is_some_and(|latest| latest < submission.begin.unwrap_or(self.now).max(self.now))
         {

@@ -80,6 +80,7 @@ impl ClientService {
             closed: self.closed_to(&as_owner, &snapshot).await.unwrap_or_default(),
             caller,
             owner,
+            preset: None,
         })
     }
 }

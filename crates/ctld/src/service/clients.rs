@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use sluice_model::access::{Action, Concerned, Private};
+use sluice_model::access::{Action, Caller, Concerned, Private};
 use sluice_model::command::{JobCommand, NodeChanges, PartitionEdit, SubmitRequest};
 use sluice_model::gpu::GpuChange;
 use sluice_model::ids::{JobId, JobRef};
 use sluice_model::rejection::{Rejection, RejectionKind};
-use sluice_model::view::{ConfigView, JobFilter, JobQuery};
+use sluice_model::view::{ConfigView, JobFilter, JobQuery, JobSearch};
 use sluice_rpc::ToWire;
 use sluice_rpc::pb;
 use sluice_rpc::pb::accounting_client::AccountingClient;
@@ -20,7 +20,6 @@ use tokio_stream::wrappers::WatchStream;
 use tonic::transport::Channel;
 use tonic::{Request, Response, Status};
 
-use super::submission::{check_dependency, take_blobs};
 use super::turns::Turns;
 use super::{Answer, Stream, answer, done, paged};
 use crate::directory::Directory;
@@ -66,6 +65,7 @@ pub struct ClientService {
     pub storage: Arc<Storage>,
     pub station: Arc<Station>,
     pub directory: Directory,
+    pub rules: crate::rules::Rules,
     pub dbd: AccountingClient<Channel>,
     /// For calls to the machine, of which a batch takes 1,024, and for the pages of listings.
     pub call_turns: Turns<128>,
@@ -104,32 +104,31 @@ impl Controller for ClientService {
     }
 
     async fn submit(&self, request: Request<pb::SubmitRequest>) -> Answer<pb::Submitted> {
-        let (caller, SubmitRequest { request, mut submission, components }) = self.open(request).await?;
+        let (caller, request): (_, SubmitRequest) = self.open(request).await?;
         let _turn = self.call_turns.of(caller.uid).take().await;
-        let submit = async {
-            let applicant = self.applicant(caller, &submission).await?;
-            let blobs = take_blobs(&mut submission, &self.handle.snapshot().state.config)?;
-            components.iter().try_for_each(check_dependency)?;
-            let mut submissions: Vec<_> = std::iter::once(submission).chain(components).collect();
-            for submission in &mut submissions {
-                self.pin_datasets(applicant.owner.uid, submission).await?;
-            }
-            self.call_twice(move |machine| machine.submit_components(&applicant, request, submissions, blobs))
-                .await?
-        };
-        answer(submit.await)
+        answer(self.submit_as(caller, request).await)
     }
 
     async fn test_submit(&self, request: Request<pb::Submission>) -> Answer<pb::Forecast> {
-        let (caller, mut submission) = self.open(request).await?;
+        let (caller, submission) = self.open(request).await?;
         let _turn = self.call_turns.of(caller.uid).take().await;
-        let test = async {
-            let applicant = self.applicant(caller, &submission).await?;
-            take_blobs(&mut submission, &self.handle.snapshot().state.config)?;
-            self.pin_datasets(applicant.owner.uid, &mut submission).await?;
-            self.handle.call(move |machine| machine.test_submit(&applicant, submission)).await?
-        };
-        answer(test.await)
+        answer(self.test_submit_as(caller, submission).await)
+    }
+
+    async fn search_jobs(&self, request: Request<pb::JobSearch>) -> Answer<pb::JobMatches> {
+        let (caller, search): (_, JobSearch) = self.open(request).await?;
+        check_filter(&search.filter)?;
+        let (snapshot, _turn) = (self.handle.snapshot(), self.page_turns.of(caller.uid).take().await);
+        let sight = self
+            .sight(caller, &JobQuery { filter: search.filter.clone(), ..JobQuery::default() }, &snapshot)
+            .await;
+        let found = tokio::task::spawn_blocking(move || snapshot.search(search, &sight, now())).await;
+        answer(Ok(found.map_err(|error| Status::internal(error.to_string()))?))
+    }
+
+    async fn show_trend(&self, request: Request<pb::Empty>) -> Answer<pb::Trend> {
+        let _turn = self.page_turns.of(sluice_rpc::caller(&request)?.uid).take().await;
+        Ok(Response::new(pb::Trend { pulses: self.handle.trend().await.to_wire() }))
     }
 
     async fn list_jobs(&self, request: Request<pb::JobQuery>) -> Answer<Self::ListJobsStream> {
@@ -175,8 +174,7 @@ impl Controller for ClientService {
         let (caller, command): (_, JobCommand) = self.open(request).await?;
         check_filter(&command.filter)?;
         let _turn = self.call_turns.of(caller.uid).take().await;
-        let closed = self.closed_for_command(&caller, &command).await;
-        answer(self.call_twice(move |machine| machine.command(&caller, &closed, &command)).await)
+        answer(self.command_as(caller, command).await)
     }
 
     async fn explain_job(&self, request: Request<pb::JobRef>) -> Answer<pb::Explanation> {
@@ -264,8 +262,10 @@ impl Controller for ClientService {
     }
 
     async fn update_nodes(&self, request: Request<pb::NodeChanges>) -> Answer<pb::Empty> {
-        let (caller, changes): (_, NodeChanges) = self.open(request).await?;
-        done(self.handle.call(move |machine| machine.update_nodes(&caller, &changes)).await.flatten())
+        let change = |machine: &mut Machine, caller: &Caller, changes: NodeChanges| {
+            machine.update_nodes(caller, &changes)
+        };
+        done(self.administer(self.open(request).await?, "UpdateNodes", change).await)
     }
 
     async fn list_gpus(&self, request: Request<pb::GpuQuery>) -> Answer<Self::ListGpusStream> {
@@ -275,18 +275,15 @@ impl Controller for ClientService {
     }
 
     async fn update_gpus(&self, request: Request<pb::GpuChange>) -> Answer<pb::Empty> {
-        let (caller, change): (_, GpuChange) = self.open(request).await?;
-        done(self.handle.call(move |machine| machine.update_gpus(&caller, &change)).await.flatten())
+        let change =
+            |machine: &mut Machine, caller: &Caller, change: GpuChange| machine.update_gpus(caller, &change);
+        done(self.administer(self.open(request).await?, "UpdateGpus", change).await)
     }
 
     async fn edit_partition(&self, request: Request<pb::PartitionEdit>) -> Answer<pb::Empty> {
         let (caller, edit): (_, PartitionEdit) = self.open(request).await?;
         let witness = caller.witness.clone();
-        self.handle
-            .call(move |machine| machine.edit_partition(&caller, edit))
-            .await
-            .flatten()
-            .map_err(rejected)?;
+        self.administer((caller, edit), "EditPartition", Machine::edit_partition).await.map_err(rejected)?;
         done(self.review_groups(witness).await)
     }
 
@@ -296,11 +293,14 @@ impl Controller for ClientService {
 
     async fn edit_reservation(&self, request: Request<pb::ReservationEdit>) -> Answer<pb::ReservationRef> {
         let (caller, edit) = self.open(request).await?;
-        answer(self.edit_reservation_as(caller, edit).await)
+        let entry = self.audit_entry(&caller, "EditReservation", Some(&edit)).await;
+        answer(self.note(entry, self.edit_reservation_as(caller, edit).await).await)
     }
 
     async fn reconfigure(&self, request: Request<pb::Empty>) -> Answer<pb::Reconfigured> {
-        answer(self.reconfigure_as(self.caller(&request).await?).await)
+        let caller = self.caller(&request).await?;
+        let entry = self.audit_entry(&caller, "Reconfigure", None).await;
+        answer(self.note(entry, self.reconfigure_as(caller).await).await)
     }
 
     async fn show_diagnostics(&self, request: Request<pb::Empty>) -> Answer<pb::Diagnostics> {
@@ -309,27 +309,29 @@ impl Controller for ClientService {
     }
 
     async fn reset_diagnostics(&self, request: Request<pb::Empty>) -> Answer<pb::Empty> {
-        let slurm_user = self.handle.snapshot().state.config.slurm_user;
-        done(
-            self.caller(&request)
-                .await?
-                .check(Action::Operate, slurm_user)
-                .map(|()| self.handle.counters.reset()),
-        )
+        let (caller, slurm_user) =
+            (self.caller(&request).await?, self.handle.snapshot().state.config.slurm_user);
+        let reset = caller.check(Action::Operate, slurm_user).map(|()| self.handle.counters.reset());
+        done(self.note(self.audit_entry(&caller, "ResetDiagnostics", None).await, reset).await)
     }
 
     async fn shutdown(&self, request: Request<pb::ShutdownRequest>) -> Answer<pb::Empty> {
-        let (caller, agents) = (self.caller(&request).await?, request.get_ref().agents);
-        self.handle
-            .call(move |machine| machine.shut_down(&caller, agents))
+        let stop = |machine: &mut Machine, caller: &Caller, asked: pb::ShutdownRequest| {
+            machine.shut_down(caller, asked.agents)
+        };
+        self.administer((self.caller(&request).await?, request.into_inner()), "Shutdown", stop)
             .await
-            .flatten()
             .map_err(rejected)?;
         self.stop_controllers().await;
         done(Ok(()))
     }
 
     async fn takeover(&self, request: Request<pb::TakeoverRequest>) -> Answer<pb::Empty> {
-        done(self.hand_over(&self.caller(&request).await?, request.get_ref().index).await)
+        let (caller, slurm_user) =
+            (self.caller(&request).await?, self.handle.snapshot().state.config.slurm_user);
+        // Beforehand, since afterwards this controller can commit nothing.
+        let entry = self.audit_entry(&caller, "Takeover", Some(request.get_ref())).await;
+        self.note(entry, caller.check(Action::Administer, slurm_user)).await.map_err(rejected)?;
+        done(self.hand_over(&caller, request.get_ref().index).await)
     }
 }

@@ -1,6 +1,7 @@
 //! The gRPC services. They settle who is calling, and then read a snapshot or call the machine.
 
 pub mod agents;
+mod audit;
 mod callers;
 pub mod clients;
 mod controllers;

@@ -5,6 +5,7 @@
 mod affected;
 mod allocations;
 mod bars;
+mod census;
 mod charge;
 mod gpus;
 mod job_view;
@@ -15,6 +16,7 @@ mod node;
 mod node_view;
 mod preemption;
 mod reservations;
+mod search;
 mod select;
 mod shares;
 mod sight;
@@ -40,6 +42,7 @@ use sluice_sched::{Expectation, NodeIndex, Outlook, Size, Standing};
 
 pub use self::allocations::{Voucher, check_key};
 pub use self::bars::Bar;
+pub use self::census::{Census, Tally};
 pub use self::gpus::period_text;
 pub use self::listing::Listing;
 pub use self::node::Node;

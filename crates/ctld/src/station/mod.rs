@@ -12,9 +12,11 @@ use sluice_model::access::{Caller, Role, Witness};
 use sluice_model::ids::{Gid, Uid};
 use sluice_model::rejection::{Rejection, RejectionKind};
 use sluice_model::time::Timestamp;
+use sluice_rpc::clusters::Neighbours;
 use sluice_rpc::keys::Credentials;
 use sluice_rpc::leader::Controllers;
 use sluice_rpc::local::Daemon;
+use sluice_rpc::metrics::Figures;
 use sluice_rpc::{Server, membership, pb, relay};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::{Notify, watch};
@@ -59,7 +61,7 @@ pub struct Office {
 }
 
 impl Duty {
-    fn office(&self) -> Option<Arc<Office>> {
+    pub fn office(&self) -> Option<Arc<Office>> {
         match self {
             Self::Leading(office) => Some(office.clone()),
             Self::StandingBy { .. } => None,
@@ -93,6 +95,19 @@ fn own_endpoint<'a>(settings: &'a ControllerSettings, host: &str) -> Result<&'a 
             Ok(&settings.endpoint)
         }
     }
+}
+
+async fn figures(office: Option<Arc<Office>>) -> Figures {
+    let mut figures = match &office {
+        Some(office) => office.clients.handle.figures().await,
+        None => Figures::default(),
+    };
+    figures.gauge(
+        "sluice_controller_leads",
+        "Whether this controller leads",
+        u8::from(office.is_some()).into(),
+    );
+    figures
 }
 
 /// Equal for two controllers that would schedule alike, and hand out the same files.
@@ -144,13 +159,20 @@ impl Station {
             tokio::spawn(membership::follow(credentials.clone(), leader.clone(), drop));
         }
         let dbd = sluice_rpc::channel(credentials, Role::Accounting, &dbd.address, dbd.port)?;
-        let routes = switch::routes(self.duty.subscribe(), leader)
+        let leader = leader.or_neighbours(Neighbours::new(&config.cluster_name, credentials, dbd.clone()));
+        let routes = switch::routes(&config.cluster_name, self.duty.subscribe(), leader)
             .add_service(pb::leadership_server::LeadershipServer::from_arc(self.clone()))
             .add_service(controllers.survey_server())
             .add_service(relay::accounting(dbd));
         let server = Server::new(routes);
         server.listen_tls(listener, credentials).context("cannot serve other hosts")?;
         server.listen_local(&config.file, Daemon::Controller).context("cannot serve this host")?;
+        if let Some(metrics) = &config.metrics {
+            let station = self.clone();
+            sluice_rpc::metrics::serve(metrics.endpoint("ctld"), "ctld", move || {
+                figures(station.duty.borrow().office())
+            });
+        }
         sluice_rpc::local::announce_ready();
 
         let station = self.clone();

@@ -23,11 +23,11 @@ use tower::ServiceExt;
 use super::Duty;
 
 /// A route for every service that only the leader has.
-pub fn routes(duty: watch::Receiver<Duty>, leader: Upstream) -> Routes {
+pub fn routes(cluster: &str, duty: watch::Receiver<Duty>, leader: Upstream) -> Routes {
     let relays = Routes::new(relay::controller(leader.clone()))
         .add_service(relay::steps(leader.clone()))
         .add_service(relay::membership(leader));
-    let ways = Arc::new(Ways { duty, relays: relays.prepare() });
+    let ways = Arc::new(Ways { cluster: cluster.into(), duty, relays: relays.prepare() });
     Routes::new(Switch::<ControllerServer<()>>(ways.clone(), PhantomData))
         .add_service(Switch::<StepsServer<()>>(ways.clone(), PhantomData))
         .add_service(Switch::<AgentsServer<()>>(ways.clone(), PhantomData))
@@ -35,6 +35,7 @@ pub fn routes(duty: watch::Receiver<Duty>, leader: Upstream) -> Routes {
 }
 
 struct Ways {
+    cluster: String,
     duty: watch::Receiver<Duty>,
     relays: Routes,
 }
@@ -45,7 +46,8 @@ impl Ways {
             let call = routes.clone().oneshot(request);
             async { call.await.map_err(|never| match never {}) }
         };
-        let office = self.duty.borrow().office();
+        let is_foreign = sluice_rpc::clusters::foreign(request.headers(), &self.cluster).is_some();
+        let office = self.duty.borrow().office().filter(|_| !is_foreign);
         let Some(office) = office else {
             return match request.extensions().get().is_some_and(Line::is_local) {
                 true => pass(&self.relays, request).await,

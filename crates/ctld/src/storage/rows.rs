@@ -1,5 +1,6 @@
 //! Records as the rows of a store, both ways. No I/O: `storage` speaks SQL, and `sluice faults` keeps them in memory.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
@@ -10,6 +11,7 @@ use sluice_model::usage::Bearer;
 use sluice_rpc::{FromWire, ToWire, pb};
 use sluice_store::Table;
 
+use crate::completions;
 use crate::machine::Changes;
 use crate::record::{Header, Records};
 use crate::state::State;
@@ -30,6 +32,7 @@ pub const BLOBS: Table = table("ctld_blobs", &["hash"]);
 pub const RECEIPTS: Table = table("ctld_receipts", &["id"]);
 pub const REGISTRY: Table = table("ctld_registry", &["id"]);
 pub const MEMBERS: Table = table("ctld_members", &["name"]);
+pub const COMPLETIONS: Table = table("ctld_completions", &["name"]);
 pub const OUTBOX: Table = table("ctld_outbox", &["id"]);
 
 /// What a [`Loader`] must be given, each in the order of its keys.
@@ -121,6 +124,15 @@ impl Commit {
         let receipts = changes.receipts.iter();
         let receipts = receipts.map(|own| (Key::Number(own.number as i64), Some(encode::<pb::Receipt>(own))));
         let entries = entries.iter().map(|own| (Key::Number(own.sequence as i64), Some(own.encode_to_vec())));
+        let cluster = &state.header.cluster;
+        let completion = |job| {
+            (
+                Key::Name(completions::id(cluster, job)),
+                Some(completions::document(cluster, job).to_string().into_bytes()),
+            )
+        };
+        // PostgreSQL takes each key once in a statement.
+        let completions = BTreeMap::from_iter(changes.completions.iter().map(completion));
         let mut writes: Vec<(_, Vec<Row>)> = vec![
             (&JOBS, changes.jobs.iter().map(job).collect()),
             (&STEPS, changes.live_steps.iter().map(step).collect()),
@@ -133,6 +145,7 @@ impl Commit {
             (&BLOBS, blobs.collect()),
             (&RECEIPTS, receipts.collect()),
             (&OUTBOX, entries.collect()),
+            (&COMPLETIONS, completions.into_iter().collect()),
         ];
         writes.retain(|(_, rows)| !rows.is_empty());
         let expiries = [
@@ -206,6 +219,10 @@ fn ledger_entries(changes: &Changes, last: u64) -> Vec<pb::LedgerEntry> {
     }
     if let Some(record) = &changes.capacity {
         add(0, &mut |entry| entry.capacities.push(record.to_wire()));
+    }
+    for record in &changes.audit {
+        let mut wire: pb::AuditEntry = record.to_wire();
+        add(wire.encoded_len(), &mut |entry| entry.audit.push(std::mem::take(&mut wire)));
     }
     for record in &changes.steps {
         let mut wire: pb::StepRecord = record.to_wire();

@@ -178,7 +178,7 @@ impl Keeper {
                 .log
                 .insert(0, Transaction { action, actor, target, info, clusters, ..Transaction::default() });
         }
-        self.commit(transaction, &old, applied).await
+        self.commit(transaction, &old, applied, "ctld").await
     }
 
     /// Serves one controller until its stream ends.

@@ -4,7 +4,9 @@
 //! and only then shown. Its caller is answered once the controllers have it.
 
 mod followers;
+mod offboarding;
 mod tables;
+mod tokens;
 mod transactions;
 mod witness;
 
@@ -14,21 +16,27 @@ use std::time::SystemTime;
 
 use nix::unistd::User;
 use prost::Message;
-use sluice_model::access::{Caller, Concerned, Private};
+use sluice_model::access::{Action, Caller, Concerned, Private};
 use sluice_model::accounts::edit::{RegistryChange, RegistryEdit, RegistryOutcome};
-use sluice_model::accounts::{Accounts, Registry};
+use sluice_model::accounts::{Accounts, Cluster, Registry};
+use sluice_model::identity::AuditEntry;
 use sluice_model::ids::{StoreId, Uid};
 use sluice_model::rejection::{Rejection, RejectionKind};
+use sluice_rpc::watched::FailedCall;
 use sluice_rpc::{ToWire, pb};
 use sluice_store::{Store, Transaction};
 use tokio::sync::{Mutex, watch};
 use tokio::task::{JoinError, spawn_blocking};
 
 use self::followers::Followers;
+pub use self::tokens::TokenPolicy;
+use crate::audit;
 use crate::registry::{self, Applied, Context};
 
 /// The registry travels as one message, and so does the answer to a change.
 const MAX_BYTES: usize = 40 << 20;
+/// Of the lines of one change. `sacctmgr show transactions` has them all.
+const MAX_AUDITED: usize = 1000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -151,6 +159,27 @@ impl Keeper {
         Ok(edition)
     }
 
+    pub fn clusters(&self) -> Vec<Cluster> {
+        self.edition().registry.clusters.clone()
+    }
+
+    /// The act stands even if this cannot be stored.
+    pub async fn note(&self, mut caller: Caller, act: &str, detail: String, refusal: Option<Rejection>) {
+        if self.clear(&mut caller).await.is_ok() {
+            let entry = AuditEntry {
+                refusal: refusal.map(|own| own.to_string()),
+                ..audit::entry(&caller, act, detail)
+            };
+            audit::record(&self.store, entry).await.unwrap_or_else(|error| tracing::error!("{error}"));
+        }
+    }
+
+    pub async fn note_denial(self: Arc<Self>, call: FailedCall) {
+        if let Some(denial) = call.denial() {
+            self.note(call.caller, &call.method, String::new(), Some(denial)).await;
+        }
+    }
+
     pub async fn read(&self, caller: Caller) -> Result<pb::Registry, Error> {
         self.await_first_controller().await;
         let (sight, edition) = (self.sight(caller).await?, self.edition());
@@ -172,6 +201,7 @@ impl Keeper {
         mut caller: Caller,
         change: RegistryChange,
     ) -> Result<RegistryOutcome, Error> {
+        caller.check(Action::Act, self.slurm_user)?;
         self.await_first_controller().await;
         witness::examine(&self.store, &mut caller).await?;
         let (slurm_user, active) = (self.slurm_user, self.active_jobs(&change.edits).await?);
@@ -195,7 +225,7 @@ impl Keeper {
         let _turn = self.turn.lock().await;
         let (mut transaction, old) = self.begin().await?;
         let RegistryChange { request, edits, dry_run, if_version } = change;
-        let asker = (context.caller.uid, request);
+        let (asker, via) = ((context.caller.uid, request), context.caller.via());
         if let Some(outcome) = tables::receipt(&mut transaction, asker.0, request).await?.filter(|_| !dry_run)
         {
             transaction.commit().await?;
@@ -216,7 +246,7 @@ impl Keeper {
                 let outcome =
                     RegistryOutcome { version: applied.registry.version, edits, unapplied: Vec::new() };
                 tables::keep_receipt(&mut transaction, asker, &outcome, SystemTime::now().into()).await?;
-                self.commit(transaction, &old, applied).await?;
+                self.commit(transaction, &old, applied, &via).await?;
                 Ok(outcome)
             }
             unchanged => {
@@ -245,13 +275,25 @@ impl Keeper {
         mut transaction: Transaction<'_>,
         old: &Registry,
         applied: Applied,
+        via: &str,
     ) -> Result<(), Error> {
         let Applied { registry, log, .. } = applied;
         if log.is_empty() {
             return Ok(transaction.commit().await?);
         }
         tables::save(&mut transaction, old, &registry).await?;
-        tables::append(&mut transaction, log, SystemTime::now().into()).await?;
+        let at = SystemTime::now().into();
+        let noted = log.iter().take(MAX_AUDITED).map(|line| AuditEntry {
+            at,
+            actor: line.actor.clone(),
+            via: via.into(),
+            cluster: line.clusters.join(","),
+            act: line.action.clone(),
+            detail: format!("{} {}", line.target, line.info).trim().into(),
+            ..AuditEntry::default()
+        });
+        audit::append(&mut transaction, Vec::from_iter(noted)).await?;
+        tables::append(&mut transaction, log, at).await?;
         transaction.commit().await?;
         self.current.send_replace(Edition::new(registry));
         Ok(())

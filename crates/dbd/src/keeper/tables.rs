@@ -111,7 +111,14 @@ fn association_values(association: &Association) -> Vec<Value> {
 
 pub async fn save(transaction: &mut Transaction<'_>, old: &Registry, new: &Registry) -> Result<(), Error> {
     let Registry { version, last_ids, store, .. } = *new;
-    let header = Registry { version, last_ids, store, tres: new.tres.clone(), ..Registry::default() };
+    let header = Registry {
+        version,
+        last_ids,
+        store,
+        tres: new.tres.clone(),
+        offboarded: new.offboarded.clone(),
+        ..Registry::default()
+    };
     let row = vec![1_i64.into(), version.cast_signed().into(), encode::<pb::Registry>(&header)];
     transaction.upsert(&HEADER, vec![row]).await?;
     let differences = [

@@ -15,6 +15,7 @@ pub fn cleared(caller: &Caller, registry: &Registry) -> Caller {
     clearance.level = user.map(|user| user.admin_level).unwrap_or_default();
     let given = registry.accounts.iter().filter(|account| account.coordinators.contains(&clearance.user));
     clearance.coordinated = given.map(|account| account.name.clone()).collect();
+    clearance.coordinated.extend(caller.mandate.iter().flat_map(|own| own.accounts.clone()));
     clearance.coordinated.sort();
     caller
 }

@@ -31,6 +31,7 @@ pub fn visible(
     });
     seen.accounts.iter_mut().for_each(|account| account.coordinators.retain(|user| sees_user(user)));
     seen.users.retain(|user| sees_user(&user.name));
+    seen.offboarded.retain(|user| sees_user(user));
     seen.wckeys.retain(|wckey| sees_user(&wckey.user));
     seen.associations.retain(|association| {
         let (user, account) = (association.user.as_deref(), Some(association.account.as_str()));

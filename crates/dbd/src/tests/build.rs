@@ -103,7 +103,7 @@ pub fn entry(sequence: u64, attempts: impl IntoIterator<Item = AttemptRecord>) -
     let attempts = Vec::from_iter(attempts);
     let steps =
         attempts.iter().filter(|job| job.start.is_some()).map(|job| step(job, StepId::Batch)).collect();
-    LedgerEntry { sequence, attempts, steps, capacities: Vec::new() }
+    LedgerEntry { sequence, attempts, steps, ..LedgerEntry::default() }
 }
 
 pub fn everything() -> HistoryQuery {

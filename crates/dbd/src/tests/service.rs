@@ -45,7 +45,12 @@ async fn only_a_controller_delivers_and_a_stalled_reader_does_not_stop_it(databa
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = listener.local_addr().unwrap().port();
     let keeper = Keeper::open(Arc::clone(&database.store), Uid::ROOT, Vec::new()).await.unwrap().into();
-    let service = Service::new(Arc::clone(&database.store), keeper, Uid::ROOT);
+    let service = Service::new(
+        Arc::clone(&database.store),
+        keeper,
+        Uid::ROOT,
+        crate::keeper::TokenPolicy { users_make_them: true, longest: Default::default() },
+    );
     let server = Server::new(Routes::new(services::accounting_server(service)));
     server.listen_tls(listener, &credentials(Role::Accounting)).unwrap();
     let client = |role| {

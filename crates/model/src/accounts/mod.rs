@@ -154,6 +154,14 @@ pub struct Registry {
     pub last_ids: LastIds,
     /// Drawn when dbd's database is made. Ids and versions mean nothing in a registry of another store.
     pub store: StoreId,
+    /// The users who may have neither jobs nor tokens, in name order.
+    pub offboarded: Vec<String>,
+}
+
+impl Registry {
+    pub fn has_offboarded(&self, user: &str) -> bool {
+        self.offboarded.binary_search_by(|own| own.as_str().cmp(user)).is_ok()
+    }
 }
 
 /// What a job's limits and usage are counted under.

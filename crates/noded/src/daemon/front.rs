@@ -5,6 +5,7 @@ use bytes::Bytes;
 use sluice_config::bundle::Bundle;
 use sluice_config::{Config, Endpoint};
 use sluice_model::access::Role;
+use sluice_rpc::clusters::Neighbours;
 use sluice_rpc::keys::Credentials;
 use sluice_rpc::leader::Controllers;
 use sluice_rpc::local::Daemon;
@@ -85,7 +86,8 @@ impl Front {
         digests: watch::Sender<Bytes>,
     ) -> anyhow::Result<Self> {
         let (credentials, accounting) = (&contacts.credentials, contacts.to_accounting()?);
-        let leader = contacts.controllers.follow()?;
+        let neighbours = Neighbours::new(&config.cluster_name, credentials, accounting.clone());
+        let leader = contacts.controllers.follow()?.or_neighbours(neighbours);
         let routes = Routes::new(relay::controller(leader.clone()))
             .add_service(relay::steps(leader.clone()))
             .add_service(relay::membership(leader))

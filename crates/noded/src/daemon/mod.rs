@@ -7,6 +7,7 @@ mod front;
 mod greetings;
 mod link;
 mod log;
+mod metrics;
 mod programs;
 mod runner;
 mod switching;

@@ -4,6 +4,7 @@ mod dataset;
 mod diagnostics;
 mod explanation;
 mod gpu;
+mod identity;
 mod limits;
 mod link;
 mod priority;
@@ -49,6 +50,7 @@ wire_enum!(rejection::RejectionKind <=> pb::RejectionKind {
     ReservationDenied, ReservationInUse, ReservationOverlap, ReservationExists, ReservationEmpty,
     ReservationStarted, NotSkippable, CoreReservation, NodesBusy, InvalidTime, InvalidGroup, NotSupported,
     InvalidAccount, PartitionAssociation, InvalidWcKey, InvalidLicenses, AccountingPolicy, InvalidDataset,
+    Other, MissingTimeLimit, MissingSize,
 });
 wire_message!(rejection::Rejection <=> pb::Rejection { kind, detail });
 
@@ -166,6 +168,9 @@ wire_message!(view::JobDetail <=> pb::JobDetail {
     whole_nodes, requested, allocated, allocation, planned_nodes, system_comment, derived_exit, resized,
     attempt_state, failed_node, preemptible_from, preempted_at, core_sharing, licenses, accruing_since, association, priorities, billing_millionths,
 });
+wire_message!(view::JobSearch <=> pb::JobSearch { filter, text, skip, count });
+wire_message!(view::JobMatches <=> pb::JobMatches { jobs, total, by_state });
+wire_message!(view::Pulse <=> pb::Pulse { at, running_jobs, pending_jobs, gpus, held_gpus, busy_percent });
 wire_message!(view::JobPage <=> pb::JobPage { jobs });
 wire_message!(view::NodeView <=> pb::NodeView {
     spec, active_features, state, flags, reason, comment, extra, gpus, gpus_in_use, configured, allocated,
@@ -260,7 +265,7 @@ wire_message!(accounting::StepRecord <=> pb::StepRecord {
     attempt, created, step, name, state, exit, start, end, node_list, tasks, allocated, usage, cancelled_by, time_limit, distribution, origin,
     suspended_before_ms, suspended_by_end_ms,
 });
-wire_message!(accounting::LedgerEntry <=> pb::LedgerEntry { sequence, attempts, steps, capacities });
+wire_message!(accounting::LedgerEntry <=> pb::LedgerEntry { sequence, audit, attempts, steps, capacities });
 wire_message!(accounting::Delivery <=> pb::Delivery { cluster, store, entries });
 wire_message!(accounting::Bounds <=> pb::Bounds { min, max });
 wire_message!(accounting::HistoryQuery <=> pb::HistoryQuery {

@@ -42,5 +42,5 @@ wire_message!(accounts::Association <=> pb::Association {
 });
 wire_message!(accounts::WcKey <=> pb::WcKey { id, name, cluster, user, is_default });
 wire_message!(accounts::Registry <=> pb::Registry {
-    version, clusters, accounts, users, associations, qos, wckeys, tres, last_ids, store,
+    version, clusters, accounts, users, associations, qos, wckeys, tres, last_ids, store, offboarded,
 });

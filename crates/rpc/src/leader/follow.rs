@@ -14,6 +14,7 @@ use tower::{BoxError, Service, ServiceExt};
 
 use super::until;
 use crate::client::causes;
+use crate::clusters::Neighbours;
 use crate::pb;
 use crate::pb::leadership_client::LeadershipClient;
 
@@ -38,6 +39,8 @@ enum Way {
     Direct(Channel),
     /// Both are in the controllers' order.
     Leader(Arc<[(String, Channel)]>, watch::Receiver<Vec<Heard>>),
+    /// This cluster's, unless a call names another.
+    Chosen(Box<Upstream>, Arc<Neighbours>),
 }
 
 impl From<Channel> for Upstream {
@@ -47,6 +50,10 @@ impl From<Channel> for Upstream {
 }
 
 impl Upstream {
+    pub fn or_neighbours(self, neighbours: Arc<Neighbours>) -> Self {
+        Self(Way::Chosen(self.into(), neighbours))
+    }
+
     /// Watches these hosts until the last clone is dropped.
     pub(super) fn following(hosts: Arc<[(String, Channel)]>) -> Self {
         let (news, heard) = watch::channel(vec![Err(Status::unavailable("no answer yet")); hosts.len()]);
@@ -143,6 +150,10 @@ impl Service<Request<Body>> for Upstream {
         match self.0.clone() {
             Way::Direct(channel) => Box::pin(async move { Ok(channel.oneshot(request).await?) }),
             Way::Leader(hosts, heard) => Box::pin(async move { call_leader(&hosts, heard, request).await }),
+            Way::Chosen(own, neighbours) => Box::pin(async move {
+                let mut way = neighbours.way_for(request.headers()).await?.map_or(*own, Self::from);
+                way.call(request).await
+            }),
         }
     }
 }

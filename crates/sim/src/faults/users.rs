@@ -167,7 +167,7 @@ impl World {
             Arc::new(Owner { uid: USER, gid: Gid(USER.0), user: "user".into(), group: "users".into() });
         let script = self.rng.u8(0..3);
         self.request(move |machine, id| {
-            let applicant = Applicant { caller: caller(USER), owner: owner.clone(), closed: Vec::new() };
+            let applicant = Applicant::new(caller(USER), owner.clone());
             let blobs = [Blob::new(vec![script]), Blob::new(Vec::new())];
             let Ok(submitted) = machine.submit_components(&applicant, id, parts.clone(), blobs) else {
                 return nothing();

@@ -146,7 +146,7 @@ impl<'a> Replay<'a> {
         let submission =
             self.requests.submission(&self.jobs[index], &member.account, &mut self.history.remarks);
         let caller = Caller::new(member.owner.uid, member.owner.gid, Witness::Trusted);
-        let applicant = Applicant { caller, owner: member.owner.clone(), closed: Vec::new() };
+        let applicant = Applicant::new(caller, member.owner.clone());
         let (script, context) = (self.script.clone(), self.script.clone());
         self.history.outcomes[index].submit = Some(self.now);
         match self.machine.submit(&applicant, RequestId::default(), submission, script, context) {

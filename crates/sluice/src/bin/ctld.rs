@@ -2,5 +2,6 @@
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> std::process::ExitCode {
+    sluice_ctld::rules::run_helper_if_asked();
     sluice::daemon::ctld()
 }

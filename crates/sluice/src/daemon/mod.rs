@@ -55,7 +55,7 @@ struct Common {
 }
 
 #[derive(Args)]
-struct Listening {
+pub(crate) struct Listening {
     #[command(flatten)]
     common: Common,
     /// Standard input is the listening TCP socket
@@ -115,6 +115,23 @@ pub fn dbd() -> ExitCode {
         share_sockets(&source, &config)?;
         let listener = options.listener(source.accounting_address, &config.accounting.endpoint)?;
         sluice_dbd::run(source, config, listener)
+    })
+}
+
+pub(crate) fn web(options: &Listening) -> ExitCode {
+    run("sluice web", &options.common, |_, Loaded { mut config, warnings }| {
+        let _held = start("sluice web", &config.web.daemon, PRIVATE_STATE, &warnings)?;
+        let listener = match options.listen_on_stdin {
+            true => take_stdin().context("standard input is not a TCP socket")?,
+            false => TcpListener::bind(config.web.listen)
+                .with_context(|| format!("cannot listen on {}", config.web.listen))?,
+        };
+        if options.listen_on_stdin {
+            // A site's name and certificate are not this socket's.
+            (config.web.listen, config.web.url, config.web.tls) = (listener.local_addr()?, None, None);
+        }
+        let url = sluice_web::site_url(&config)?;
+        sluice_web::run(config, listener, url)
     })
 }
 

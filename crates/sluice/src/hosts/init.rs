@@ -65,10 +65,11 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// The certificates of each ctld, and of dbd.
+/// The certificates of each ctld, of dbd, and of the console.
 pub fn services(config: &Config) -> Vec<(Role, String)> {
     let controllers = config.controller.all().map(|known| (Role::Controller, known.host.clone()));
-    controllers.chain([(Role::Accounting, config.accounting.endpoint.host.clone())]).collect()
+    let web = config.web.host.clone().map(|host| (Role::Web, host));
+    controllers.chain([(Role::Accounting, config.accounting.endpoint.host.clone())]).chain(web).collect()
 }
 
 fn issue(config: &Config, wanted: Vec<(Role, String)>) -> Result<Report> {

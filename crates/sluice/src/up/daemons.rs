@@ -33,6 +33,7 @@ const TAIL_LINES: usize = 10;
 pub enum Daemon {
     Controller,
     Accounting,
+    Web,
     Agent(String),
 }
 
@@ -41,6 +42,7 @@ impl Daemon {
         match self {
             Self::Controller => local::Daemon::Controller,
             Self::Accounting => local::Daemon::Accounting,
+            Self::Web => return "web".into(),
             Self::Agent(node) => local::Daemon::Agent(node),
         }
         .to_string()
@@ -73,7 +75,8 @@ pub struct Daemons<'a> {
 
 impl<'a> Daemons<'a> {
     pub fn new(site: &'a Site) -> Self {
-        let processes = [Daemon::Controller, Daemon::Accounting].map(|daemon| (daemon, Process::default()));
+        let processes =
+            [Daemon::Controller, Daemon::Accounting, Daemon::Web].map(|daemon| (daemon, Process::default()));
         Self { site, processes: processes.into() }
     }
 
@@ -200,9 +203,10 @@ fn ask_to_stop(pid: Pid) {
 }
 
 pub fn start(site: &Site, daemon: &Daemon, own_listener: &mut Option<TcpListener>) -> Result<Pid> {
-    let (program, node, listener) = match daemon {
+    let (program, first_word, listener) = match daemon {
         Daemon::Controller => ("ctld", None, &site.controller_listener),
         Daemon::Accounting => ("dbd", None, &site.accounting_listener),
+        Daemon::Web => ("sluice", Some("web".into()), &site.web_listener),
         Daemon::Agent(node) => {
             site.authority.issue(Role::Compute, node)?;
             let listener = own_listener.take().map_or_else(loopback_listener, Ok)?;
@@ -216,7 +220,7 @@ pub fn start(site: &Site, daemon: &Daemon, own_listener: &mut Option<TcpListener
     let mut command = Command::new(site.programs.join(program));
     site.entrance.admit(&mut command);
     command
-        .args(node)
+        .args(first_word)
         .arg("--listen-on-stdin")
         .args([Path::new("--config"), &site.entrance.conf_file, Path::new("--state"), &site.state.path])
         .arg(format!("--controller-address={}", site.controller_listener.local_addr()?))

@@ -15,6 +15,7 @@ use nix::sys::stat::{Mode, umask};
 use nix::unistd::{dup2_stdin, dup2_stdout, setsid};
 use sluice_model::command::{JobAction, JobCommand};
 use sluice_model::hostlist;
+use sluice_model::identity::{TokenKind, TokenRequest};
 use sluice_model::ids::RequestId;
 use sluice_model::node::{InitialState, NodeFlag};
 use sluice_model::view::{ClusterView, JobQuery};
@@ -34,6 +35,7 @@ const CANCEL_WAIT: Duration = Duration::from_secs(6);
 const FAILURES_TO_TELL: u32 = 4;
 /// The threads that watch wait when this many events are unread.
 const MAX_EVENTS: usize = 64;
+const LINK_LIFE: Duration = Duration::from_secs(24 * 3600);
 
 enum Event {
     ChildEnded,
@@ -142,7 +144,7 @@ fn cancel_jobs(site: &Site) -> Result<()> {
 /// With the agents stopped first, a job that is killed here is never reported as having failed: a later
 /// cluster on the same state finds that its node has lost it, as after a reboot.
 fn take_down(site: &Site, daemons: &mut Daemons<'_>) {
-    daemons.stop(|daemon| matches!(daemon, Daemon::Agent(_)));
+    daemons.stop(|daemon| matches!(daemon, Daemon::Agent(_) | Daemon::Web));
     daemons.stop(|daemon| *daemon == Daemon::Controller);
     daemons.stop(|daemon| *daemon == Daemon::Accounting);
     for pid in process::kill_descendants() {
@@ -157,12 +159,25 @@ fn announce(site: &Site, options: &Options, nodes: &[String]) {
     tell(format_args!("Cluster {} is up: {}{kind}", site.config.cluster_name, hostlist::fold(nodes)));
     tell(format_args!("  SLURM_CONF={}", site.entrance.conf_file.display()));
     tell(format_args!("  state and logs: {}{lifetime}", site.state.path.display()));
+    tell(format_args!("  console: {}", sign_in_link(site).unwrap_or_else(|error| format!("{error:#}"))));
     if let Err(error) = list_unusable_nodes(site) {
         tell(format_args!("sluice up: cannot read the nodes' states: {error:#}"));
     }
     if options.command.is_empty() {
         tell("Try sinfo, sbatch, squeue and sacct in this shell. Leaving it stops the cluster.");
     }
+}
+
+fn sign_in_link(site: &Site) -> Result<String> {
+    let seconds = Some(LINK_LIFE.min(site.config.web.longest_token).as_secs());
+    let request: pb::TokenRequest =
+        TokenRequest { kind: TokenKind::Link, seconds, ..TokenRequest::default() }.to_wire();
+    let issued = Client::at(&site.sockets.folder.socket(local::Daemon::Accounting))?
+        .accounting(Patience::Once, async |mut dbd| dbd.issue_token(request.clone()).await)?;
+    Ok(sluice_web::link(
+        &format!("http://{}", site.web_listener.local_addr()?).parse()?,
+        &issued.into_inner().secret,
+    ))
 }
 
 /// Jobs would wait for these nodes with no word of why.

@@ -30,6 +30,7 @@ pub struct Site {
     /// Held here, so that a daemon has the same port after a restart and no other cluster can take it.
     pub controller_listener: TcpListener,
     pub accounting_listener: TcpListener,
+    pub web_listener: TcpListener,
     pub sockets: Sockets,
     pub state: State,
 }
@@ -89,7 +90,13 @@ impl Site {
             fs::write(&script, text)
                 .and_then(|()| fs::set_permissions(&script, Permissions::from_mode(0o755)))?;
         }
+        let web_listener = loopback_listener()?;
+        fs::write(
+            sockets.folder.path().join(crate::web::URL_FILE),
+            format!("http://{}", web_listener.local_addr()?),
+        )?;
         Ok(Self {
+            web_listener,
             config: loaded.config,
             entrance: Entrance { conf_file: file, bin },
             authority,

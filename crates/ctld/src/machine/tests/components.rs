@@ -22,7 +22,7 @@ pub fn submit_on(
     adjust: impl Fn(&mut Submission),
 ) -> Result<u32, RejectionKind> {
     let owner = Owner { uid: Uid(ALICE), ..Owner::default() };
-    let applicant = Applicant { caller: caller(ALICE), owner: owner.into(), closed: Vec::new() };
+    let applicant = Applicant::new(caller(ALICE), owner.into());
     let component = |node: &&str| {
         let spec = JobSpec { work_dir: "/".into(), ..JobSpec::default() };
         let mut submission = Submission { spec, ..Submission::default() };

@@ -200,7 +200,7 @@ impl Rig {
         adjust: impl FnOnce(&mut Submission),
     ) -> Result<Submitted, Rejection> {
         let owner = Owner { uid: Uid(ALICE), gid: Gid(ALICE), user: "alice".into(), group: "staff".into() };
-        let applicant = Applicant { caller: caller(ALICE), owner: owner.into(), closed: Vec::new() };
+        let applicant = Applicant::new(caller(ALICE), owner.into());
         let spec = JobSpec { name: "train".into(), work_dir: "/".into(), ..JobSpec::default() };
         let mut submission = Submission { spec, ..Submission::default() };
         adjust(&mut submission);

@@ -65,6 +65,17 @@ impl MembershipService {
         Ok(())
     }
 
+    async fn noted<T>(
+        &self,
+        caller: &sluice_model::access::Caller,
+        act: &str,
+        request: &(dyn std::fmt::Debug + Sync),
+        outcome: Result<T, Rejection>,
+    ) -> Result<T, Rejection> {
+        let Some(office) = self.station.duty.borrow().office() else { return outcome };
+        office.clients.note(office.clients.audit_entry(caller, act, Some(request)).await, outcome).await
+    }
+
     fn enforce(&self, roll: &Roll) {
         let revoked = roll.0.iter().filter_map(|(peer, member)| Some((peer.clone(), member.revoked?)));
         if let Err(error) = self.station.credentials.revoke(revoked) {
@@ -79,11 +90,15 @@ impl Membership for MembershipService {
 
     async fn invite(&self, request: Request<pb::InviteRequest>) -> Answer<pb::Invitation> {
         let (caller, relay) = (sluice_rpc::caller(&request)?, sluice_rpc::relayed_by(&request));
-        reply(self.invite_as(&caller, relay, request.into_inner()).await)
+        let asked = request.into_inner();
+        reply(
+            self.noted(&caller, "Invite", &asked, self.invite_as(&caller, relay, asked.clone()).await).await,
+        )
     }
 
     async fn revoke(&self, request: Request<pb::RevokeRequest>) -> Answer<pb::Members> {
-        reply(self.revoke_as(&sluice_rpc::caller(&request)?, request.into_inner()).await)
+        let (caller, asked) = (sluice_rpc::caller(&request)?, request.into_inner());
+        reply(self.noted(&caller, "Revoke", &asked, self.revoke_as(&caller, asked.clone()).await).await)
     }
 
     async fn list(&self, request: Request<pb::Empty>) -> Answer<pb::Members> {

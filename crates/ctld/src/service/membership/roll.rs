@@ -96,7 +96,7 @@ pub fn configured(config: &Config, host: &str, login: bool) -> Vec<Peer> {
         Role::Accounting => config.accounting.enabled && config.accounting.endpoint.host == host,
         Role::Compute => is_node,
         Role::Login => login && !is_node,
-        Role::Web => false,
+        Role::Web => config.web.host.as_deref() == Some(host),
     };
     every_role(host).filter(is_there).collect()
 }

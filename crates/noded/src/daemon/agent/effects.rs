@@ -16,6 +16,10 @@ impl Agent {
 
     pub(super) fn carry_out(&mut self, effects: Vec<Effect>) {
         self.tell_occupants();
+        self.board.post(|standing| {
+            (standing.is_registered, standing.jobs) =
+                (self.machine.is_welcomed(), self.machine.grants().count())
+        });
         if self.node.config.gpus.runs_mps(&self.node.spec.name)
             && effects.iter().any(|effect| matches!(effect, Effect::Erase(_)))
         {
@@ -28,6 +32,13 @@ impl Agent {
                     self.send(&Report::Drain(format!("{error:#}")));
                 }
             }
+        }
+    }
+
+    pub(super) fn take_readings(&mut self, readings: sluice_model::gpu::Readings) {
+        self.board.post(|standing| standing.gpus.clone_from(&readings.gpus));
+        if self.machine.is_welcomed() {
+            self.send(&Report::Readings(readings));
         }
     }
 

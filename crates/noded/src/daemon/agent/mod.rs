@@ -65,6 +65,7 @@ pub struct Agent {
     is_retiring: bool,
     /// What the controller knows of the datasets in the cache.
     told_cached: Vec<VersionId>,
+    board: super::metrics::Board,
 }
 
 fn now() -> Timestamp {
@@ -114,6 +115,7 @@ impl Agent {
             link_error: None,
             is_retiring: false,
             told_cached: Vec::new(),
+            board: super::metrics::Board::open(config, &spec.name),
         };
         agent.send_courier(contacts)?;
         agent.carry_out(effects);
@@ -233,8 +235,7 @@ impl Agent {
             }
             news = self.monitor.next() => match news {
                 telemetry::News::Faults => self.send_faults_if_welcomed(),
-                telemetry::News::Readings(readings) if self.machine.is_welcomed() => self.send(&Report::Readings(readings)),
-                telemetry::News::Readings(_) => {}
+                telemetry::News::Readings(readings) => self.take_readings(readings),
             },
             Some(_) = self.health_check.join_next() => {}
             caller = self.door.next(), if takes_orders => self.take_call(caller),

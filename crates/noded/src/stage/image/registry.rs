@@ -4,7 +4,6 @@ use std::fs::File;
 use std::io::Write;
 use std::net::IpAddr;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -84,7 +83,7 @@ impl Registry {
             }
         };
         // It fails only if that has been done.
-        let _ = Arc::unwrap_or_clone(sluice_rpc::tls_provider()).install_default();
+        sluice_rpc::install_tls_provider();
         let is_plain = is_loopback(registry) || request.plan.http_registries.contains(registry);
         let config = ClientConfig {
             protocol: if is_plain { ClientProtocol::Http } else { ClientProtocol::Https },

@@ -160,7 +160,7 @@ impl Site {
         let uid = 1000 + USERS.iter().position(|known| *known == user).unwrap_or(USERS.len()) as u32;
         let owner = Owner { uid: Uid(uid), gid: Gid(uid), user: user.into(), group: user.into() };
         let closed = Vec::from_iter((user == "cy").then(|| "staff".to_string()));
-        let applicant = Applicant { caller: caller(uid), owner: owner.into(), closed };
+        let applicant = Applicant { caller: caller(uid), owner: owner.into(), closed, preset: None };
         let (components, blobs) = (
             options.split(" : ").map(submission).collect(),
             [b"#!/bin/sh".to_vec(), Vec::new()].map(Blob::new),

@@ -57,7 +57,7 @@ fn a_trial_submission_names_no_hidden_victim() {
         site.edit_qos("high", |qos| qos.preempts = vec!["normal".into()]);
         site.submit("bob", "N=4 exclusive t=100");
         let owner = Owner { uid: Uid(1000), user: "ann".into(), ..Owner::default() };
-        let ann = Applicant { caller: caller(1000), owner: owner.into(), closed: Vec::new() };
+        let ann = Applicant::new(caller(1000), owner.into());
         let forecast = site.rig.call(|machine| machine.test_submit(&ann, submission("qos=high t=5")));
         assert_eq!(forecast.unwrap().victims.len(), victims, "{private}");
     }

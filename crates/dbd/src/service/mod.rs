@@ -1,11 +1,16 @@
-//! The `Accounting` service: who may call, and what a failure tells them.
+//! The `Accounting` service: who may call, and where each call goes.
+
+mod failures;
+mod pages;
 
 use std::sync::Arc;
 
 use prost::Message;
 use sluice_model::access::{Action, Caller, Concerned, Private, Role};
-use sluice_model::accounting::{AttemptRecord, HistoryQuery};
+use sluice_model::accounting::HistoryQuery;
 use sluice_model::accounts::edit::{RegistryChange, TransactionQuery};
+use sluice_model::dataset::{DatasetChange, Quota};
+use sluice_model::identity::{AuditEntry, brief};
 use sluice_model::ids::Uid;
 use sluice_model::profile::{ProfileDelivery, ProfileQuery};
 use sluice_model::rejection::RejectionKind;
@@ -18,23 +23,22 @@ use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
 
+use self::failures::unavailable;
+use self::pages::{sees_job, send_history, send_transactions};
 use crate::catalogue::Catalogue;
-use crate::history::{self, History};
-use crate::keeper::{self, Keeper, Sight};
+use crate::keeper::{Keeper, TokenPolicy};
 use crate::profiles::{self, MAX_PROFILE_BYTES, Profiles};
-use crate::{ingest, report};
-
-/// A page is sent once it holds this much.
-const PAGE_BYTES: usize = 1 << 20;
+use crate::{audit, ingest, report};
 
 pub struct Service {
     pub store: Arc<Store>,
     pub keeper: Arc<Keeper>,
     pub slurm_user: Uid,
     catalogue: Catalogue,
+    tokens: TokenPolicy,
 }
 
-type Pages = mpsc::Sender<Result<pb::HistoryPage, Status>>;
+type Answer<T> = Result<Response<T>, Status>;
 
 #[tonic::async_trait]
 impl pb::accounting_server::Accounting for Service {
@@ -46,21 +50,18 @@ impl pb::accounting_server::Accounting for Service {
     type ListDatasetsStream = tokio_stream::Iter<std::vec::IntoIter<Result<pb::Dataset, Status>>>;
     type ReadManifestStream = ReceiverStream<Result<pb::ManifestPage, Status>>;
 
-    async fn ping(&self, _: Request<pb::Empty>) -> Result<Response<pb::Empty>, Status> {
+    async fn ping(&self, _: Request<pb::Empty>) -> Answer<pb::Empty> {
         Ok(sluice_rpc::wire::release::stamped(pb::Empty {}))
     }
 
-    async fn deliver(&self, request: Request<pb::Delivery>) -> Result<Response<pb::Delivered>, Status> {
-        check_controller(&request)?;
+    async fn deliver(&self, request: Request<pb::Delivery>) -> Answer<pb::Delivered> {
+        check_peer(&request, Role::Controller)?;
         let highest_sequence =
             ingest::deliver(&self.store, request.into_inner()).await.map_err(unavailable)?;
         Ok(Response::new(pb::Delivered { highest_sequence }))
     }
 
-    async fn sum_usage(
-        &self,
-        request: Request<pb::UsageQuery>,
-    ) -> Result<Response<Self::SumUsageStream>, Status> {
+    async fn sum_usage(&self, request: Request<pb::UsageQuery>) -> Answer<Self::SumUsageStream> {
         let sight = self.keeper.sight(self.reader(&request)?).await?;
         let (store, query) = (self.store.clone(), UsageQuery::from_wire(request.into_inner())?);
         if query.with_waiting && !sight.sees(Private::Usage, Concerned::default()) {
@@ -79,10 +80,7 @@ impl pb::accounting_server::Accounting for Service {
         Ok(Response::new(ReceiverStream::new(receiver)))
     }
 
-    async fn history(
-        &self,
-        request: Request<pb::HistoryQuery>,
-    ) -> Result<Response<Self::HistoryStream>, Status> {
+    async fn history(&self, request: Request<pb::HistoryQuery>) -> Answer<Self::HistoryStream> {
         let sight = self.keeper.sight(self.reader(&request)?).await?;
         let query = HistoryQuery::from_wire(request.into_inner())?;
         let (pages, receiver) = mpsc::channel(1);
@@ -95,10 +93,7 @@ impl pb::accounting_server::Accounting for Service {
         Ok(Response::new(ReceiverStream::new(receiver)))
     }
 
-    async fn deliver_profile(
-        &self,
-        request: Request<pb::ProfileDelivery>,
-    ) -> Result<Response<pb::ProfileReceipt>, Status> {
+    async fn deliver_profile(&self, request: Request<pb::ProfileDelivery>) -> Answer<pb::ProfileReceipt> {
         let peer = sluice_rpc::peer(&request)?;
         if request.get_ref().encoded_len() > MAX_PROFILE_BYTES {
             return Err(rejected(
@@ -114,10 +109,7 @@ impl pb::accounting_server::Accounting for Service {
         Ok(Response::new(pb::ProfileReceipt { is_stored: profiles::deliver(&self.store, delivery).await? }))
     }
 
-    async fn read_profiles(
-        &self,
-        request: Request<pb::ProfileQuery>,
-    ) -> Result<Response<Self::ReadProfilesStream>, Status> {
+    async fn read_profiles(&self, request: Request<pb::ProfileQuery>) -> Answer<Self::ReadProfilesStream> {
         let sight = self.keeper.sight(self.reader(&request)?).await?;
         let (store, query) = (self.store.clone(), ProfileQuery::from_wire(request.into_inner())?);
         let found = Profiles::open(&store, &query).await?.filter(|found| sees_job(&sight, &found.attempt));
@@ -139,33 +131,24 @@ impl pb::accounting_server::Accounting for Service {
         Ok(Response::new(ReceiverStream::new(receiver)))
     }
 
-    async fn review_waste(
-        &self,
-        request: Request<pb::WasteQuery>,
-    ) -> Result<Response<pb::WasteReview>, Status> {
-        check_controller(&request)?;
+    async fn review_waste(&self, request: Request<pb::WasteQuery>) -> Answer<pb::WasteReview> {
+        check_peer(&request, Role::Controller)?;
         let (query, now) =
             (WasteQuery::from_wire(request.into_inner())?, std::time::SystemTime::now().into());
         Ok(Response::new(report::waste::review(&self.store, query, now).await?.to_wire()))
     }
 
-    async fn read_registry(&self, request: Request<pb::Empty>) -> Result<Response<pb::Registry>, Status> {
+    async fn read_registry(&self, request: Request<pb::Empty>) -> Answer<pb::Registry> {
         Ok(Response::new(self.keeper.read(self.reader(&request)?).await?))
     }
 
-    async fn change_registry(
-        &self,
-        request: Request<pb::RegistryChange>,
-    ) -> Result<Response<pb::RegistryOutcome>, Status> {
+    async fn change_registry(&self, request: Request<pb::RegistryChange>) -> Answer<pb::RegistryOutcome> {
         let (caller, change) =
             (sluice_rpc::caller(&request)?, RegistryChange::from_wire(request.into_inner())?);
         Ok(Response::new(self.keeper.clone().change(caller, change).await?.to_wire()))
     }
 
-    async fn transactions(
-        &self,
-        request: Request<pb::TransactionQuery>,
-    ) -> Result<Response<Self::TransactionsStream>, Status> {
+    async fn transactions(&self, request: Request<pb::TransactionQuery>) -> Answer<Self::TransactionsStream> {
         let sight = self.keeper.sight(self.reader(&request)?).await?;
         let (keeper, query) = (self.keeper.clone(), TransactionQuery::from_wire(request.into_inner())?);
         let (pages, receiver) = mpsc::channel(1);
@@ -180,8 +163,8 @@ impl pb::accounting_server::Accounting for Service {
     async fn follow_registry(
         &self,
         request: Request<Streaming<pb::FollowerReport>>,
-    ) -> Result<Response<Self::FollowRegistryStream>, Status> {
-        check_controller(&request)?;
+    ) -> Answer<Self::FollowRegistryStream> {
+        check_peer(&request, Role::Controller)?;
         let (keeper, (orders, receiver)) = (self.keeper.clone(), mpsc::channel(1));
         tokio::spawn(async move {
             if let Err(status) = keeper.follow(request.into_inner(), orders.clone()).await {
@@ -191,10 +174,7 @@ impl pb::accounting_server::Accounting for Service {
         Ok(Response::new(ReceiverStream::new(receiver)))
     }
 
-    async fn list_datasets(
-        &self,
-        request: Request<pb::DatasetQuery>,
-    ) -> Result<Response<Self::ListDatasetsStream>, Status> {
+    async fn list_datasets(&self, request: Request<pb::DatasetQuery>) -> Answer<Self::ListDatasetsStream> {
         let found = self.catalogue.list(self.reader(&request)?, request.into_inner().name).await?;
         Ok(Response::new(tokio_stream::iter(Vec::from_iter(
             found.iter().map(|dataset| Ok(dataset.to_wire())),
@@ -204,22 +184,19 @@ impl pb::accounting_server::Accounting for Service {
     async fn add_dataset_version(
         &self,
         request: Request<Streaming<pb::VersionUpload>>,
-    ) -> Result<Response<pb::AddedVersion>, Status> {
+    ) -> Answer<pb::AddedVersion> {
         Ok(Response::new(self.catalogue.add(self.reader(&request)?, request.into_inner()).await?.to_wire()))
     }
 
-    async fn change_dataset(
-        &self,
-        request: Request<pb::DatasetChange>,
-    ) -> Result<Response<pb::Empty>, Status> {
-        self.catalogue.change(self.reader(&request)?, FromWire::from_wire(request.into_inner())?).await?;
+    async fn change_dataset(&self, request: Request<pb::DatasetChange>) -> Answer<pb::Empty> {
+        let (caller, change) = (self.reader(&request)?, DatasetChange::from_wire(request.into_inner())?);
+        let detail = brief(&change);
+        self.catalogue.change(caller.clone(), change).await?;
+        self.keeper.note(caller, "ChangeDataset", detail, None).await;
         Ok(Response::new(pb::Empty {}))
     }
 
-    async fn read_manifest(
-        &self,
-        request: Request<pb::VersionId>,
-    ) -> Result<Response<Self::ReadManifestStream>, Status> {
+    async fn read_manifest(&self, request: Request<pb::VersionId>) -> Answer<Self::ReadManifestStream> {
         let pages = self
             .catalogue
             .manifest(self.reader(&request)?, FromWire::from_wire(request.into_inner())?)
@@ -227,32 +204,86 @@ impl pb::accounting_server::Accounting for Service {
         Ok(Response::new(ReceiverStream::new(pages)))
     }
 
-    async fn list_dataset_quotas(
-        &self,
-        request: Request<pb::Empty>,
-    ) -> Result<Response<pb::DatasetQuotas>, Status> {
+    async fn list_dataset_quotas(&self, request: Request<pb::Empty>) -> Answer<pb::DatasetQuotas> {
         Ok(Response::new(pb::DatasetQuotas {
             quotas: self.catalogue.quotas(self.reader(&request)?).await?.to_wire(),
         }))
     }
 
-    async fn set_dataset_quota(
-        &self,
-        request: Request<pb::DatasetQuota>,
-    ) -> Result<Response<pb::Empty>, Status> {
-        self.catalogue.set_quota(self.reader(&request)?, FromWire::from_wire(request.into_inner())?).await?;
+    async fn set_dataset_quota(&self, request: Request<pb::DatasetQuota>) -> Answer<pb::Empty> {
+        let (caller, quota) = (self.reader(&request)?, Quota::from_wire(request.into_inner())?);
+        let detail = brief(&(&quota.account, quota.limit_bytes));
+        self.catalogue.set_quota(caller.clone(), quota).await?;
+        self.keeper.note(caller, "SetDatasetQuota", detail, None).await;
         Ok(Response::new(pb::Empty {}))
     }
 
-    async fn pin_datasets(&self, request: Request<pb::Pinning>) -> Result<Response<pb::Pinning>, Status> {
-        check_controller(&request)?;
+    async fn pin_datasets(&self, request: Request<pb::Pinning>) -> Answer<pb::Pinning> {
+        check_peer(&request, Role::Controller)?;
         Ok(Response::new(self.catalogue.pin(FromWire::from_wire(request.into_inner())?).await?.to_wire()))
+    }
+
+    async fn list_clusters(&self, _: Request<pb::Empty>) -> Answer<pb::ClusterList> {
+        Ok(Response::new(pb::ClusterList { clusters: self.keeper.clusters().to_wire() }))
+    }
+
+    async fn issue_token(&self, request: Request<pb::TokenRequest>) -> Answer<pb::IssuedToken> {
+        let asked = FromWire::from_wire(request.get_ref().clone())?;
+        Ok(Response::new(match check_peer(&request, Role::Web) {
+            Ok(()) => self.keeper.begin_session(asked).await?,
+            Err(_) => self.keeper.issue_token(self.reader(&request)?, asked, self.tokens).await?,
+        }))
+    }
+
+    async fn verify_token(&self, request: Request<pb::ShownToken>) -> Answer<pb::TokenBearer> {
+        check_peer(&request, Role::Web)?;
+        Ok(Response::new(self.keeper.verify_token(request.into_inner()).await?.to_wire()))
+    }
+
+    async fn list_tokens(&self, request: Request<pb::TokenQuery>) -> Answer<pb::TokenList> {
+        let (caller, query) = (self.reader(&request)?, FromWire::from_wire(request.into_inner())?);
+        Ok(Response::new(pb::TokenList { tokens: self.keeper.tokens(caller, query, false).await?.to_wire() }))
+    }
+
+    async fn revoke_tokens(&self, request: Request<pb::TokenQuery>) -> Answer<pb::TokenList> {
+        let query = FromWire::from_wire(request.get_ref().clone())?;
+        let tokens = match check_peer(&request, Role::Web) {
+            Ok(()) => self.keeper.end_session(query).await.map(|()| Vec::new())?,
+            Err(_) => self.keeper.tokens(self.reader(&request)?, query, true).await?,
+        };
+        Ok(Response::new(pb::TokenList { tokens: tokens.to_wire() }))
+    }
+
+    async fn offboard(&self, request: Request<pb::Offboarding>) -> Answer<pb::Offboarded> {
+        let (caller, keeper) = (self.reader(&request)?, self.keeper.clone());
+        // On a task of its own, so that a caller who leaves cannot stop it between the commit and the showing.
+        let done = tokio::spawn(async move { keeper.offboard(caller, request.into_inner()).await }).await;
+        Ok(Response::new(done.map_err(crate::keeper::Error::from)??))
+    }
+
+    async fn record_audit(&self, request: Request<pb::AuditEntry>) -> Answer<pb::Empty> {
+        check_peer(&request, Role::Web)?;
+        let entry = AuditEntry {
+            at: std::time::SystemTime::now().into(),
+            ..FromWire::from_wire(request.into_inner())?
+        };
+        audit::record(&self.store, entry).await.map_err(unavailable)?;
+        Ok(Response::new(pb::Empty {}))
+    }
+
+    async fn read_audit(&self, request: Request<pb::AuditQuery>) -> Answer<pb::AuditPage> {
+        let mut caller = self.reader(&request)?;
+        self.keeper.clear(&mut caller).await?;
+        caller.check(Action::Operate, self.slurm_user).map_err(rejected)?;
+        let entries = audit::read(&self.store, FromWire::from_wire(request.into_inner())?).await;
+        Ok(Response::new(pb::AuditPage { entries: entries.map_err(unavailable)?.to_wire() }))
     }
 }
 
 impl Service {
-    pub fn new(store: Arc<Store>, keeper: Arc<Keeper>, slurm_user: Uid) -> Self {
+    pub fn new(store: Arc<Store>, keeper: Arc<Keeper>, slurm_user: Uid, tokens: TokenPolicy) -> Self {
         Self {
+            tokens,
             catalogue: Catalogue::new(store.clone(), keeper.clone(), slurm_user),
             store,
             keeper,
@@ -267,92 +298,11 @@ impl Service {
     }
 }
 
-fn sees_job(sight: &Sight, attempt: &AttemptRecord) -> bool {
-    let (uid, account) = (Some(attempt.owner.uid), attempt.spec.account.as_deref());
-    sight.sees(Private::Jobs, Concerned { uid, account, user: None })
-}
-
-fn check_controller<T>(request: &Request<T>) -> Result<(), Status> {
-    if sluice_rpc::peer(request)?.role != Role::Controller {
-        return Err(rejected(RejectionKind::AccessDenied.because("only a controller may make this call")));
+fn check_peer<T>(request: &Request<T>, role: Role) -> Result<(), Status> {
+    if sluice_rpc::peer(request)?.role != role {
+        return Err(rejected(
+            RejectionKind::AccessDenied.because(format!("only a {role} may make this call")),
+        ));
     }
     Ok(())
-}
-
-async fn send_transactions(
-    keeper: &Keeper,
-    query: &TransactionQuery,
-    sight: &Sight,
-    pages: &mpsc::Sender<Result<pb::TransactionPage, Status>>,
-) -> Result<(), keeper::Error> {
-    let mut after = 0;
-    while !pages.is_closed()
-        && let Some(lines) = keeper.transactions(query, sight, &mut after).await?
-    {
-        let mut lines = lines.iter().map(ToWire::<pb::Transaction>::to_wire).peekable();
-        while lines.peek().is_some() {
-            let (mut page, mut bytes) = (pb::TransactionPage::default(), 0);
-            while let Some(line) = lines.next_if(|_| bytes < PAGE_BYTES) {
-                bytes += line.encoded_len();
-                page.transactions.push(line);
-            }
-            let _ = pages.send(Ok(page)).await;
-        }
-    }
-    Ok(())
-}
-
-/// Holds no connection while it waits for the reader, and stops once the reader has left.
-async fn send_history(
-    store: &Store,
-    query: HistoryQuery,
-    sight: &Sight,
-    pages: &Pages,
-) -> Result<(), history::Error> {
-    let mut history = History::start(store, query).await?;
-    while !pages.is_closed()
-        && let Some(entries) = history.next_batch().await?
-    {
-        let (mut page, mut bytes) = (pb::HistoryPage::default(), 0);
-        for entry in entries.into_iter().filter(|entry| sees_job(sight, &entry.attempt)) {
-            if bytes >= PAGE_BYTES {
-                bytes = 0;
-                let _ = pages.send(Ok(std::mem::take(&mut page))).await;
-            }
-            let entry: pb::HistoryEntry = entry.to_wire();
-            bytes += entry.encoded_len();
-            page.entries.push(entry);
-        }
-        // An empty page tells the reader that a long search goes on.
-        let _ = pages.send(Ok(page)).await;
-    }
-    Ok(())
-}
-
-/// Callers try again after this status. The cause is for the admin, so it goes to the log.
-fn unavailable(error: sluice_store::Error) -> Status {
-    tracing::error!("{error}");
-    Status::unavailable("its database failed; see its log")
-}
-
-impl From<history::Error> for Status {
-    fn from(error: history::Error) -> Self {
-        match error {
-            history::Error::Store(error) => unavailable(error),
-            history::Error::TooLarge { .. } => {
-                rejected(RejectionKind::InvalidRequest.because(error.to_string()))
-            }
-            history::Error::Damaged { .. } => Status::data_loss(error.to_string()),
-        }
-    }
-}
-
-impl From<keeper::Error> for Status {
-    fn from(error: keeper::Error) -> Self {
-        match error {
-            keeper::Error::Refused(rejection) => rejected(rejection),
-            keeper::Error::Store(error) => unavailable(error),
-            keeper::Error::Task(error) => Status::internal(error.to_string()),
-        }
-    }
 }
