@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::AsFd;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use mlua::{Function, Lua, LuaOptions, MultiValue, StdLib};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -154,11 +154,10 @@ pub fn serve(script: &Path, megabytes: usize) -> Result<()> {
         let (question, mut verdict): (Question, _) = (serde_json::from_str(&line?)?, Verdict::default());
         let text = std::fs::read(script).map_err(|error| format!("{}: {error}", script.display()));
         if seen.as_ref() != Some(&text) {
-            match text
-                .clone()
-                .and_then(|text| load(&text, megabytes).map_err(|error| plain(error).to_string()))
-            {
-                Ok(lua) => loaded = Some(lua),
+            let start =
+                |text: Vec<u8>| Ok((load(&text, megabytes).map_err(|why| plain(why).to_string())?, text));
+            match text.clone().and_then(start) {
+                Ok(version) => loaded = Some(version),
                 Err(why) if loaded.is_some() => {
                     verdict.errors.push(format!("the last good version stays in force: {why}"))
                 }
@@ -166,11 +165,18 @@ pub fn serve(script: &Path, megabytes: usize) -> Result<()> {
             }
             seen = Some(text);
         }
-        let asked = loaded
-            .as_ref()
-            .context(broken.clone())
-            .and_then(|lua| ask(lua, &question, &mut verdict).map_err(plain));
-        verdict.failure = asked.err().map(|why| why.to_string());
+        verdict.failure = match &mut loaded {
+            Some((lua, text)) => ask(lua, &question, &mut verdict).err().map(|why| {
+                // Its globals may hold all that it has, which would fail every later job too.
+                if matches!(why, mlua::Error::MemoryError(_))
+                    && let Ok(fresh) = load(text, megabytes)
+                {
+                    *lua = fresh;
+                }
+                plain(why).to_string()
+            }),
+            None => Some(broken.clone()),
+        };
         verdicts.write_all((serde_json::to_string(&verdict)? + "\n").as_bytes())?;
     }
     Ok(())
