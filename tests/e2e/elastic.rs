@@ -83,7 +83,7 @@ fn the_script_hears_of_each_change_and_its_steps_follow() {
     cluster.run("scontrol update NodeName=n2 State=DOWN Reason=broken");
     cluster.await_output("tail -1 log", "n1 n3 n4 / n1 n3 n4");
     cluster.crash("ctld");
-    let taker = cluster.submit("--exclusive --wrap 'sleep 1000'");
+    let taker = cluster.submit("-w n4 --exclusive --wrap 'sleep 1000'");
     cluster.await_output("tail -1 log", "n1 n3 / n1 n3");
     cluster.run(&format!("scancel {taker}; scontrol update NodeName=n2 State=RESUME"));
     cluster.await_output("tail -1 log", "n1 n2 n3 n4 / n1 n2 n3 n4");

@@ -10,7 +10,10 @@ mod agent_steps;
 mod allocations;
 mod check;
 mod cloud;
+mod clusters;
+mod completions;
 mod conformance;
+mod console;
 mod containers;
 mod containers_images;
 mod controller;
@@ -28,14 +31,17 @@ mod gpu_sharing;
 mod gpu_waste;
 mod hosts;
 mod hosts_steps;
+mod identity;
 mod load;
 mod login;
 mod membership;
+mod metrics;
 mod mpi;
 mod preemption;
 mod registry;
 mod reports;
 mod reservations;
+mod rest;
 mod sacctmgr;
 mod security;
 mod srun;
@@ -43,6 +49,7 @@ mod srun_terminal;
 mod standby;
 mod stores;
 mod submit;
+mod submit_rules;
 mod teams;
 mod training;
 mod up;
@@ -61,6 +68,13 @@ fn main() -> std::process::ExitCode {
         allocations::tests(),
         check::tests(),
         conformance::tests(),
+        rest::tests(),
+        identity::tests(),
+        console::tests(),
+        submit_rules::tests(),
+        metrics::tests(),
+        completions::tests(),
+        clusters::tests(),
         containers::tests(),
         containers_images::tests(),
         controller::tests(),

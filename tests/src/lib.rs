@@ -3,6 +3,7 @@
 mod cluster;
 mod conf;
 mod dgx;
+mod directory;
 mod fuzz;
 pub mod harness;
 pub mod hosts;
@@ -11,10 +12,12 @@ pub mod network;
 pub mod postgres;
 mod registry;
 mod shell;
+pub mod web;
 
 pub use cluster::{Cluster, Setup};
 pub use conf::Files;
 pub use dgx::Dgx;
+pub use directory::Directory;
 pub use fuzz::Fuzzer;
 pub use harness::{Test, need_program, need_root, need_torch, program, skip};
 pub use hosts::Hosts;

@@ -143,6 +143,8 @@ pub(crate) fn read(inputs: &Inputs<'_>) -> WebSettings {
     };
     needs("web.certificate", &["web.key"]);
     needs("web.key", &["web.certificate"]);
+    // Or a viewer whose groups cannot be read would be a user.
+    needs("roles.viewer", &["roles.user"]);
     needs("ldap.url", &["ldap.user_base"]);
     needs("ldap.user_base", &["ldap.url"]);
     needs("ldap.bind_dn", &["ldap.url", "ldap.bind_password_file"]);

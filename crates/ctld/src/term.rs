@@ -82,6 +82,7 @@ impl Term {
             rules: crate::rules::Rules::new(handle.clone()),
             dbd: to_dbd()?,
             call_turns: Default::default(),
+            denials: Default::default(),
             page_turns: Default::default(),
             why_turns: Default::default(),
         });

@@ -180,7 +180,7 @@ impl Caller {
         match action {
             Action::ReadPublic | Action::Act => true,
             Action::HoldToken => is_trusted,
-            Action::Impersonate => is_trusted && is_privileged,
+            Action::Impersonate => is_trusted && self.uid == Uid::ROOT,
             Action::ReadOutputOf(owner) => is_trusted && [owner, Uid::ROOT].contains(&self.uid),
             // SlurmUser may not become root, or anyone else, by submitting as them.
             Action::SubmitAs(owner) => {
@@ -223,7 +223,7 @@ impl Caller {
         Err(RejectionKind::AccessDenied.because(match (&self.witness, action) {
             _ if self.is_viewer() => "a viewer may only look".into(),
             (Witness::ComputeNode { .. }, Action::HoldToken) => "tokens are made on a login host".into(),
-            (_, Action::Impersonate) => "only root and SlurmUser may act for another user".into(),
+            (_, Action::Impersonate) => "only root may act for another user".into(),
             (_, Action::ReadOutputOf(_)) => "only a job's owner may read its output".into(),
             (Witness::ComputeNode { node, .. }, _) if [Uid::ROOT, slurm_user].contains(&self.uid) => {
                 format!(

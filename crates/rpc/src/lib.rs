@@ -17,6 +17,7 @@ pub mod relay;
 mod server;
 pub mod services;
 pub mod status;
+pub mod tally;
 mod tls;
 pub mod watched;
 pub mod wire;

@@ -21,8 +21,9 @@ pub struct FailedCall {
 impl FailedCall {
     /// If it failed for want of a right.
     pub fn denial(&self) -> Option<Rejection> {
-        crate::status::rejection(&self.status)
-            .filter(|rejection| rejection.kind == RejectionKind::AccessDenied)
+        crate::status::rejection(&self.status).filter(|rejection| {
+            matches!(rejection.kind, RejectionKind::AccessDenied | RejectionKind::GroupNotPermitted)
+        })
     }
 }
 

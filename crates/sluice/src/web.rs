@@ -1,5 +1,6 @@
 //! `sluice web`: the console's daemon, and the commands beside it.
 
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -38,6 +39,8 @@ enum Task {
     Openapi,
     #[command(hide = true)]
     Output { file: PathBuf, offset: Option<u64> },
+    #[command(hide = true)]
+    Within { folder: PathBuf, words: Vec<std::ffi::OsString> },
 }
 
 pub fn run(options: &Options) -> Result<ExitCode> {
@@ -46,6 +49,15 @@ pub fn run(options: &Options) -> Result<ExitCode> {
         Some(Task::Link { user }) => session::print(link(user.clone())? + "\n")?,
         Some(Task::Openapi) => session::print(format!("{:#}\n", sluice_web::openapi()))?,
         Some(Task::Output { file, offset }) => sluice_web::output::print(file, *offset)?,
+        Some(Task::Within { folder, words }) => {
+            // The folder may be one that only the nodes have.
+            let _ = std::env::set_current_dir(folder);
+            return Err(std::process::Command::new("/proc/self/exe")
+                .arg0("sluice")
+                .args(words)
+                .exec()
+                .into());
+        }
     }
     Ok(ExitCode::SUCCESS)
 }

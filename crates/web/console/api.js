@@ -20,7 +20,9 @@ export const query = () => new URLSearchParams(location.search);
 /** A path in the cluster that is being shown. Empty parameters are left out. @param {string} path */
 export function address(path, parameters = {}) {
   const all = Object.entries({ cluster: query().get("cluster"), ...parameters });
-  const search = new URLSearchParams(all.filter(([, value]) => value != null && value !== "").map(([name, value]) => [name, String(value)]));
+  const search = new URLSearchParams(
+    all.filter(([, value]) => value != null && value !== "").map(([name, value]) => [name, String(value)]),
+  );
   return search.size ? `${path}?${search}` : path;
 }
 
@@ -32,7 +34,11 @@ async function request(method, url, body) {
   });
   const answer = await response.json().catch(() => null);
   if (response.status === 401 && session.user) location.reload();
-  if (!response.ok || answer === null) throw new Refusal(answer?.errors?.[0]?.description || `The console answered ${response.status}.`, response.status);
+  if (!response.ok || answer === null)
+    throw new Refusal(
+      answer?.errors?.[0]?.description || `The console answered ${response.status}.`,
+      response.status,
+    );
   return answer;
 }
 

@@ -29,28 +29,66 @@ const app = document.getElementById("app");
 
 function switchTheme() {
   const { dataset } = document.documentElement;
-  const isDark = dataset.theme ? dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  const isDark = dataset.theme
+    ? dataset.theme === "dark"
+    : matchMedia("(prefers-color-scheme: dark)").matches;
   localStorage.setItem("theme", (dataset.theme = isDark ? "light" : "dark"));
 }
 
 function header() {
   const [path, hasSeveral] = [location.pathname, session.clusters.length > 1];
-  const places = [hasSeveral && ["/clusters", "All clusters"], ["/", "Cluster"], ["/jobs", "Jobs"], ["/usage", "Usage"], ["/datasets", "Datasets"], (mayOperate() || session.role === "coordinator") && ["/admin", "Admin"]];
-  const tab = ([to, text]) => h("a", { href: address(to), "aria-current": (path === to || path.startsWith(`${to}/`)) && "page" }, text);
-  const onchange = (event) => go(address(path.startsWith("/jobs/") ? "/jobs" : path, { cluster: event.target.value }));
-  const signOut = () => post("/sign-out").then(() => location.assign("/"), (error) => toast(error.message, ".bad"));
-  return h("header", {},
+  const places = [
+    hasSeveral && ["/clusters", "All clusters"],
+    ["/", "Cluster"],
+    ["/jobs", "Jobs"],
+    ["/usage", "Usage"],
+    ["/datasets", "Datasets"],
+    (mayOperate() || session.role === "coordinator") && ["/admin", "Admin"],
+  ];
+  const tab = ([to, text]) =>
+    h("a", { href: address(to), "aria-current": (path === to || path.startsWith(`${to}/`)) && "page" }, text);
+  const onchange = (event) =>
+    go(address(path.startsWith("/jobs/") ? "/jobs" : path, { cluster: event.target.value }));
+  const signOut = () =>
+    post("/sign-out").then(
+      () => location.assign("/"),
+      (error) => toast(error.message, ".bad"),
+    );
+  return h(
+    "header",
+    {},
     h("a.brand", { href: "/" }, h("img", { src: "/assets/icon.svg", alt: "" }), "Sluice"),
-    hasSeveral && select("cluster", session.clusters.map((name) => [name]), query().get("cluster") ?? session.cluster, { "aria-label": "Cluster", onchange }),
+    hasSeveral &&
+      select(
+        "cluster",
+        session.clusters.map((name) => [name]),
+        query().get("cluster") ?? session.cluster,
+        { "aria-label": "Cluster", onchange },
+      ),
     h("nav", { "aria-label": "Pages" }, places.filter(Boolean).map(tab)),
-    h("details.menu", {}, h("summary", {}, session.user, h("small", {}, session.role)),
-      h("div", {}, session.role !== "viewer" && link("/tokens", "Tokens and sessions"), button("Light or dark", switchTheme), button("Sign out", signOut))));
+    h(
+      "details.menu",
+      {},
+      h("summary", {}, session.user, h("small", {}, session.role)),
+      h(
+        "div",
+        {},
+        session.role !== "viewer" && link("/tokens", "Tokens and sessions"),
+        button("Light or dark", switchTheme),
+        button("Sign out", signOut),
+      ),
+    ),
+  );
 }
 
 /** @param {Event} [event] */
 function show(event) {
   const path = location.pathname.replace(/(.)\/$/, "$1");
-  const [pattern, title, page] = PAGES.find(([own]) => own.test(path)) ?? [/^/, "Not found", () => empty("There is no such page", link("/", "Go to the cluster"))];
+  const [pattern, title, page] = PAGES.find(([own]) => own.test(path)) ?? [
+    /^/,
+    "Not found",
+    () => empty("There is no such page", link("/", "Go to the cluster")),
+  ];
   const parts = pattern.exec(path).slice(1);
   const main = h("main.stack", { id: "main", tabindex: -1 }, page(...parts));
   document.title = `${[title, ...parts].join(" ").trim()} · Sluice`;
@@ -61,7 +99,11 @@ function show(event) {
 /** @param {MouseEvent} event */
 function follow(event) {
   const anchor = /** @type {Element} */ (event.target).closest("a");
-  if (anchor?.getAttribute("href").startsWith("/") && !anchor.hasAttribute("download") && !(event.ctrlKey || event.metaKey || event.shiftKey)) {
+  if (
+    anchor?.getAttribute("href").startsWith("/") &&
+    !anchor.hasAttribute("download") &&
+    !(event.ctrlKey || event.metaKey || event.shiftKey)
+  ) {
     event.preventDefault();
     go(anchor.href);
     scrollTo(0, 0);
@@ -74,5 +116,17 @@ try {
   addEventListener("click", follow);
   show();
 } catch (error) {
-  fill(app, error.status === 401 ? signInPage() : h("main", {}, problem(error.message, button("Try again", () => location.reload()))));
+  fill(
+    app,
+    error.status === 401
+      ? signInPage()
+      : h(
+          "main",
+          {},
+          problem(
+            error.message,
+            button("Try again", () => location.reload()),
+          ),
+        ),
+  );
 }

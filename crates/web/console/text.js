@@ -1,7 +1,8 @@
 // Numbers and times, for people.
 
 /** @param {number | null | undefined} value */
-export const number = (value, digits = 0) => value?.toLocaleString(undefined, { maximumFractionDigits: digits }) ?? "–";
+export const number = (value, digits = 0) =>
+  value?.toLocaleString(undefined, { maximumFractionDigits: digits }) ?? "–";
 
 /** @param {number | null | undefined} value */
 export const percent = (value) => (value == null ? "–" : `${Math.round(value)}%`);
@@ -23,7 +24,10 @@ export function time(seconds) {
   if (!seconds) return "–";
   const date = new Date(seconds * 1000);
   const isToday = date.toDateString() === new Date().toDateString();
-  return date.toLocaleString(undefined, isToday ? { timeStyle: "medium" } : { dateStyle: "medium", timeStyle: "short" });
+  return date.toLocaleString(
+    undefined,
+    isToday ? { timeStyle: "medium" } : { dateStyle: "medium", timeStyle: "short" },
+  );
 }
 
 /** @param {number} count */
@@ -33,7 +37,8 @@ export function bytes(count) {
 }
 
 /** `OUT_OF_MEMORY` as `Out of memory`. @param {string} word */
-export const phrase = (word) => word.charAt(0).toUpperCase() + word.slice(1).toLowerCase().replace(/[_-]/g, " ");
+export const phrase = (word) =>
+  word.charAt(0).toUpperCase() + word.slice(1).toLowerCase().replace(/[_-]/g, " ");
 
 /** One of Slurm's `{set, infinite, number}`. @param {{set: boolean, number: number} | undefined} marked */
 export const ifSet = (marked) => (marked?.set ? marked.number : null);

@@ -13,6 +13,7 @@ use sluice_rpc::keys::Credentials;
 use sluice_rpc::leader::{Controllers, Upstream};
 use sluice_rpc::metrics::Figures;
 use sluice_rpc::pb::accounting_client::AccountingClient;
+use sluice_rpc::tally::Tally;
 use sluice_rpc::{ToWire, membership, pb, services};
 use tonic::transport::Channel;
 use url::Url;
@@ -22,6 +23,9 @@ use crate::command::Places;
 use crate::failure::Failure;
 use crate::sign_in::Attempts;
 
+/// Of one user at one address, so that a stranger cannot crowd out the others' or keep dbd writing.
+const AUDITED_A_MINUTE: u32 = 60;
+
 pub struct App {
     pub config: Config,
     pub url: Url,
@@ -30,7 +34,10 @@ pub struct App {
     pub dbd: Channel,
     pub accounts: Accounts,
     pub places: Places,
+    /// For requests whose bodies are held in memory.
+    pub uploads: Places,
     pub attempts: Attempts,
+    refusals: Tally,
     pub responses: IntCounterVec,
 }
 
@@ -80,7 +87,9 @@ impl App {
             dbd,
             accounts: Accounts::default(),
             places: Places::default(),
+            uploads: Places::default(),
             attempts: Attempts::default(),
+            refusals: Tally::default(),
             responses,
         })
     }
@@ -95,6 +104,9 @@ impl App {
 
     /// Notes a refusal that no daemon has heard of.
     pub async fn audit(self: &Arc<Self>, client: Client, user: &str, act: &str, failure: &Failure) {
+        if self.refusals.count(format!("{user} {}", client.0)) > AUDITED_A_MINUTE {
+            return;
+        }
         let entry = AuditEntry {
             actor: user.into(),
             via: client.via(),

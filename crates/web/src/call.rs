@@ -31,6 +31,8 @@ pub struct Call {
     pub csrf: Option<String>,
     /// One other than the console's own.
     pub cluster: Option<String>,
+    /// Of slurmrestd's API, if the path names one.
+    pub version: Option<String>,
 }
 
 pub async fn verify(app: &App, shown: pb::ShownToken, kind: TokenKind) -> Answer<Bearer> {
@@ -93,7 +95,7 @@ impl Call {
         })?;
         let caller = Caller::new(Uid(account.uid.as_raw()), Gid(account.gid.as_raw()), Witness::Trusted);
         let caller = Caller { clearance, mandate: Some(token.mandate.clone()), ..caller };
-        Ok(Self { app: app.clone(), token, caller, account, csrf, cluster: None })
+        Ok(Self { app: app.clone(), token, caller, account, csrf, cluster: None, version: None })
     }
 
     /// Another site can make a browser send its cookie, but can neither read this token nor set the header.

@@ -2,12 +2,11 @@
 //! with the role that the user signed in with.
 
 use std::collections::HashMap;
-use std::ffi::{CString, OsString};
+use std::ffi::OsString;
 use std::fs::{self, Permissions};
-use std::io;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::io::{self, Write};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::Path;
 use std::process::Stdio;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -51,7 +50,7 @@ impl Default for Places {
 }
 
 impl Places {
-    async fn take(&self, user: Uid) -> [Option<OwnedSemaphorePermit>; 2] {
+    pub async fn take(&self, user: Uid) -> [Option<OwnedSemaphorePermit>; 2] {
         let own = {
             let mut users = self.of_users.lock().unwrap_or_else(PoisonError::into_inner);
             users.retain(|_, places| Arc::strong_count(places) > 1);
@@ -67,7 +66,6 @@ pub struct Command<'a> {
     folder: TempDir,
     words: Vec<OsString>,
     input: Vec<u8>,
-    work_dir: PathBuf,
 }
 
 /// Dropping it ends the command.
@@ -106,7 +104,6 @@ impl Call {
             folder,
             words: words.into_iter().map(Into::into).collect(),
             input: Vec::new(),
-            work_dir: self.account.home.clone(),
         })
     }
 }
@@ -120,16 +117,16 @@ impl Command<'_> {
         self.input = bytes.into();
     }
 
-    /// If this host has it. Otherwise it runs in `/`.
-    pub fn work_in(&mut self, folder: impl Into<PathBuf>) {
-        self.work_dir = folder.into();
+    /// If this host has it. Otherwise it runs in `/`. The child goes there, as a dead mount would hang this thread.
+    pub fn work_in(&mut self, folder: impl Into<OsString>) {
+        self.words.splice(..0, ["web".into(), "within".into(), "--".into(), folder.into()]);
     }
 
     /// A file that only its user can read.
     pub fn file(&self, name: &str, bytes: &[u8]) -> Answer<String> {
         let path = self.folder.path().join(name);
-        let made =
-            fs::write(&path, "").and_then(|()| self.give_away(&path)).and_then(|()| fs::write(&path, bytes));
+        let file = fs::File::options().write(true).create_new(true).mode(0o600).open(&path);
+        let made = file.and_then(|mut file| file.write_all(bytes)).and_then(|()| self.give_away(&path));
         made.map(|()| path.display().to_string()).map_err(trouble)
     }
 
@@ -166,15 +163,15 @@ impl Command<'_> {
         ]);
         command.envs([("USER", &*account.name), ("SLURM_JSON", "compact")]);
         command.envs(self.call.cluster.iter().map(|name| (sluice_cli::clusters::VARIABLE, name)));
-        let (work_dir, is_root) =
-            (CString::new(self.work_dir.as_os_str().as_bytes())?, unistd::geteuid().is_root());
+        command.envs(self.call.version.iter().map(|name| (sluice_cli::json::VERSION_VARIABLE, name)));
+        let is_root = unistd::geteuid().is_root();
         let become_user = move || {
             if is_root {
                 unistd::setgroups(&account.groups)?;
                 unistd::setgid(account.gid)?;
                 unistd::setuid(account.uid)?;
             }
-            Ok(unistd::chdir(work_dir.as_c_str()).or_else(|_| unistd::chdir(c"/"))?)
+            Ok(unistd::chdir(c"/")?)
         };
         // SAFETY: it only makes system calls, on values that were prepared before the fork.
         unsafe { command.pre_exec(become_user) };
@@ -268,23 +265,24 @@ impl Running {
         failure
     }
 
-    /// Its output as it comes.
+    /// Its output as it comes. A failure breaks the answer off, so that part of it cannot pass for the whole.
     pub fn into_body(mut self) -> Body {
         let (chunks, mut taken) = tokio::sync::mpsc::channel(1);
-        let pump = async move {
-            while !self.first.is_empty()
-                && chunks
-                    .send(Bytes::from(std::mem::replace(&mut self.first, Vec::with_capacity(CHUNK_BYTES))))
-                    .await
-                    .is_ok()
-            {
-                let _ = self.rest.read_buf(&mut self.first).await;
-            }
+        tokio::spawn(async move {
+            let pump = async {
+                while !self.first.is_empty() {
+                    let chunk = std::mem::replace(&mut self.first, Vec::with_capacity(CHUNK_BYTES));
+                    chunks.send(Ok(Bytes::from(chunk))).await.ok()?;
+                    self.rest.read_buf(&mut self.first).await.ok()?;
+                }
+                self.child.wait().await.ok()?.success().then_some(())
+            };
+            let is_whole = tokio::time::timeout(LONGEST_LIFE, pump).await == Ok(Some(()));
             drop(self);
-        };
-        tokio::spawn(tokio::time::timeout(LONGEST_LIFE, pump));
-        Body::from_stream(futures_util::stream::poll_fn(move |context| {
-            taken.poll_recv(context).map(|chunk| chunk.map(io::Result::Ok))
-        }))
+            if !is_whole {
+                let _ = chunks.send(Err(io::Error::other("the command has failed"))).await;
+            }
+        });
+        Body::from_stream(futures_util::stream::poll_fn(move |context| taken.poll_recv(context)))
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use nix::unistd::Group;
+use nix::unistd::{Group, User};
 use serde::Serialize;
 use serde_json::json;
 use sluice_cli::session::{self, Cluster};
@@ -40,9 +40,32 @@ enum Task {
     Offboard { user: String },
     /// Let a user who was offboarded submit and sign in again
     Reinstate { user: String },
+    /// List the users who are offboarded
+    Offboarded,
 }
 
-type Members = BTreeMap<String, BTreeSet<String>>;
+/// By account.
+type Members = BTreeMap<String, Team>;
+
+#[derive(Default)]
+struct Team {
+    names: BTreeSet<String>,
+    groups: Vec<String>,
+    /// An empty group is more often a directory's fault than the truth, so nobody is removed.
+    has_empty_group: bool,
+}
+
+impl Team {
+    fn lists(&self, user: &str) -> bool {
+        self.names.iter().any(|name| name.eq_ignore_ascii_case(user))
+    }
+
+    /// A directory does not list those whose primary group it is.
+    fn has_lost(&self, user: &str) -> bool {
+        let primary = || Some(Group::from_gid(User::from_name(user).ok()??.gid).ok()??.name);
+        !self.has_empty_group && !self.lists(user) && primary().is_none_or(|own| !self.groups.contains(&own))
+    }
+}
 
 #[derive(Debug, PartialEq, Serialize)]
 #[serde(tag = "change", rename_all = "snake_case")]
@@ -67,6 +90,7 @@ pub fn run(options: &Options) -> ExitCode {
         NAME,
         Cluster::new(NAME).and_then(|mut cluster| match &options.task {
             Task::Sync { dry_run } => sync(&mut cluster, *dry_run, options.json),
+            Task::Offboarded => list_offboarded(&mut cluster, options.json),
             Task::Offboard { user } => {
                 offboard(&mut cluster, pb::Offboarding { user: user.clone(), is_undone: false }, options.json)
             }
@@ -75,6 +99,17 @@ pub fn run(options: &Options) -> ExitCode {
             }
         }),
     )
+}
+
+fn list_offboarded(cluster: &mut Cluster, json: bool) -> Result<ExitCode> {
+    let mut names = cluster.call_dbd(async |mut dbd| dbd.read_registry(pb::Empty {}).await)?.offboarded;
+    // Their uids are there too.
+    names.retain(|name| name.parse::<u32>().is_err());
+    session::print(match json {
+        true => format!("{}\n", json!(names)),
+        false => names.into_iter().map(|name| name + "\n").collect(),
+    })?;
+    Ok(ExitCode::SUCCESS)
 }
 
 fn offboard(cluster: &mut Cluster, request: pb::Offboarding, json: bool) -> Result<ExitCode> {
@@ -91,14 +126,14 @@ fn offboard(cluster: &mut Cluster, request: pb::Offboarding, json: bool) -> Resu
         }
         (false, true, user) => format!("Reinstated {user}\n"),
         (false, false, user) => format!(
-            "Offboarded {user}: jobs cancelled, new ones refused, {} revoked\n",
+            "Offboarded {user}: any jobs cancelled, new ones refused, {} revoked\n",
             counted(revoked_tokens, "token")
         ),
     })?;
     Ok(ExitCode::SUCCESS)
 }
 
-/// By account. A group that cannot be read stops everything, or its members would be removed.
+/// A group that cannot be read stops everything, or its members would be removed.
 async fn members(settings: &WebSettings) -> Result<Members> {
     sluice_rpc::install_tls_provider();
     let (mut all, mut directory) = (Members::new(), None);
@@ -110,22 +145,21 @@ async fn members(settings: &WebSettings) -> Result<Members> {
             Some(directory) => directory.members(&pair.group).await?,
             None => Group::from_name(&pair.group)?.map(|group| group.mem.into_iter().collect()),
         };
-        all.entry(pair.account.clone())
-            .or_default()
-            .extend(names.with_context(|| format!("the directory has no group {}", pair.group))?);
+        let names = names.with_context(|| format!("the directory has no group {}", pair.group))?;
+        let team = all.entry(pair.account.clone()).or_default();
+        team.has_empty_group |= names.is_empty();
+        team.groups.push(pair.group.clone());
+        team.names.extend(names);
     }
     Ok(all)
 }
 
-/// An account whose groups are empty keeps its users: that is more often a directory's fault than the truth.
 fn plan(accounts: &Accounts, wanted: &Members) -> Vec<Step> {
     let held = || accounts.registry.associations.iter().filter(|own| accounts.association(own.id).is_some());
     let held =
         BTreeSet::from_iter(held().filter_map(|own| Some((own.user.as_deref()?, own.account.as_str()))));
-    let is_in =
-        |names: &BTreeSet<String>, user: &str| names.iter().any(|name| name.eq_ignore_ascii_case(user));
     let mut steps = Vec::new();
-    for (account, names) in wanted {
+    for (account, Team { names, .. }) in wanted {
         steps.extend(
             accounts.of_account(account).is_none().then(|| Step::AddAccount { account: account.clone() }),
         );
@@ -134,13 +168,11 @@ fn plan(accounts: &Accounts, wanted: &Members) -> Vec<Step> {
         let new = names.iter().filter(|name| !has(name) && !accounts.registry.has_offboarded(name));
         steps.extend(new.map(|user| Step::AddUser { user: user.clone(), account: account.clone() }));
     }
-    let leaves = |user: &str, account: &str| {
-        wanted.get(account).is_some_and(|names| !names.is_empty() && !is_in(names, user))
-    };
+    let leaves = |user: &str, account: &str| wanted.get(account).is_some_and(|team| team.has_lost(user));
     for &(user, account) in held.iter().filter(|(user, account)| leaves(user, account)) {
         let kept =
             held.iter().filter(|(own, other)| *own == user && !leaves(user, other)).map(|(_, other)| *other);
-        let gained = wanted.iter().filter(|(_, names)| is_in(names, user)).map(|(other, _)| other.as_str());
+        let gained = wanted.iter().filter(|(_, team)| team.lists(user)).map(|(other, _)| other.as_str());
         let new_default =
             kept.chain(gained).next().filter(|_| accounts.default_account(user) == Some(account));
         steps.push(Step::RemoveUser {
@@ -218,9 +250,9 @@ fn sync(cluster: &mut Cluster, dry_run: bool, json: bool) -> Result<ExitCode> {
     );
     let wanted =
         tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(members(&config.web))?;
-    for (account, _) in wanted.iter().filter(|(_, names)| names.is_empty()) {
+    for (account, _) in wanted.iter().filter(|(_, team)| team.has_empty_group) {
         session::note(format_args!(
-            "{NAME}: warning: the groups of {account} are empty, so its users are left as they are"
+            "{NAME}: warning: a group of {account} is empty, so none of its users is removed"
         ));
     }
     let name = sluice_cli::clusters::name_in_history(&config).to_lowercase();

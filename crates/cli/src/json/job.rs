@@ -50,7 +50,9 @@ impl<'a> JobScene<'a> {
                 .iter()
                 .map(|node| (node.spec.name.as_str(), node.spec.hardware))
                 .collect(),
-            select_type: config::items(config::setting(settings, "SelectTypeParameters")).collect(),
+            select_type: config::items(config::setting(settings, "SelectTypeParameters"))
+                .flat_map(super::older::select_type)
+                .collect(),
             now,
         }
     }

@@ -7,7 +7,7 @@ use sluice_model::time::Timestamp;
 use sluice_model::view::PartitionView;
 
 use super::value::{List, NO_ITEMS, Number, Text, flags};
-use super::{Document, job};
+use super::{Document, job, older};
 use crate::format::{joined, partition as text};
 
 pub fn partitions(partitions: &[PartitionView], now: Timestamp) -> Document<impl Serialize> {
@@ -50,8 +50,8 @@ pub(super) fn partition(view: &PartitionView) -> impl Serialize {
         alternate: "",
         tres: object! { billing_weights: text::billing_weights(own), configured: Text(&view.total) },
         cluster: "",
-        select_type: ["NONE"],
-        cpus: object! { task_binding: NO_ITEMS, total: view.total.cpus },
+        select_type: older::select_type("NONE"),
+        cpus: object! { task_binding: older::task_binding(), total: view.total.cpus },
         defaults: object! {
             memory_per_cpu: 0,
             partition_memory_per_cpu: default_memory.0,

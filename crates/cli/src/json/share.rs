@@ -21,6 +21,12 @@ fn decimal(number: f64) -> Number<f64> {
     Number { set, infinite: !set, number: if set { number } else { 0.0 } }
 }
 
+/// It was a bare number before v0.0.42.
+fn once_plain(number: f64) -> serde_json::Value {
+    let marked = decimal(number);
+    if super::older::is_before(42) { marked.number.into() } else { serde_json::json!(marked) }
+}
+
 fn by_tres<V: Serialize>(page: &SharePage, value: impl Fn(&str) -> V + Clone) -> impl Serialize {
     List(page.tres.iter().map(move |name| object! { name: name, value: value(name) }))
 }
@@ -40,10 +46,10 @@ fn one(share: &ShareView, page: &SharePage) -> impl Serialize {
             group_minutes: by_tres(page, |name| Number::or_infinite(share.budget(name))),
             usage: by_tres(page, |name| TresAmount::among(&share.used_seconds, name)),
         },
-        effective_usage: decimal(standing.effective_usage),
+        effective_usage: once_plain(standing.effective_usage),
         usage_normalized: decimal(standing.usage),
         usage: standing.raw_usage as u64,
-        fairshare: object! { factor: decimal(standing.factor), level: decimal(standing.level) },
+        fairshare: object! { factor: once_plain(standing.factor), level: once_plain(standing.level) },
         r#type: [if share.user.is_some() { "USER" } else { "ASSOCIATION" }],
     }
 }

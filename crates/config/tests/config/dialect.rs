@@ -73,7 +73,6 @@ fn the_rest_are_warnings_that_name_what_was_meant() {
         ("SchedulerParameters=bf_max_time=86400", "bf_window, in minutes"),
         ("TopologyParam=TopologyTree", "TopologyPlugin=topology/tree"),
         ("TopologyPlugin=topology/block", "flat"),
-        ("JobCompType=jobcomp/elasticsearch", "only in the accounting database"),
     ] {
         Site::new(line).expect(&[&format!("slurm.conf:1: warning: ...{advice}")]);
     }

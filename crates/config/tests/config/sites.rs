@@ -38,6 +38,6 @@ fn a_site_with_years_of_settings_loads_with_warnings_only() {
         .map(|problem| problem.split_once("warning: ").unwrap().1.split(['=', ' ']).next().unwrap())
         .collect();
     let expected = "SPANK BackupController PrologFlags RebootProgram \
-        SchedulerParameters JobSubmitPlugins Procs";
+        SchedulerParameters Procs";
     assert_eq!(subjects.join(" "), expected, "{problems:#?}");
 }

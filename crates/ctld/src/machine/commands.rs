@@ -141,7 +141,10 @@ impl Machine {
     ) -> Result<(), Rejection> {
         let job = self.job(selected.id).ok_or(RejectionKind::InvalidJobId)?;
         self.state.check_command(caller, &job)?;
-        let is_edit = matches!(action, JobAction::Update(_) | JobAction::Suspend | JobAction::Resume);
+        let is_edit = matches!(
+            action,
+            JobAction::Update(_) | JobAction::Release | JobAction::Suspend | JobAction::Resume
+        );
         if job.owner.uid != caller.uid || (is_edit && self.may(caller, Action::OverrideJob)) {
             self.overridden.push((job.id, job.owner.clone()));
         }

@@ -27,6 +27,8 @@ const SELF_NOTING: [&str; 10] = [
 ];
 /// Of the jobs that one command was refused for.
 const MAX_NAMED: usize = 20;
+/// Of one user. Each is a commit, and dbd keeps no more.
+const DENIALS_A_MINUTE: u32 = 301;
 
 impl ClientService {
     pub(crate) async fn audit_entry(
@@ -53,6 +55,7 @@ impl ClientService {
         act: &str,
         change: impl FnOnce(&mut Machine, &Caller, R) -> Result<(), Rejection> + Send + 'static,
     ) -> Result<(), Rejection> {
+        let _turn = self.call_turns.of(caller.uid).take().await;
         let entry = self.audit_entry(&caller, act, Some(&request)).await;
         self.handle
             .call(move |machine| {
@@ -74,8 +77,13 @@ impl ClientService {
         outcome
     }
 
+    fn is_worth_noting(&self, denied: &Caller) -> bool {
+        self.denials.count(denied.uid.0.to_string()) <= DENIALS_A_MINUTE
+    }
+
     pub async fn note_denial(self: Arc<Self>, call: FailedCall) {
-        if let Some(denial) = call.denial().filter(|_| !SELF_NOTING.contains(&call.method.as_str())) {
+        let denial = call.denial().filter(|_| !SELF_NOTING.contains(&call.method.as_str()));
+        if let Some(denial) = denial.filter(|_| self.is_worth_noting(&call.caller)) {
             let _turn = self.call_turns.of(call.caller.uid).take().await;
             let _ = self
                 .note(self.audit_entry(&call.caller, &call.method, None).await, Err::<(), _>(denial))

@@ -69,6 +69,8 @@ pub struct ClientService {
     pub dbd: AccountingClient<Channel>,
     /// For calls to the machine, of which a batch takes 1,024, and for the pages of listings.
     pub call_turns: Turns<128>,
+    /// By uid, for the audit log.
+    pub denials: sluice_rpc::tally::Tally,
     pub page_turns: Turns<1>,
     pub why_turns: super::why::Turns,
 }

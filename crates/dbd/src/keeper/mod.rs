@@ -92,6 +92,8 @@ pub struct Keeper {
     current: watch::Sender<Arc<Edition>>,
     /// Held from reading a version until the next is shown.
     turn: Mutex<()>,
+    /// Each pair of a token and a user is audited once a minute.
+    impersonations: sluice_rpc::tally::Tally,
     followers: Followers,
 }
 
@@ -133,6 +135,7 @@ impl Keeper {
             private: private.into(),
             current,
             turn: Mutex::new(()),
+            impersonations: Default::default(),
             followers: Followers::new(),
         })
     }
@@ -175,7 +178,8 @@ impl Keeper {
     }
 
     pub async fn note_denial(self: Arc<Self>, call: FailedCall) {
-        if let Some(denial) = call.denial() {
+        let is_noted_already = ["ChangeRegistry", "Offboard"].contains(&call.method.as_str());
+        if let Some(denial) = call.denial().filter(|_| !is_noted_already) {
             self.note(call.caller, &call.method, String::new(), Some(denial)).await;
         }
     }
@@ -292,7 +296,12 @@ impl Keeper {
             detail: format!("{} {}", line.target, line.info).trim().into(),
             ..AuditEntry::default()
         });
-        audit::append(&mut transaction, Vec::from_iter(noted)).await?;
+        let mut noted = Vec::from_iter(noted);
+        if let Some(last) = noted.last_mut().filter(|_| log.len() > MAX_AUDITED) {
+            let more = log.len() - MAX_AUDITED;
+            last.detail = format!("{} and {more} more, in `sacctmgr show transactions`", last.detail);
+        }
+        audit::append(&mut transaction, noted).await?;
         tables::append(&mut transaction, log, at).await?;
         transaction.commit().await?;
         self.current.send_replace(Edition::new(registry));

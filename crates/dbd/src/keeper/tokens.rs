@@ -53,11 +53,13 @@ fn draw_secret(token: &Token) -> Result<String, Error> {
     Ok(if token.kind == TokenKind::Api { parts.join(".") } else { parts[2].clone() })
 }
 
-pub(super) async fn uid_of(user: &str) -> Result<Option<Uid>, Error> {
+async fn uid_of(user: &str) -> Result<Option<Uid>, Error> {
+    Ok(look_up(user).await?.map(|found| Uid(found.uid.as_raw())))
+}
+
+pub(super) async fn look_up(user: &str) -> Result<Option<User>, Error> {
     let name = user.to_owned();
-    Ok(spawn_blocking(move || User::from_name(&name).ok().flatten())
-        .await?
-        .map(|found| Uid(found.uid.as_raw())))
+    Ok(spawn_blocking(move || User::from_name(&name).ok().flatten()).await?)
 }
 
 async fn select(connection: &mut AnyConnection, column: &str, value: &str) -> Result<Vec<Token>, Error> {
@@ -90,10 +92,11 @@ impl Keeper {
     ) -> Result<pb::IssuedToken, Error> {
         self.clear(&mut caller).await?;
         let user = request.user.unwrap_or_else(|| caller.clearance.user.clone());
+        let user = look_up(&user).await?.map_or(user, |found| found.name);
         let is_for_another = user != caller.clearance.user;
         caller
             .check(if is_for_another { Action::Impersonate } else { Action::HoldToken }, self.slurm_user)?;
-        if !policy.users_make_them && !caller.may(Action::Impersonate, self.slurm_user) {
+        if !policy.users_make_them && ![Uid::ROOT, self.slurm_user].contains(&caller.uid) {
             return Err(denied("AuthAltParameters has disable_token_creation"));
         } else if request.kind == TokenKind::Session {
             return Err(denied("only the console begins a session"));
@@ -115,7 +118,8 @@ impl Keeper {
     /// For a user whom the console has signed in.
     pub async fn begin_session(&self, request: TokenRequest) -> Result<pb::IssuedToken, Error> {
         let TokenRequest { user, seconds, mandate, via, .. } = request;
-        let (user, detail) = (user.unwrap_or_default(), format!("as {mandate}"));
+        let detail = if mandate == Mandate::default() { String::new() } else { format!("as {mandate}") };
+        let user = user.unwrap_or_default();
         let noted = AuditEntry {
             at: now(),
             actor: user.clone(),
@@ -171,7 +175,12 @@ impl Keeper {
             let uid = uid_of(&token.user).await?.ok_or_else(|| denied("the token's user is gone"))?;
             let holder =
                 Caller { mandate: Some(token.mandate), ..Caller::new(uid, Gid::default(), Witness::Trusted) };
-            holder.check(Action::Impersonate, self.slurm_user)?;
+            let verdict = holder.check(Action::Impersonate, self.slurm_user);
+            if self.impersonations.count(format!("{} {other}", token.id)) == 1 {
+                self.note(holder, "Act as", other.clone(), verdict.clone().err()).await;
+            }
+            verdict?;
+            let other = look_up(&other).await?.map_or(other, |found| found.name);
             (token.user, token.mandate) = (other, Mandate::default());
         }
         self.check_on_board(&token.user)?;

@@ -159,6 +159,7 @@ fn describe(report: &Report, peers: &[Peer]) -> String {
     let daemon = |peer: &Peer| match peer.role {
         Role::Controller => "ctld",
         Role::Accounting => "dbd",
+        Role::Web => "sluice web",
         _ => "noded",
     };
     let Report { cluster, host, .. } = report;

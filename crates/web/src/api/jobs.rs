@@ -97,7 +97,8 @@ async fn search(call: Call, asked: Search) -> Answer<Json<Found>> {
     };
     let search = JobSearch {
         filter,
-        text: asked.text.unwrap_or_default(),
+        text: Vec::from_iter(asked.text.iter().flat_map(|text| text.split_whitespace()).map(array_of))
+            .join(" "),
         skip: asked.skip.unwrap_or(0),
         count: asked.count.unwrap_or(PAGE),
     };
@@ -111,6 +112,14 @@ async fn search(call: Call, asked: Search) -> Answer<Json<Found>> {
         total,
         by_state: by_state.into_iter().map(|own| (own.name, own.count)).collect(),
     }))
+}
+
+/// A task's label finds its array, since tasks that wait share one record.
+fn array_of(word: &str) -> &str {
+    let is_number = |text: &str| text.parse::<u32>().is_ok();
+    word.split_once('_')
+        .filter(|(array, task)| is_number(array) && is_number(task))
+        .map_or(word, |(array, _)| array)
 }
 
 async fn search_history(call: &Call, mut search: JobSearch, days: u8) -> Answer<Found> {

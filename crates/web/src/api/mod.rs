@@ -34,8 +34,9 @@ use crate::command::Command;
 use crate::failure::{Answer, Failure};
 
 /// The largest script with its environment, as JSON.
-const MAX_BODY_BYTES: usize = 48 << 20;
-/// Clients name the version that they were written for. All get the shapes of the last.
+const MAX_JOB_BYTES: usize = 48 << 20;
+const MAX_BODY_BYTES: usize = 64 << 10;
+/// Clients name the version that they were written for. All get the keys of the last.
 const VERSIONS: [&str; 6] = ["v0.0.40", "v0.0.41", "v0.0.42", "v0.0.43", "v0.0.44", sluice_cli::json::PARSER];
 
 pub struct Json<T>(pub T);
@@ -108,12 +109,16 @@ where
     F: Future<Output = Answer<R>> + Send + 'static,
 {
     let has_body = method == Method::POST;
-    let handler = move |call, parameters: String, body| -> BoxFuture<'static, _> {
+    let limit = if path.ends_with("/job/submit") { MAX_JOB_BYTES } else { MAX_BODY_BYTES };
+    let handler = move |call: Call, parameters: String, body| -> BoxFuture<'static, _> {
         Box::pin(async move {
+            let _place = if limit == MAX_JOB_BYTES {
+                Some(call.app.uploads.take(call.caller.uid).await)
+            } else {
+                None
+            };
             let input = match has_body {
-                true => {
-                    read_parameters::<Nothing>(&parameters).map(|_| read_json(body, MAX_BODY_BYTES))?.await?
-                }
+                true => read_parameters::<Nothing>(&parameters).map(|_| read_json(body, limit))?.await?,
                 false => read_parameters(&parameters)?,
             };
             Ok(handle(call, input).await?.into_response())
@@ -172,7 +177,7 @@ async fn parameters(call: &mut Call, request: &mut Parts) -> Answer<String> {
     let mut rest = Vec::new();
     for (name, value) in in_path.iter().map(|(name, value)| (name.into(), value.into())).chain(in_query) {
         match &*name {
-            "version" if VERSIONS.contains(&&*value) => {}
+            "version" if VERSIONS.contains(&&*value) => call.version = Some(value.into_owned()),
             "version" => {
                 return Err(Failure::new(
                     StatusCode::NOT_FOUND,
@@ -224,7 +229,13 @@ pub fn router() -> Router<Arc<App>> {
     let documented = ["/openapi", "/openapi.json", "/openapi/v3"]
         .into_iter()
         .fold(Router::new(), |router, path| router.route(path, get(async || Json(openapi()))));
-    routes().into_iter().fold(documented, add)
+    let no_such_method = async |method: Method| {
+        Failure::new(
+            StatusCode::METHOD_NOT_ALLOWED,
+            format!("this path takes no {method}; see /openapi.json"),
+        )
+    };
+    routes().into_iter().fold(documented, add).method_not_allowed_fallback(no_such_method)
 }
 
 /// `--NAME=VALUE` for each that has a value.

@@ -110,12 +110,14 @@ listing!(Partition { partition_name });
 
 async fn show<T>(call: &Call, entity: &str, name: Option<String>) -> Answer<Printed<T>> {
     let words = ["scontrol", "--json", "--all", "--", "show", entity].into_iter().chain(name.as_deref());
-    printed(call.command(words)).await.map_err(|mut failure| {
-        if failure.description.contains("not found") {
-            failure.status = StatusCode::NOT_FOUND;
+    let running = call.command(words)?.start().await?;
+    match name.filter(|_| running.first.starts_with(format!("{{\"{entity}s\":[]").as_bytes())) {
+        Some(_) if entity == "job" => {
+            Err(Failure::refused(sluice_model::rejection::RejectionKind::InvalidJobId.into()))
         }
-        failure
-    })
+        Some(name) => Err(Failure::new(StatusCode::NOT_FOUND, format!("there is no {entity} {name}"))),
+        None => Ok(Printed(running.into_body(), std::marker::PhantomData)),
+    }
 }
 
 async fn job(call: Call, asked: Job) -> Answer<Printed<Like<Jobs>>> {

@@ -144,12 +144,12 @@ async fn by_password(
 ) -> Answer<Response> {
     let ldap =
         app.config.web.ldap.as_ref().ok_or_else(|| Failure::invalid("this console takes no passwords"))?;
-    if !headers.contains_key(CSRF_HEADER) {
-        return Err(Failure::denied(format!("the request lacks {CSRF_HEADER}")));
-    }
     let Password { user, password } = api::read_json(body, MAX_FORM_BYTES).await?;
-    app.attempts.admit(client, &user)?;
     let signed_in = async {
+        if !headers.contains_key(CSRF_HEADER) {
+            return Err(Failure::denied(format!("the request lacks {CSRF_HEADER}")));
+        }
+        app.attempts.admit(client, &user)?;
         let person = async { Directory::open(ldap).await?.sign_in(&user, &password).await }.await.map_err(
             |error| {
                 tracing::error!("{error:#}");
@@ -226,9 +226,16 @@ async fn from_provider(
     conclude(&app, client, &user, outcome).await
 }
 
-async fn sign_out(State(app): Shared, headers: HeaderMap) -> Answer<Response> {
+async fn sign_out(
+    State(app): Shared,
+    Extension(client): Extension<Client>,
+    headers: HeaderMap,
+) -> Answer<Response> {
     let call = Call::open(&app, &headers).await?;
-    call.check_csrf(&headers)?;
+    if let Err(failure) = call.check_csrf(&headers) {
+        app.audit(client, &call.token.user, "Sign out", &failure).await;
+        return Err(failure);
+    }
     let query: pb::TokenQuery = TokenQuery { user: Some(call.token.user), id: Some(call.token.id) }.to_wire();
     app.dbd().revoke_tokens(query).await?;
     Ok(([cookies::set(&app, cookies::SESSION, "", 0)], Json(json!({}))).into_response())

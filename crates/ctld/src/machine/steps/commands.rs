@@ -26,6 +26,9 @@ impl Machine {
             return Err(RejectionKind::AlreadyDone.into());
         }
         let step = self.state.step_of(job, step).cloned().ok_or(RejectionKind::InvalidJobId)?;
+        if job.owner.uid != caller.uid {
+            self.overridden.push((job.id, job.owner.clone()));
+        }
         match action {
             JobAction::Cancel => self.kill_step(step.id(), caller.uid),
             JobAction::Signal(SignalRequest { signal, .. }) => {
