@@ -5,6 +5,7 @@ local DEFAULT_MINUTES, MOST_INTERACTIVE_MINUTES = 60, 240
 
 local function wants_gpus(job)
   local asked = (job.tres_per_node or "") .. (job.tres_per_job or "") .. (job.tres_per_task or "")
+    .. (job.tres_per_socket or "")
   return asked:find("gpu") ~= nil
 end
 

@@ -15,6 +15,7 @@ pub fn tests() -> Vec<Test> {
         each_ending_is_a_document_with_slurms_fields,
         jobs_outlast_an_outage_a_crash_and_a_lost_reply,
         only_the_refused_part_of_a_batch_is_sent_again,
+        a_batch_that_is_too_large_is_divided,
     ]
 }
 
@@ -23,6 +24,8 @@ pub fn tests() -> Vec<Test> {
 enum Fault {
     HangUp,
     TooManyRequests,
+    /// Of more than one document.
+    TooLarge,
     /// The documents are stored, and the sender never hears so.
     LostReply,
 }
@@ -72,12 +75,14 @@ impl Index {
             Some(Fault::TooManyRequests) => {
                 return Some((429, json!({ "error": error(429), "status": 429 })));
             }
-            Some(Fault::LostReply) | None => {}
+            Some(Fault::TooLarge) if body.lines().count() > 2 => return Some((413, json!({}))),
+            Some(Fault::LostReply | Fault::TooLarge) | None => {}
         }
         let lines: Vec<Value> = body.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
         let items = Vec::from_iter(lines.chunks(2).map(|pair| self.create(&pair[0], &pair[1])));
         let errors = items.iter().any(|item| item["create"]["status"] != 201);
-        fault.is_none().then(|| (200, json!({ "took": 1, "errors": errors, "items": items })))
+        (!matches!(fault, Some(Fault::LostReply)))
+            .then(|| (200, json!({ "took": 1, "errors": errors, "items": items })))
     }
 
     fn statuses(&self, name: &str) -> Vec<u16> {
@@ -218,4 +223,11 @@ fn only_the_refused_part_of_a_batch_is_sent_again() {
         statuses.dedup();
         assert_eq!(statuses, expected, "{name}");
     }
+}
+
+fn a_batch_that_is_too_large_is_divided() {
+    let (cluster, sink) = start(Index { outage: Some(Fault::TooLarge), ..Index::default() });
+    cluster.run("for _ in 1 2 3 4 5; do sbatch -H -J held --wrap true; done; scancel -n held");
+    sink.await_that("every job", |index| index.documents.len() == 5);
+    assert_eq!(sink.index().statuses("held"), [201; 5]);
 }

@@ -83,8 +83,11 @@ fn the_script_hears_of_each_change_and_its_steps_follow() {
     cluster.run("scontrol update NodeName=n2 State=DOWN Reason=broken");
     cluster.await_output("tail -1 log", "n1 n3 n4 / n1 n3 n4");
     cluster.crash("ctld");
-    let taker = cluster.submit("-w n4 --exclusive --wrap 'sleep 1000'");
-    cluster.await_output("tail -1 log", "n1 n3 / n1 n3");
+    let taker = cluster.submit("--exclusive --wrap 'sleep 1000'");
+    cluster.await_state(taker, "RUNNING");
+    // The one that came last is given back, and either may have come first.
+    let kept = if cluster.run(&format!("squeue -h -j {taker} -o %N")) == "n3" { "n4" } else { "n3" };
+    cluster.await_output("tail -1 log", &format!("n1 {kept} / n1 {kept}"));
     cluster.run(&format!("scancel {taker}; scontrol update NodeName=n2 State=RESUME"));
     cluster.await_output("tail -1 log", "n1 n2 n3 n4 / n1 n2 n3 n4");
     cluster.run("scontrol update NodeName=n3 State=DRAIN Reason=wanted");

@@ -69,7 +69,7 @@ def administer(page):
     eventually(lambda: run("sinfo -h -n n2 -o '%T %E'") == "drained a fan")
     waiting = run("sbatch --parsable -N2 --wrap true", ALICE)
     page.goto(f"{SITE}/jobs/{waiting}")
-    expect(page.locator(".card").filter(has_text="Why it waits")).to_contain_text("n2")
+    expect(page.locator(".card").filter(has_text="Why it waits")).to_contain_text("down or drained")
     button(page, "Hold").click()
     expect(button(page, "Release")).to_be_visible()
     page.goto(f"{SITE}/admin/audit")

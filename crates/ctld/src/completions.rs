@@ -107,16 +107,25 @@ pub async fn deliver(mut handle: Handle, storage: Arc<Storage>) {
 
 /// Goes once through all that waits, so that a document that is refused for good holds up no other.
 async fn send_all(storage: &Storage, client: &mut Option<reqwest::Client>, url: &reqwest::Url) -> Result<()> {
-    let (mut after, mut refusal) = (String::new(), None);
+    let (mut after, mut refusal, mut batch) = (String::new(), None, BATCH);
     loop {
-        let documents = storage.completions_after(&after, BATCH).await?;
+        let documents = storage.completions_after(&after, batch).await?;
         let Some((last, _)) = documents.last() else { return refusal.map_or(Ok(()), Err) };
-        after.clone_from(last);
         let client = match client {
             Some(client) => client,
             None => client.insert(open_client()?),
         };
-        let (outcomes, mut taken) = (send(client, url, &documents).await?, Vec::new());
+        let sent = send(client, url, &documents).await?;
+        if sent.is_none() && documents.len() > 1 {
+            batch = documents.len() as u32 / 2;
+            continue;
+        }
+        after.clone_from(last);
+        let Some(outcomes) = sent else {
+            refusal = Some(anyhow::anyhow!("{after} is too large for it"));
+            continue;
+        };
+        let mut taken = Vec::new();
         for ((id, _), Item { create }) in documents.into_iter().zip(outcomes) {
             match create.status {
                 200..300 | CONFLICT => taken.push(id),
@@ -132,11 +141,12 @@ fn open_client() -> Result<reqwest::Client> {
     Ok(reqwest::Client::builder().timeout(TIMEOUT).build()?)
 }
 
+/// `None` if the request is too large for it, or for a proxy before it.
 async fn send(
     client: &reqwest::Client,
     url: &reqwest::Url,
     documents: &[(String, Vec<u8>)],
-) -> Result<Vec<Item>> {
+) -> Result<Option<Vec<Item>>> {
     let lines = |(id, document): &(String, Vec<u8>)| {
         [json!({ "create": { "_id": id } }).to_string().as_bytes(), b"\n", document, b"\n"].concat()
     };
@@ -144,6 +154,9 @@ async fn send(
     let sent = request.body(Vec::from_iter(documents.iter().flat_map(lines))).send().await;
     // The URL may hold a password.
     let (mut response, mut body) = (sent.map_err(reqwest::Error::without_url)?, Vec::new());
+    if response.status() == reqwest::StatusCode::PAYLOAD_TOO_LARGE {
+        return Ok(None);
+    }
     ensure!(response.status().is_success(), "it answers {}", response.status());
     while let Some(chunk) = response.chunk().await.map_err(reqwest::Error::without_url)? {
         body.extend(chunk);
@@ -156,5 +169,5 @@ async fn send(
         reply.items.len(),
         documents.len()
     );
-    Ok(reply.items)
+    Ok(Some(reply.items))
 }

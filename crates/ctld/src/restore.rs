@@ -29,7 +29,7 @@ pub async fn check_nobody_leads(location: Location) -> Result<()> {
 
 /// Changes `copy`, and returns how many jobs it has held. `replaced` is the store that it will replace.
 pub async fn prepare_restore(config: Arc<Config>, copy: Location, replaced: Location) -> Result<usize> {
-    let Salvage { header: later, outbox, members } = salvage(replaced).await?;
+    let Salvage { header: later, outbox, members, completions } = salvage(replaced).await?;
     let storage = Storage::open(copy).await?;
     storage.take_over(&config.cluster_name, None).await?;
     let (mut records, mut undelivered) = (storage.load().await?, undelivered(&storage).await?);
@@ -50,6 +50,8 @@ pub async fn prepare_restore(config: Arc<Config>, copy: Location, replaced: Loca
     }
     storage.put_members(header.epoch, roll.into_values().collect()).await?;
 
+    storage.put_completions(completions).await?;
+
     let mut batch = Machine::restore(config, records, now());
     let held = batch.snapshot.state.jobs.values().filter(|job| job.is_pending()).count();
     for LedgerEntry { attempts, steps, audit, .. } in undelivered {
@@ -67,6 +69,8 @@ struct Salvage {
     header: Header,
     outbox: Vec<LedgerEntry>,
     members: Vec<pb::MemberRecord>,
+    /// What Elasticsearch has yet to take.
+    completions: Vec<(String, Vec<u8>)>,
 }
 
 async fn salvage(location: Location) -> Result<Salvage> {
@@ -75,6 +79,7 @@ async fn salvage(location: Location) -> Result<Salvage> {
         header: storage.header().await.ok().flatten().unwrap_or_default(),
         outbox: undelivered(&storage).await.unwrap_or_default(),
         members: storage.members().await.unwrap_or_default(),
+        completions: storage.completions_after("", u32::MAX).await.unwrap_or_default(),
     };
     storage.close().await;
     Ok(salvage)

@@ -201,6 +201,13 @@ impl Storage {
         Ok(query.bind(id).bind(i64::from(count)).fetch_all(&mut *self.store.read().await?).await?)
     }
 
+    pub async fn put_completions(&self, documents: Vec<(String, Vec<u8>)>) -> Result<()> {
+        let mut transaction = self.store.write().await?;
+        let rows = documents.into_iter().map(|(id, body)| vec![id.into(), body.into()]);
+        transaction.upsert(&rows::COMPLETIONS, rows.collect()).await?;
+        Ok(transaction.commit().await?)
+    }
+
     pub async fn forget_completions(&self, ids: Vec<String>) -> Result<()> {
         let mut transaction = self.store.write().await?;
         transaction.delete_keys(&rows::COMPLETIONS, ids.into_iter().map(Value::from).collect()).await?;

@@ -149,7 +149,7 @@ const why = (id) =>
         ),
         isForeseeable(expected_start) && h("p", {}, `It should start by ${time(expected_start)}.`),
         remedies.length > 0 && [
-          h("h3", {}, "It would start now with"),
+          h("h3", {}, "It would start now"),
           remedies.map((remedy) =>
             h("p", {}, remedy.change, remedy.command && h("code.line", {}, remedy.command)),
           ),

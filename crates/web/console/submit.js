@@ -71,7 +71,7 @@ function byForm([{ partitions }, datasets]) {
         "The form's fields would override #SBATCH lines. Choose Script to submit a whole script.",
       );
     const entries = Object.entries(values);
-    const [place, isDataset] = [values.current_working_directory, ([name]) => name.startsWith("dataset:")];
+    const [place, isDataset] = [values.current_working_directory, (entry) => entry[0].startsWith("dataset:")];
     const quoted = `'${place.replaceAll("'", "'\\''")}'`;
     return send({
       ...Object.fromEntries(entries.filter((entry) => !isDataset(entry))),

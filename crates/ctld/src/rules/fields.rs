@@ -109,6 +109,10 @@ fn joined<T: Display>(list: &Option<Replacement<T>>, prefix: &str) -> Option<Str
         .map(|list| Vec::from_iter(list.items.iter().map(|item| format!("{prefix}{item}"))).join(","))
 }
 
+pub fn gres_text(gres: &[sluice_model::resources::Gres]) -> Option<String> {
+    joined(&unless_empty(gres), "gres/")
+}
+
 pub fn table(job: &JobChanges) -> Table {
     let (wide, narrow) = (
         |number: Option<u32>| json!(number.unwrap_or(NO_VAL)),

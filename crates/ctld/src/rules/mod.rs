@@ -134,6 +134,7 @@ impl Rules {
                 Value::Object(job.context.environment.iter().filter_map(|entry| variable(entry)).collect()),
             ),
             ("array_inx", json!(job.array.as_ref().map(|array| array.indexes.to_string()))),
+            ("tres_per_socket", json!(fields::gres_text(&asked.gres_per_socket))),
             ("alloc_node", json!(*job.spec.submit_host)),
             ("min_cpus", json!(tasks.saturating_mul(asked.cpus_per_task.unwrap_or(1)))),
         ];
