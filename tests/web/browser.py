@@ -4,7 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
-from common import ALICE, BOB, ADMIN, SITE, VIEWER, eventually, run, state
+from common import ADMIN, ALICE, BOB, SITE, VIEWER, eventually, run, state
 from playwright.sync_api import expect, sync_playwright
 
 MARKUP = "<img src=x onerror=alert(1)>"

@@ -138,8 +138,10 @@ impl Command<'_> {
     /// `failures` hears of each call that fails.
     fn relay(&self, socket: &Path, failures: watch::Sender<Option<Failure>>) -> io::Result<Server> {
         let (app, mandate) = (&self.call.app, || self.call.token.mandate.clone());
-        let tell =
-            move |call: FailedCall| std::future::ready(drop(failures.send_replace(Some(call.status.into()))));
+        let tell = move |call: FailedCall| {
+            failures.send_replace(Some(call.status.into()));
+            std::future::ready(())
+        };
         let routes = Routes::new(Watched::new(
             relay::controller(app.controller.clone()).with_mandate(mandate()),
             tell.clone(),

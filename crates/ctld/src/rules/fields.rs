@@ -109,7 +109,7 @@ fn joined<T: Display>(list: &Option<Replacement<T>>, prefix: &str) -> Option<Str
         .map(|list| Vec::from_iter(list.items.iter().map(|item| format!("{prefix}{item}"))).join(","))
 }
 
-pub fn gres_text(gres: &[sluice_model::resources::Gres]) -> Option<String> {
+pub fn gres_text(gres: &[Gres]) -> Option<String> {
     joined(&unless_empty(gres), "gres/")
 }
 
