@@ -17,8 +17,9 @@ const LOADS = [
 ];
 
 function load(gpu) {
-  if (gpu.health === "repartitioning") return "held";
-  if (gpu.health !== "ok" && !(gpu.is_held && gpu.health.endsWith("drained"))) return "out";
+  const isChanging = gpu.health === "repartitioning";
+  if (isChanging && !gpu.is_held) return "held";
+  if (gpu.health !== "ok" && !(gpu.is_held && (isChanging || gpu.health.endsWith("drained")))) return "out";
   if (!gpu.is_held) return "free";
   return gpu.busy_percent == null
     ? "held"
