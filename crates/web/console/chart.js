@@ -10,7 +10,7 @@ const SIZE = 1000;
 /** The next round number. @param {number} value */
 function ceiling(value) {
   const unit = 10 ** Math.floor(Math.log10(value || 1));
-  return [2, 4, 6, 8, 10].find((step) => step * unit >= value) * unit;
+  return Math.max(0.2, [2, 4, 6, 8, 10].find((step) => step * unit >= value) * unit);
 }
 
 /** @param {string} title @param {Line[]} lines @param {(value: number) => string} show @param {{top?: number, when?: (seconds: number) => string}} [scales] */
