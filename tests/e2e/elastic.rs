@@ -64,8 +64,9 @@ fn torchrun_trains_on_two_nodes_then_four_then_two_and_finishes() {
     cluster.await_output("cat size", "4");
     cluster.await_state(cluster.submit("-N2 --gpus-per-node=8 --wrap 'sleep 1000'"), "RUNNING");
     cluster.await_output("grep ^learned log", "learned 3 from size 2 to 4 to 2");
+    // The other job's two nodes may come free one after the other.
     cluster.await_output(
-        &format!("sacct -nXDP -j {job} -o state,nnodes | xargs"),
+        &format!("sacct -nXDP -j {job} -o state,nnodes | grep -vx 'RESIZING|3' | xargs"),
         "RESIZING|2 RESIZING|4 COMPLETED|2",
     );
 }

@@ -186,7 +186,7 @@ impl Busy {
         let up = up.spawn().unwrap();
         let pids = ["job", "daemons"].map(|file| shell.await_file(file)).join(" ");
         let processes: Vec<String> = pids.split(' ').map(Into::into).collect();
-        assert!(processes.len() == 9 && processes.iter().all(is_alive), "{processes:?}");
+        assert!(processes.len() == 10 && processes.iter().all(is_alive), "{processes:?}");
         assert!(has_sockets(&shell.await_file("conf")));
         Self { up, processes, shell, _scratch: scratch }
     }

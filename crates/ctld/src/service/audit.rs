@@ -30,6 +30,22 @@ const MAX_NAMED: usize = 20;
 /// Of one user. Each is a commit, and dbd keeps no more.
 const DENIALS_A_MINUTE: u32 = 301;
 
+/// With dates for times, and without the number that only tells a request from its repetition.
+fn readable(detail: &str) -> String {
+    let mut words = Vec::<String>::new();
+    for word in detail.split(' ') {
+        let time = word.parse().ok().and_then(|count| jiff::Timestamp::from_millisecond(count).ok());
+        match (words.as_mut_slice(), time) {
+            ([.., field, kind], _) if field == "request:" && kind == "RequestId" => {
+                words.truncate(words.len() - 2)
+            }
+            ([.., kind], Some(time)) if kind == "Timestamp" => *kind = format!("{time:.0}"),
+            _ => words.push(word.into()),
+        }
+    }
+    words.join(" ")
+}
+
 impl ClientService {
     pub(crate) async fn audit_entry(
         &self,
@@ -38,7 +54,7 @@ impl ClientService {
         request: Option<&(dyn Debug + Sync)>,
     ) -> AuditEntry {
         let owner = self.directory.owner(caller.uid, Some(caller.gid)).await.unwrap_or_default();
-        let detail = request.map(|request| brief(&request)).unwrap_or_default();
+        let detail = request.map(|request| readable(&brief(&request))).unwrap_or_default();
         AuditEntry {
             actor: owner.user.clone(),
             via: caller.via(),
@@ -118,5 +134,14 @@ pub(super) fn note_command(
     if let Some(first) = denied.first() {
         let named = denied.iter().take(MAX_NAMED).map(|own| own.job.to_string());
         machine.audit(about(named.collect(), denied.len()), Some(&first.rejection));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_time_is_a_date_and_a_requests_number_is_left_out() {
+        let detail = super::readable("request: RequestId 38194 start: Timestamp 1798876800000 count: 2");
+        assert_eq!(detail, "start: 2027-01-02T08:00:00Z count: 2");
     }
 }
