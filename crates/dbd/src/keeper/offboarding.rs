@@ -35,9 +35,7 @@ impl Keeper {
         let (pb::Offboarding { user, is_undone }, edition) = (request, self.clear(&mut caller).await?);
         // An operator could otherwise shut out, or let back in, one whom a group makes an administrator.
         caller.check(Action::Administer, self.slurm_user)?;
-        // A directory may know a user by several spellings, and jobs and tokens have its own.
-        let found = tokens::look_up(&user).await?;
-        let (uid, user) = found.map_or((None, user), |own| (Some(Uid(own.uid.as_raw())), own.name));
+        let (user, uid) = tokens::look_up(user).await?;
         let known = edition.registry.users.iter().find(|own| own.name == user);
         let invalid = |why: String| Err(RejectionKind::InvalidUser.because(why).into());
         if uid.is_some_and(|uid| [Uid::ROOT, self.slurm_user].contains(&uid)) {

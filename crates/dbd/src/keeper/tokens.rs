@@ -53,13 +53,13 @@ fn draw_secret(token: &Token) -> Result<String, Error> {
     Ok(if token.kind == TokenKind::Api { parts.join(".") } else { parts[2].clone() })
 }
 
-async fn uid_of(user: &str) -> Result<Option<Uid>, Error> {
-    Ok(look_up(user).await?.map(|found| Uid(found.uid.as_raw())))
-}
-
-pub(super) async fn look_up(user: &str) -> Result<Option<User>, Error> {
-    let name = user.to_owned();
-    Ok(spawn_blocking(move || User::from_name(&name).ok().flatten()).await?)
+/// The name as the directory spells it, which jobs and tokens have, and the uid if it knows the user.
+pub(super) async fn look_up(user: String) -> Result<(String, Option<Uid>), Error> {
+    let find = move || match User::from_name(&user) {
+        Ok(Some(found)) => (found.name, Some(Uid(found.uid.as_raw()))),
+        _ => (user, None),
+    };
+    Ok(spawn_blocking(find).await?)
 }
 
 async fn select(connection: &mut AnyConnection, column: &str, value: &str) -> Result<Vec<Token>, Error> {
@@ -91,8 +91,7 @@ impl Keeper {
         policy: TokenPolicy,
     ) -> Result<pb::IssuedToken, Error> {
         self.clear(&mut caller).await?;
-        let user = request.user.unwrap_or_else(|| caller.clearance.user.clone());
-        let user = look_up(&user).await?.map_or(user, |found| found.name);
+        let (user, uid) = look_up(request.user.unwrap_or_else(|| caller.clearance.user.clone())).await?;
         let is_for_another = user != caller.clearance.user;
         caller
             .check(if is_for_another { Action::Impersonate } else { Action::HoldToken }, self.slurm_user)?;
@@ -100,7 +99,7 @@ impl Keeper {
             return Err(denied("AuthAltParameters has disable_token_creation"));
         } else if request.kind == TokenKind::Session {
             return Err(denied("only the console begins a session"));
-        } else if uid_of(&user).await?.is_none() {
+        } else if uid.is_none() {
             return Err(RejectionKind::InvalidUser.because(format!("no user is named {user}")).into());
         }
         let longest = policy.longest.as_secs();
@@ -172,7 +171,8 @@ impl Keeper {
         let found = select(&mut *self.store.read().await?, "sha256", &hash(&shown.secret)).await?.pop();
         let mut token = found.ok_or_else(|| denied("the token is unknown, expired or revoked"))?;
         if let Some(other) = shown.acting_as.filter(|other| *other != token.user) {
-            let uid = uid_of(&token.user).await?.ok_or_else(|| denied("the token's user is gone"))?;
+            let (_, uid) = look_up(token.user.clone()).await?;
+            let uid = uid.ok_or_else(|| denied("the token's user is gone"))?;
             let holder =
                 Caller { mandate: Some(token.mandate), ..Caller::new(uid, Gid::default(), Witness::Trusted) };
             let verdict = holder.check(Action::Impersonate, self.slurm_user);
@@ -180,7 +180,7 @@ impl Keeper {
                 self.note(holder, "Act as", other.clone(), verdict.clone().err()).await;
             }
             verdict?;
-            let other = look_up(&other).await?.map_or(other, |found| found.name);
+            let (other, _) = look_up(other).await?;
             (token.user, token.mandate) = (other, Mandate::default());
         }
         self.check_on_board(&token.user)?;

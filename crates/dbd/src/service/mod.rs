@@ -145,9 +145,11 @@ impl pb::accounting_server::Accounting for Service {
     async fn change_registry(&self, request: Request<pb::RegistryChange>) -> Answer<pb::RegistryOutcome> {
         let (caller, change) =
             (sluice_rpc::caller(&request)?, RegistryChange::from_wire(request.into_inner())?);
-        let (keeper, asked) = (self.keeper.clone(), sluice_model::identity::brief(&change.edits));
+        let (keeper, asked) = (self.keeper.clone(), change.edits.clone());
         let outcome = keeper.change(caller.clone(), change).await.map_err(Status::from);
-        Ok(Response::new(self.noting_refusal(caller, "ChangeRegistry", asked, outcome).await?.to_wire()))
+        Ok(Response::new(
+            self.noting_refusal(caller, "ChangeRegistry", || brief(&asked), outcome).await?.to_wire(),
+        ))
     }
 
     async fn transactions(&self, request: Request<pb::TransactionQuery>) -> Answer<Self::TransactionsStream> {
@@ -258,11 +260,11 @@ impl pb::accounting_server::Accounting for Service {
 
     async fn offboard(&self, request: Request<pb::Offboarding>) -> Answer<pb::Offboarded> {
         let (caller, keeper) = (self.reader(&request)?, self.keeper.clone());
-        // On a task of its own, so that a caller who leaves cannot stop it between the commit and the showing.
         let (asker, user) = (caller.clone(), request.get_ref().user.clone());
+        // On a task of its own, so that a caller who leaves cannot stop it between the commit and the showing.
         let done = tokio::spawn(async move { keeper.offboard(caller, request.into_inner()).await }).await;
         let outcome = done.map_err(crate::keeper::Error::from)?.map_err(Status::from);
-        Ok(Response::new(self.noting_refusal(asker, "Offboard", user, outcome).await?))
+        Ok(Response::new(self.noting_refusal(asker, "Offboard", || user, outcome).await?))
     }
 
     async fn record_audit(&self, request: Request<pb::AuditEntry>) -> Answer<pb::Empty> {
@@ -306,11 +308,11 @@ impl Service {
         &self,
         caller: Caller,
         act: &str,
-        asked: String,
+        asked: impl FnOnce() -> String,
         outcome: Result<T, Status>,
     ) -> Result<T, Status> {
         if let Some(refusal) = outcome.as_ref().err().and_then(sluice_rpc::status::rejection) {
-            self.keeper.note(caller, act, asked, Some(refusal)).await;
+            self.keeper.note(caller, act, asked(), Some(refusal)).await;
         }
         outcome
     }

@@ -293,8 +293,7 @@ impl Draft<'_> {
     pub fn finish(self) -> Result<Entry> {
         // Or a loss of power could leave an entry that is ready, with files that are empty.
         nix::unistd::syncfs(File::open(&self.entry.0)?).context("cannot write the node's cache to disk")?;
-        File::create(self.entry.file("ready"))?;
-        Ok(self.entry.clone())
+        self.finish_unsynced()
     }
 
     /// For an entry that is synced already, or of no use after a crash.

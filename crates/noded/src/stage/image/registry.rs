@@ -82,7 +82,6 @@ impl Registry {
                 )
             }
         };
-        // It fails only if that has been done.
         sluice_rpc::install_tls_provider();
         let is_plain = is_loopback(registry) || request.plan.http_registries.contains(registry);
         let config = ClientConfig {
