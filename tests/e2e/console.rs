@@ -1,5 +1,6 @@
 //! The console, in a browser and over TLS.
 
+use sluice_tests::hosts::Program;
 use sluice_tests::web::run_script;
 use sluice_tests::{Hosts, Test, need_program, need_root, open_folder, tests};
 
@@ -20,7 +21,7 @@ fn a_login_host_serves_it_over_tls() {
     let folder = open_folder();
     let [chain, key] = ["chain", "key"].map(|name| folder.path().join(name).display().to_string());
     let settings = format!("host = 'login'\nlisten = '0.0.0.0:443'\ncertificate = '{chain}'\nkey = '{key}'");
-    let hosts = Hosts::setup().logins(&["login"]).toml("web", &settings).start();
+    let mut hosts = Hosts::setup().logins(&["login"]).toml("web", &settings).start();
     let login = hosts.on("login").with("CURL_CA_BUNDLE", &chain);
     login.run(&format!(
         "openssl req -x509 -newkey ed25519 -nodes -keyout {key} -out {chain} -subj /CN=login \
@@ -35,4 +36,8 @@ fn a_login_host_serves_it_over_tls() {
     assert!(login.run("curl -sSf -b jar https://login/sluice/v1/session").contains(r#""role":"admin""#));
     assert!(login.run("curl -sSf -b jar https://login/slurm/v0.0.45/nodes").contains("IDLE"));
     login.refused("curl -sSf http://login:443/jobs", "curl");
+
+    hosts.kill("head", Program::Ctld);
+    let ping = login.run("curl -sSf -b jar https://login/slurm/v0.0.45/ping");
+    assert!(ping.contains(r#""responding":false"#), "{ping}");
 }

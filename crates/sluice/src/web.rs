@@ -31,7 +31,7 @@ pub struct Options {
 enum Task {
     /// Print a link that signs you in to the console, and is good for five minutes
     Link {
-        /// As this user (root and SlurmUser only)
+        /// As this user (root only)
         #[arg(long, short)]
         user: Option<String>,
     },

@@ -66,6 +66,7 @@ pub struct Command<'a> {
     folder: TempDir,
     words: Vec<OsString>,
     input: Vec<u8>,
+    may_complain: bool,
 }
 
 /// Dropping it ends the command.
@@ -75,6 +76,7 @@ pub struct Running {
     rest: ChildStdout,
     child: Child,
     messages: JoinHandle<String>,
+    may_complain: bool,
     _held: (Server, TempDir, [Option<OwnedSemaphorePermit>; 2]),
 }
 
@@ -104,6 +106,7 @@ impl Call {
             folder,
             words: words.into_iter().map(Into::into).collect(),
             input: Vec::new(),
+            may_complain: false,
         })
     }
 }
@@ -111,6 +114,11 @@ impl Call {
 impl Command<'_> {
     pub fn words<W: Into<OsString>>(&mut self, words: impl IntoIterator<Item = W>) {
         self.words.extend(words.into_iter().map(Into::into));
+    }
+
+    /// For one that prints its whole answer at once, and then has status 1 if that is bad news.
+    pub fn allowing_complaint(self) -> Self {
+        Self { may_complain: true, ..self }
     }
 
     pub fn input(&mut self, bytes: impl Into<Vec<u8>>) {
@@ -201,6 +209,7 @@ impl Command<'_> {
             rest,
             child,
             messages,
+            may_complain: self.may_complain,
             _held: (server, self.folder, place),
         };
         let outage = async {
@@ -277,7 +286,8 @@ impl Running {
                     chunks.send(Ok(Bytes::from(chunk))).await.ok()?;
                     self.rest.read_buf(&mut self.first).await.ok()?;
                 }
-                self.child.wait().await.ok()?.success().then_some(())
+                let code = self.child.wait().await.ok()?.code()?;
+                (code == 0 || (code == 1 && self.may_complain)).then_some(())
             };
             let is_whole = tokio::time::timeout(LONGEST_LIFE, pump).await == Ok(Some(()));
             drop(self);

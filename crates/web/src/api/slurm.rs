@@ -72,7 +72,8 @@ pub fn routes() -> Vec<Route> {
             "/slurm/{version}/ping/",
             "Ask each controller whether it is up",
             async |call: Call, _: Nothing| {
-                printed::<Like<Pings>>(call.command(["scontrol", "--json", "ping"])).await
+                printed::<Like<Pings>>(Ok(call.command(["scontrol", "--json", "ping"])?.allowing_complaint()))
+                    .await
             },
         ),
         route(

@@ -50,7 +50,7 @@ struct Report {
 }
 
 fn command<'a>(call: &'a Call, asked: Report, format: &str) -> Answer<Command<'a>> {
-    let mut command = call.command(["report", "--format", format])?;
+    let mut command = call.command(["report", "--format", format])?.allowing_complaint();
     command.words(options([
         ("by", asked.by),
         ("month", asked.month),
